@@ -1,0 +1,1 @@
+"""Universal successor features: the networks, the agent that acts and the learner that trains."""

@@ -1,0 +1,38 @@
+"""Transitions as tensors on the learner's device."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sfdist.agent.networks import to_tensors
+from sfdist.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class Batch:
+    obs: list[Tensor]
+    action: Tensor
+    cumulants: Tensor
+    next_obs: list[Tensor]
+    terminated: Tensor
+
+    @classmethod
+    def of(cls, rows: Transitions, device: torch.device) -> Self:
+        return cls(
+            obs=to_tensors(rows.obs, device),
+            action=torch.tensor(rows.action, device=device),
+            cumulants=torch.tensor(rows.cumulants, device=device),
+            next_obs=to_tensors(rows.next_obs, device),
+            terminated=torch.tensor(rows.terminated, device=device),
+        )
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(
+            obs=[leaf[rows] for leaf in self.obs],
+            action=self.action[rows],
+            cumulants=self.cumulants[rows],
+            next_obs=[leaf[rows] for leaf in self.next_obs],
+            terminated=self.terminated[rows],
+        )

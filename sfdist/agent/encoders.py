@@ -1,0 +1,191 @@
+"""From the leaves of an observation to one vector."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sfdist import plugins
+from sfdist.config.schema import NetworkConfig
+from sfdist.errors import InputError, user_code_failed
+from sfdist.spaces import ObservationLayout, bounds
+
+_MOST_BOX_LEVELS = 128  # an integer with more values than this is a quantity, not a category
+_MOST_GRID_LEVELS = 16
+_MOST_CODED_ENTRIES = 64
+_SMALLEST_GRID_SIDE = 4
+_LARGEST_IMAGE_SIDE = 96
+
+
+def build_encoder(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
+    """A module from a list of leaf tensors [batch, ...] to [batch, config.hidden[0]]."""
+    width = config.hidden[0]
+    if ":" in config.encoder:
+        return UserEncoder(layout, config, width)
+    return LeafSum(
+        (GridEncoder if config.encoder == "auto" and _is_grid(leaf) else VectorEncoder)(leaf, width)
+        for leaf in layout.leaves
+    )
+
+
+class LeafSum(nn.ModuleList):
+    def forward(self, leaves: list[Tensor]) -> Tensor:
+        first, *others = (encoder(leaf) for encoder, leaf in zip(self, leaves, strict=True))
+        return sum(others, first)
+
+
+class Standardiser(nn.Module):
+    """Scales each entry of the last axis by its running moments: declared bounds often mislead."""
+
+    mean: Tensor
+    variance: Tensor
+    batches: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+        self.register_buffer("batches", torch.zeros(()))
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.training and torch.is_grad_enabled():
+            self._observe(values.flatten(0, -2))
+        return ((values - self.mean) * (self.variance + 1e-12).rsqrt()).clamp(-5, 5)
+
+    def _observe(self, rows: Tensor) -> None:
+        self.batches += 1
+        share = self.batches.reciprocal()
+        shift = rows.mean(0) - self.mean
+        self.mean += share * shift
+        spread = (rows - self.mean).square().mean(0) + share * (1 - share) * shift.square()
+        self.variance.lerp_(spread, share)
+
+
+class VectorEncoder(nn.Module):
+    """A linear layer over each entry's standardised value and, for small integers, its one-hot.
+
+    The value keeps apart observations that leave their declared space.
+    """
+
+    coded: Tensor
+    lowest: Tensor
+    levels: Tensor
+    offset: Tensor
+
+    def __init__(self, leaf: spaces.Space[Any], width: int) -> None:
+        super().__init__()
+        low, high = (bound.ravel() for bound in bounds(leaf))
+        self.standardise = Standardiser(len(low))
+        self.linear = nn.Linear(len(low), width)
+        levels = high - low + 1
+        is_coded = levels > 2  # the value alone tells two levels apart
+        if isinstance(leaf, spaces.Box):
+            is_small = levels <= _MOST_BOX_LEVELS
+            is_coded &= is_small & (leaf.dtype.kind != "f") & (len(low) <= _MOST_CODED_ENTRIES)
+        levels = levels[is_coded]
+        for name, values in (
+            ("coded", np.flatnonzero(is_coded)),
+            ("lowest", low[is_coded]),
+            ("levels", levels),
+            ("offset", np.cumsum(levels) - levels),
+        ):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
+        self.codes = nn.Parameter(0.1 * torch.randn(int(levels.sum()), width))
+
+    def forward(self, leaf: Tensor) -> Tensor:
+        entries = leaf.reshape(len(leaf), -1)
+        encoded = self.linear(self.standardise(entries.float()))
+        if not len(self.coded):
+            return encoded
+        level = (entries.long()[:, self.coded] - self.lowest).clamp(min=0).minimum(self.levels - 1)
+        return encoded + functional.embedding_bag(level + self.offset, self.codes, mode="sum")
+
+
+class GridEncoder(nn.Module):
+    """A CNN for images and grids, with channels first, last or absent."""
+
+    def __init__(self, leaf: spaces.Space[Any], width: int) -> None:
+        super().__init__()
+        shape = leaf.shape or ()
+        self._channels_first = _has_channels_first(shape)
+        rows, columns = shape[1:] if self._channels_first else shape[:2]
+        channels = math.prod(shape) // (rows * columns)
+        low, high = bounds(leaf)
+        levels = high.max() - low.min() + 1
+        is_categorical = np.dtype(leaf.dtype).kind != "f" and 2 < levels <= _MOST_GRID_LEVELS
+        self._categories = range(int(low.min()), int(high.max()) + 1) if is_categorical else None
+        channels *= 1 + len(self._categories or ())
+        self._pool = (rows > _LARGEST_IMAGE_SIDE or columns > _LARGEST_IMAGE_SIDE) and tuple(
+            math.ceil(side / _LARGEST_IMAGE_SIDE) for side in (rows, columns)
+        )
+        if self._pool:
+            rows, columns = rows // self._pool[0], columns // self._pool[1]
+        self.standardise = Standardiser(channels)
+
+        layers: list[nn.Module] = []
+        while max(rows, columns) > 16:
+            layers += [nn.Conv2d(channels, 16, 3, stride=2, padding=1), nn.ReLU()]
+            rows, columns, channels = math.ceil(rows / 2), math.ceil(columns / 2), 16
+        layers += [nn.Conv2d(channels, 8, 3, padding=1), nn.ReLU(), nn.Flatten()]
+        self.layers = nn.Sequential(*layers, nn.Linear(8 * rows * columns, width))
+
+    def forward(self, leaf: Tensor) -> Tensor:
+        grid = leaf.movedim(1, -1) if self._channels_first else leaf.reshape(*leaf.shape[:3], -1)
+        if self._categories:
+            grid = torch.cat([grid, *(grid == category for category in self._categories)], dim=-1)
+        if self._pool:  # a few at a time: a whole batch of large images in floats is gigabytes
+            parts = (part.float().movedim(-1, 1) for part in grid.split(8))
+            grid = torch.cat([functional.avg_pool2d(p, self._pool) for p in parts]).movedim(1, -1)
+        return self.layers(self.standardise(grid.float()).movedim(-1, 1))
+
+
+class UserEncoder(nn.Module):
+    """A user's module, which sees batches in the structure of the observation space."""
+
+    def __init__(self, layout: ObservationLayout, config: NetworkConfig, width: int) -> None:
+        super().__init__()
+        self._layout = layout
+        self._path = config.encoder
+        self.module = plugins.construct(
+            config.encoder, "network.encoder", layout.space, config.encoder_kwargs
+        )
+        if not isinstance(self.module, nn.Module):
+            raise InputError(f"network.encoder: {self._path} must give a torch.nn.Module")
+        self.module.eval()
+        low_corner = [np.stack([np.clip(0, *bounds(leaf))] * 2) for leaf in layout.leaves]
+        with torch.no_grad():
+            output = self._encode([torch.tensor(leaf) for leaf in low_corner])
+        self.module.train()
+        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
+            raise InputError(f"network.encoder: {self._path} must return a tensor [batch, size]")
+        self.linear = nn.Linear(output.shape[1], width)
+
+    def forward(self, leaves: list[Tensor]) -> Tensor:
+        return self.linear(self._encode(leaves))
+
+    def _encode(self, leaves: list[Tensor]) -> Tensor:
+        typed = (
+            leaf.long() if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else leaf.float()
+            for leaf, space in zip(leaves, self._layout.leaves, strict=True)
+        )
+        try:
+            return self.module(self._layout.join(typed))
+        except Exception as error:
+            raise user_code_failed(f"network.encoder={self._path}", error) from None
+
+
+def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    """The channels are the odd axis out of a square, and otherwise the shorter end."""
+    if len(shape) != 3 or shape[0] == shape[1]:
+        return False
+    return shape[1] == shape[2] or shape[0] < shape[2]
+
+
+def _is_grid(leaf: spaces.Space[Any]) -> bool:
+    shape = leaf.shape or ()
+    sides = shape[1:] if _has_channels_first(shape) else shape[:2]
+    return len(shape) in (2, 3) and min(sides) >= _SMALLEST_GRID_SIDE

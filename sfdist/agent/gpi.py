@@ -1,0 +1,22 @@
+"""Generalised policy improvement."""
+
+import torch
+from torch import Tensor
+
+from sfdist.config.schema import CandidateChoice
+
+
+def action_values(psi: Tensor, w: Tensor) -> Tensor:
+    """q(s, a) = max_z w . psi(s, a, z), whose argmax is the GPI action.
+
+    psi: [batch, candidates, actions, d], w: [batch, d] -> [batch, actions]
+    """
+    return (psi * w[:, None, None]).sum(-1).amax(1)
+
+
+def candidates_for(choice: CandidateChoice, w: Tensor, training: Tensor) -> Tensor:
+    """w: [batch, d], training: [n, d] -> [batch, candidates, d]"""
+    task, shared = w[:, None], training.expand(len(w), -1, -1)
+    if choice == "both":
+        return torch.cat([task, shared], dim=1)
+    return task if choice == "task" else shared

@@ -1,0 +1,60 @@
+"""The network psi(s, a, z)."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sfdist.agent.encoders import build_encoder
+from sfdist.config.schema import NetworkConfig
+from sfdist.transitions import EnvSpec
+
+
+class PsiNetwork(nn.Module):
+    """Encodes an observation once, lets each `z` scale and shift it, and ends in a dueling head.
+
+    The head works in units of `scale`, one for each feature, so that features of very different
+    sizes are learned equally well. What comes out is in the features' own units.
+    """
+
+    scale: Tensor
+
+    def __init__(self, spec: EnvSpec, dim: int, config: NetworkConfig) -> None:
+        super().__init__()
+        hidden = config.hidden
+        self.encoder = build_encoder(spec.observations, config)
+        self.z_gain = nn.Linear(dim, hidden[0])
+        self.z_shift = nn.Linear(dim, hidden[0], bias=False)
+        nn.init.ones_(self.z_gain.bias)
+        layers: list[nn.Module] = [nn.LayerNorm(hidden[0]), nn.ReLU(inplace=True)]
+        for before, after in pairwise(hidden):
+            layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(inplace=True)]
+        self.trunk = nn.Sequential(*layers)
+        self.head = nn.Linear(hidden[-1], (1 + spec.num_actions) * dim)
+        # A feature that has never been seen then predicts exactly zero, whatever its scale.
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+        self.register_buffer("scale", torch.ones(dim))
+
+    def forward(self, obs: list[Tensor], z: Tensor) -> Tensor:
+        """obs: leaves [batch, ...], unit z: [batch, n, d] -> psi: [batch, n, actions, d]"""
+        state = self.encoder(obs)[:, None]
+        output = self.head(self.trunk(torch.addcmul(self.z_shift(z), state, self.z_gain(z))))
+        output = output.unflatten(-1, (-1, len(self.scale)))
+        value, advantage = output[:, :, :1], output[:, :, 1:]
+        return (value + advantage - advantage.mean(2, keepdim=True)) * self.scale
+
+    @torch.no_grad()
+    def rescale(self, scale: Tensor) -> None:
+        """Change the head's units and keep its predictions, as in PopArt."""
+        ratio = (self.scale / scale).repeat(len(self.head.bias) // len(scale))
+        self.head.weight *= ratio[:, None]
+        self.head.bias *= ratio
+        self.scale.copy_(scale)
+
+
+def to_tensors(records: np.ndarray, device: torch.device | str = "cpu") -> list[Tensor]:
+    """A batch of observation records as one tensor for each leaf."""
+    # Copied, since a field is strided and Ray's arrays are read-only.
+    return [torch.from_numpy(records[name].copy()).to(device) for name in records.dtype.names or ()]

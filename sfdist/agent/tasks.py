@@ -1,0 +1,73 @@
+"""Where training tasks come from, and the policy indices `z` that are drawn around them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sfdist import plugins
+from sfdist.config.schema import TasksConfig
+from sfdist.errors import InputError, user_code_failed
+
+
+class TaskSampler:
+    """Draws tasks [count, dim] from the sphere, the simplex, a list or a user's sampler."""
+
+    def __init__(self, config: TasksConfig, dim: int) -> None:
+        self.dim = dim
+        self._kind = config.kind
+        self.fixed: np.ndarray | None = None
+        self._custom: Callable[[np.random.Generator, int], Any] | None = None
+        if config.kind == "fixed":
+            listed = config.fixed or np.eye(dim).tolist()
+            self.fixed = as_tasks(listed, dim, "tasks.fixed").astype(np.float32)
+        elif ":" in config.kind:
+            self._custom = plugins.construct(config.kind, "tasks.kind", dim, config.kwargs)
+
+    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        if self.fixed is not None:
+            return self.fixed[rng.integers(len(self.fixed), size=count)]
+        if self._kind == "sphere":
+            return unit(rng.standard_normal((count, self.dim))).astype(np.float32)
+        if self._custom is None:
+            return rng.dirichlet(np.ones(self.dim), size=count).astype(np.float32)
+        try:
+            tasks = np.array(self._custom(rng, count), dtype=np.float32)
+        except Exception as error:
+            raise user_code_failed(f"tasks.kind={self._kind}", error) from None
+        if tasks.shape != (count, self.dim) or not np.isfinite(tasks).all():
+            raise InputError(
+                f"tasks.kind: {self._kind} must return finite numbers of shape "
+                f"{(count, self.dim)}, but gave shape {tasks.shape}: {tasks!s:.100}"
+            )
+        return tasks
+
+    def representatives(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """The training tasks as GPI candidates: the whole of a fixed list, else `count` draws."""
+        return self.sample(rng, count) if self.fixed is None else self.fixed
+
+
+def as_tasks(tasks: Sequence[Sequence[float]], dim: int, key: str) -> np.ndarray:
+    for number, task in enumerate(tasks, start=1):
+        if len(task) != dim:
+            raise InputError(
+                f"{key}: task {number}, {task}, has length {len(task)}, "
+                f"but the environment has {dim} cumulants"
+            )
+    return np.array(tasks, dtype=np.float64)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Each vector at length one, whatever its scale. Zero stays zero."""
+    largest = np.abs(vectors).max(axis=-1, keepdims=True)
+    scaled = vectors / np.where(largest > 0, largest, 1)  # so that squares cannot overflow
+    return scaled / np.maximum(np.linalg.norm(scaled, axis=-1, keepdims=True), 1)
+
+
+def relabel(
+    played: np.ndarray, sampler: TaskSampler, spread: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A fresh unit `z` for each row: half near the task played, half from the distribution."""
+    near = unit(played) + spread * rng.standard_normal(played.shape, dtype=np.float32)
+    anywhere = sampler.sample(rng, len(played))
+    return unit(np.where(rng.random((len(played), 1)) < 0.5, near, anywhere))

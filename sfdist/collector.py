@@ -1,0 +1,136 @@
+"""Steps many environments with batched inference, each episode under a task of its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from sfdist.agent.model import Model, ModelSpec
+from sfdist.agent.networks import to_tensors
+from sfdist.agent.tasks import TaskSampler, unit
+from sfdist.config.schema import Config
+from sfdist.envs.factory import EnvFactory
+from sfdist.seeding import GlobalRandomness, draw_seed, stream
+from sfdist.transitions import Rollout, Transitions, Weights
+
+_SAMPLED_CANDIDATES = 3  # beside the task itself, drawn afresh for each episode
+_EPSILON_RANGE = 20  # the most exploring environment's epsilon over the least's
+_ZIPF_EXPONENT = 2.0
+_LONGEST_REPEAT = 30
+
+
+@dataclass(frozen=True)
+class CollectorReport:
+    steps: int
+    weights_version: int
+    episodes: int  # that ended; the sums are over these
+    return_sum: float
+    length_sum: int
+
+
+class Exploration:
+    """Epsilon-greedy in which a random action is repeated for a Zipf-distributed time."""
+
+    def __init__(self, epsilons: np.ndarray, num_actions: int, rng: np.random.Generator) -> None:
+        self._epsilons = epsilons
+        self._num_actions = num_actions
+        self._rng = rng
+        self._action = np.zeros(len(epsilons), np.int64)
+        self._steps_left = np.zeros(len(epsilons), np.int64)
+
+    def choose(self, greedy: np.ndarray | None) -> np.ndarray:
+        """One action for each environment. With no greedy actions yet, all explore."""
+        chance = self._rng.random(len(self._epsilons))
+        begins = (self._steps_left == 0) & ((chance < self._epsilons) | (greedy is None))
+        count = int(begins.sum())
+        self._action[begins] = self._rng.integers(self._num_actions, size=count)
+        self._steps_left[begins] = self._rng.zipf(_ZIPF_EXPONENT, count).clip(max=_LONGEST_REPEAT)
+        explores = self._steps_left > 0
+        self._steps_left -= explores
+        return self._action.copy() if greedy is None else np.where(explores, self._action, greedy)
+
+    def end_episode(self, env: int) -> None:
+        self._steps_left[env] = 0
+
+
+class Collector:
+    def __init__(self, config: Config, spec: ModelSpec, factory: EnvFactory, index: int) -> None:
+        count, dim = config.collectors.envs, spec.env.num_cumulants
+        self._spec = spec
+        self._rng = stream(config.seed, "collector", index)
+        self._global_randomness = GlobalRandomness(draw_seed(self._rng))
+        self._sampler = TaskSampler(config.tasks, dim)
+        self._model = Model(spec)
+        self.weights_version = 0  # the learner's updates; at 0 there is no policy to follow
+        epsilons = config.collectors.epsilon * np.geomspace(1, 1 / _EPSILON_RANGE, count)
+        self._exploration = Exploration(epsilons, spec.env.num_actions, self._rng)
+        self._env_ids = index * count + np.arange(count)
+
+        self._obs = np.zeros(count, spec.env.observations.dtype)
+        self._task = np.zeros((count, dim), np.float32)
+        self._z = np.zeros((count, 1 + _SAMPLED_CANDIDATES, dim), np.float32)  # the task first
+        self._episode_return = np.zeros(count)
+        self._episode_length = np.zeros(count, np.int64)
+        with self._global_randomness.active():
+            self._envs = [factory.make() for _ in range(count)]
+            for env in self._envs:
+                env.num_cumulants = dim
+            self._begin_episodes(np.arange(count))
+
+    def load_weights(self, weights: Weights, version: int) -> None:
+        self._model.load_weights(weights)
+        self.weights_version = version
+
+    def collect(self, steps: int) -> tuple[Rollout, CollectorReport]:
+        """Take exactly `steps` steps, going round the environments."""
+        rows = Transitions.empty(self._spec.env, steps)
+        is_first = np.zeros(steps, bool)
+        episodes, return_sum, length_sum = 0, 0.0, 0
+        with self._global_randomness.active():
+            for start in range(0, steps, len(self._envs)):
+                this_round = slice(start, start + len(self._envs))
+                is_first[this_round] = self._episode_length[: steps - start] == 0
+                ended = self._step(rows[this_round])
+                if len(ended):
+                    episodes += len(ended)
+                    return_sum += float(self._episode_return[ended].sum())
+                    length_sum += int(self._episode_length[ended].sum())
+                    self._begin_episodes(ended)
+        env_id = np.resize(self._env_ids, steps)
+        by_env = np.argsort(env_id, kind="stable")
+        return (
+            Rollout(rows[by_env], env_id[by_env], is_first[by_env]),
+            CollectorReport(steps, self.weights_version, episodes, return_sum, length_sum),
+        )
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _step(self, rows: Transitions) -> np.ndarray:
+        """Fill `rows` with a step of each of the first environments. Returns those that ended."""
+        count = len(rows)
+        rows.obs[:], rows.task[:] = self._obs[:count], self._task[:count]
+        rows.action[:] = self._exploration.choose(self._greedy_actions())[:count]
+        for i, action in enumerate(rows.action.tolist()):
+            step = self._envs[i].step(action)
+            rows.next_obs[i], rows.cumulants[i], rows.terminated[i], rows.truncated[i] = step
+        self._obs[:count] = rows.next_obs
+        self._episode_return[:count] += (rows.cumulants * rows.task).sum(1)
+        self._episode_length[:count] += 1
+        return np.flatnonzero(rows.terminated | rows.truncated)
+
+    def _greedy_actions(self) -> np.ndarray | None:
+        if not self.weights_version:
+            return None
+        z = torch.from_numpy(self._z)
+        return self._model.action_values(to_tensors(self._obs), z[:, 0], z).argmax(1).numpy()
+
+    def _begin_episodes(self, envs: np.ndarray) -> None:
+        shape = (len(envs), *self._z.shape[1:])
+        tasks = self._sampler.sample(self._rng, shape[0] * shape[1]).reshape(shape)
+        self._task[envs], self._z[envs] = tasks[:, 0], unit(tasks)
+        self._episode_return[envs] = self._episode_length[envs] = 0
+        for i in envs:
+            self._obs[i] = self._envs[i].reset(draw_seed(self._rng))
+            self._exploration.end_episode(i)

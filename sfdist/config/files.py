@@ -1,0 +1,41 @@
+"""YAML as people type it."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sfdist.errors import InputError
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    return parse_yaml(text, str(path))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """OmegaConf's dialect, which reads 1e-3 as a number and refuses a key given twice."""
+    try:
+        return OmegaConf.to_container(OmegaConf.create(text), resolve=False)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = "found a tab; YAML takes spaces" if "\\t" in str(error.problem) else error.problem
+        raise InputError(f"{source}{line}: malformed YAML: {problem}") from None
+    except (yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"{source}: malformed YAML: {str(error).splitlines()[0]}") from None
+    except AssertionError:  # OmegaConf's answer to a lone number
+        raise InputError(f"{source}: holds a single value, not keys or a list") from None
+
+
+def read_tasks(path: Path) -> list[Any]:
+    tasks = read_yaml(path)
+    if not isinstance(tasks, list):
+        raise InputError(f"{path}: must hold a YAML or JSON list of tasks, each like - [1, 0, -1]")
+    return tasks

@@ -1,0 +1,135 @@
+"""Every key of `sfdist train`. docs/configuration.md says what each one does."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from sfdist.config.values import Count, Natural, Positive, Real, Section, TaskList, Text, kind_of
+
+CandidateChoice = Literal["task", "training", "both"]
+Probability = Annotated[Real, Field(ge=0, le=1)]
+NonNegative = Annotated[Real, Field(ge=0)]
+
+
+def _cumulant_source(source: str) -> str:
+    if source != "reward" and ":" not in source:
+        raise ValueError(f"must be reward, info:KEY or module:function, not {source}")
+    return source
+
+
+class EnvConfig(Section):
+    id: str = "four-room-v0"
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    max_episode_steps: Count | None = None
+    cumulants: Annotated[str, AfterValidator(_cumulant_source)] = "reward"
+
+
+class TasksConfig(Section):
+    kind: Annotated[str, kind_of("sphere", "simplex", "fixed")] = "sphere"
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    fixed: TaskList | None = None
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        if self.kind != "fixed" and self.fixed is not None:
+            raise ValueError(f"tasks.fixed needs tasks.kind=fixed, but the kind is {self.kind}")
+        if self.kwargs and ":" not in self.kind:
+            raise ValueError(f"tasks.kwargs is for your own sampler; {self.kind} takes none")
+        return self
+
+
+class FeaturesConfig(Section):
+    kind: Literal["given"] = "given"
+    dim: Count | None = None
+
+
+class NetworkConfig(Section):
+    encoder: Annotated[str, kind_of("auto", "mlp")] = "auto"
+    encoder_kwargs: dict[str, Any] = Field(default_factory=dict)
+    hidden: Annotated[list[Count], Field(min_length=1)] = [256, 256]
+
+    @model_validator(mode="after")
+    def _kwargs_have_a_taker(self) -> Self:
+        if self.encoder_kwargs and ":" not in self.encoder:
+            raise ValueError("network.encoder_kwargs is for your own network.encoder")
+        return self
+
+
+class GpiConfig(Section):
+    candidates: CandidateChoice = "both"
+    samples: Count = 16
+
+
+class CollectorsConfig(Section):
+    count: Natural = 1
+    cpus: NonNegative = 0.5
+    envs: Count = 32
+    epsilon: Probability = 0.4
+
+
+class ReplayConfig(Section):
+    capacity: Count | None = None
+    shards: Count = 1
+    samples_per_insert: Positive = 16.0
+
+
+class LearnerConfig(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    cpus: NonNegative = 1.0
+    batch_size: Count = 256
+    learning_rate: Positive = 2e-3
+    target_rate: Annotated[Positive, Field(le=1)] = 0.05
+    value_loss_weight: NonNegative = 5.0
+    z_spread: NonNegative = 0.3
+
+
+class EvaluationConfig(Section):
+    tasks: TaskList | None = None
+    num_tasks: Count = 50
+    episodes: Count | None = None
+    every_steps: Count | None = None
+
+
+class CheckpointConfig(Section):
+    every_s: Positive = 60.0
+
+
+class WandbConfig(Section):
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    project: Text | None = None
+    entity: Text | None = None
+    name: Text | None = None
+    group: Text | None = None
+
+
+class RunConfig(Section):
+    """The keys that every kind of run has."""
+
+    run_dir: Annotated[Path, Field(strict=False)] | None = None
+    seed: Natural = 0
+    wandb: WandbConfig = WandbConfig()
+
+
+class Config(RunConfig):
+    gamma: Probability = 0.95
+    total_steps: Count = 800_000
+    env: EnvConfig = EnvConfig()
+    tasks: TasksConfig = TasksConfig()
+    features: FeaturesConfig = FeaturesConfig()
+    network: NetworkConfig = NetworkConfig()
+    gpi: GpiConfig = GpiConfig()
+    collectors: CollectorsConfig = CollectorsConfig()
+    replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+
+    @model_validator(mode="after")
+    def _every_shard_is_fed(self) -> Self:
+        if self.replay.shards > max(self.collectors.count, 1):
+            raise ValueError(
+                f"replay.shards: {self.replay.shards} shards need as many collectors, "
+                f"but collectors.count is {self.collectors.count}"
+            )
+        return self

@@ -1,0 +1,1 @@
+"""Gymnasium environments as sfdist sees them, and what is known exactly about them."""

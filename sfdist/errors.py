@@ -1,0 +1,24 @@
+"""Failures that have a message for the user. The command line shows them with no traceback."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+
+
+class SfdistError(Exception):
+    """A run cannot start or go on, for the reason that the message gives."""
+
+
+class InputError(SfdistError, ValueError):
+    """A key, file or argument is wrong."""
+
+
+def user_code_failed(what: str, error: Exception) -> SfdistError:
+    """Carry the traceback of a user's code as text, so that it survives the trip from an actor."""
+    return SfdistError(f"{what} raised:\n{''.join(traceback.format_exception(error)).rstrip()}")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing when none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

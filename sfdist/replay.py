@@ -1,0 +1,97 @@
+"""A ring of observations, each stored once and linked to the one that followed it."""
+
+import numpy as np
+
+from sfdist.transitions import EnvSpec, Rollout, Transitions
+
+_NO_STEP = 0
+
+
+def row_dtype(spec: EnvSpec) -> np.dtype:
+    """An observation, and the step that was taken from it, if any."""
+    vector = (np.float32, (spec.num_cumulants,))
+    return np.dtype(
+        [
+            ("obs", spec.observations.dtype),
+            ("action", np.min_scalar_type(spec.num_actions)),
+            ("cumulants", *vector),
+            ("terminated", bool),
+            ("truncated", bool),
+            ("task", *vector),
+        ]
+    )
+
+
+class Replay:
+    """Uniform replay over the newest `capacity` observations.
+
+    A step's next observation is always written after its first, and the oldest rows go first, so
+    no link can point at a row that has been overwritten.
+    """
+
+    def __init__(self, spec: EnvSpec, capacity: int, rng: np.random.Generator) -> None:
+        self._rows = np.zeros(capacity, row_dtype(spec))
+        self._rows_to_next = np.full(capacity, _NO_STEP, np.int32)
+        self._capacity = capacity
+        self._rng = rng
+        self._written = 0  # positions count all rows ever written; the slot is the remainder
+        self._newest_position: dict[int, int] = {}  # of each environment
+
+    def __len__(self) -> int:
+        """The number of steps that can be sampled."""
+        return int(np.count_nonzero(self._rows_to_next))
+
+    def add(self, rollout: Rollout) -> None:
+        steps = rollout.transitions
+        if 2 * len(steps) > self._capacity:
+            raise ValueError(f"{len(steps)} steps do not fit in a ring of {self._capacity} rows")
+        position, next_position, is_new = self._place(rollout)
+        slot, next_slot = position % self._capacity, next_position % self._capacity
+
+        self._rows["obs"][slot[is_new]] = steps.obs[is_new]
+        self._rows["obs"][next_slot] = steps.next_obs
+        for name in ("action", "cumulants", "terminated", "truncated", "task"):
+            self._rows[name][slot] = getattr(steps, name)
+        self._rows_to_next[next_slot] = _NO_STEP
+        self._rows_to_next[slot] = next_position - position
+
+        self._written = int(next_position[-1]) + 1
+        self._newest_position.update(
+            zip(rollout.env_id.tolist(), next_position.tolist(), strict=True)
+        )
+
+    def sample(self, count: int) -> Transitions:
+        if not self._written:
+            raise ValueError("the replay is empty")
+        slot = np.empty(count, np.int64)
+        redraw = np.arange(count)
+        while len(redraw):  # an episode's last observation begins no step
+            slot[redraw] = self._rng.integers(min(self._written, self._capacity), size=len(redraw))
+            redraw = redraw[self._rows_to_next[slot[redraw]] == _NO_STEP]
+        rows = self._rows.take(slot)
+        following = self._rows.take((slot + self._rows_to_next[slot]) % self._capacity)
+        return Transitions(
+            obs=rows["obs"].copy(),
+            action=rows["action"].astype(np.int64),
+            cumulants=rows["cumulants"].copy(),
+            next_obs=following["obs"].copy(),
+            terminated=rows["terminated"].copy(),
+            truncated=rows["truncated"].copy(),
+            task=rows["task"].copy(),
+        )
+
+    def _place(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each step's two observations go, and whether the first needs a row of its own."""
+        is_new = rollout.is_first.copy()
+        oldest_safe = max(self._written + 2 * len(is_new) - self._capacity, 0)
+        continued = {}
+        for row in np.flatnonzero(np.diff(rollout.env_id, prepend=-1)):
+            newest = self._newest_position.get(int(rollout.env_id[row]), -1)
+            if is_new[row] or newest < oldest_safe:
+                is_new[row] = True
+            else:
+                continued[row] = newest
+        next_position = self._written + np.cumsum(1 + is_new) - 1
+        position = next_position - 1
+        position[list(continued)] = list(continued.values())
+        return position, next_position, is_new

@@ -1,0 +1,44 @@
+"""Independent random streams from one seed, and a fence around the global generators."""
+
+import random
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+
+def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
+    """A generator that shares nothing with that of another purpose or index."""
+    return np.random.default_rng([zlib.crc32(purpose.encode()), index, seed])
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
+
+
+class GlobalRandomness:
+    """A private copy of Python's and numpy's global generators.
+
+    Some environments ignore the seed given to `reset` and draw from the globals. Inside `active`
+    they draw from this copy, so they repeat and disturb nobody else.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._python_state = random.Random(seed).getstate()
+        self._numpy_generator: Any = np.random.MT19937(seed)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+        random.setstate(self._python_state)
+        np.random.set_bit_generator(self._numpy_generator)
+        self._python_state, self._numpy_generator = python_state, numpy_generator

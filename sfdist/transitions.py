@@ -1,0 +1,77 @@
+"""The types that collectors, replay and learner share."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from sfdist.spaces import ObservationLayout, space_from_json, space_to_json
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """All that an agent needs to know of its environment."""
+
+    observations: ObservationLayout
+    num_actions: int
+    first_action: int  # Discrete.start; everywhere inside, actions count from zero
+    num_cumulants: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation_space": space_to_json(self.observations.space),
+            "num_actions": self.num_actions,
+            "first_action": self.first_action,
+            "num_cumulants": self.num_cumulants,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        layout = ObservationLayout(space_from_json(data["observation_space"]))
+        return cls(layout, data["num_actions"], data["first_action"], data["num_cumulants"])
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """What happened in a number of steps, one a row."""
+
+    obs: np.ndarray  # [rows] records
+    action: np.ndarray  # [rows]
+    cumulants: np.ndarray  # [rows, cumulants]
+    next_obs: np.ndarray  # [rows] records; where an episode ends, its last observation
+    terminated: np.ndarray  # [rows]
+    truncated: np.ndarray  # [rows]
+    task: np.ndarray  # [rows, cumulants], the task that was played
+
+    @classmethod
+    def empty(cls, spec: EnvSpec, rows: int) -> Self:
+        return cls(
+            obs=np.zeros(rows, spec.observations.dtype),
+            action=np.zeros(rows, np.int64),
+            cumulants=np.zeros((rows, spec.num_cumulants), np.float32),
+            next_obs=np.zeros(rows, spec.observations.dtype),
+            terminated=np.zeros(rows, bool),
+            truncated=np.zeros(rows, bool),
+            task=np.zeros((rows, spec.num_cumulants), np.float32),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: list[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Fresh steps from one collector: each environment's rows together and in order."""
+
+    transitions: Transitions
+    env_id: np.ndarray  # [rows], unique across the run's collectors
+    is_first: np.ndarray  # [rows], whether the row follows a reset

@@ -35,7 +35,9 @@ def outcomes(state, action):
             cell = state[:2]
         picked = [ripe and cell == tree for ripe, tree in zip(state[2:], TREES, strict=True)]
         reward = [1.0 * picked[0], 3.0 * picked[1], 0.05 * (cell in MUD), 5.0 * (cell == GATE)]
-        p_ripe = [0 if took else ripe or RIPEN for ripe, took in zip(state[2:], picked, strict=True)]
+        p_ripe = [
+            0 if took else ripe or RIPEN for ripe, took in zip(state[2:], picked, strict=True)
+        ]
         for ripe in itertools.product((0, 1), repeat=2):
             chances = [p if is_ripe else 1 - p for p, is_ripe in zip(p_ripe, ripe, strict=True)]
             if probability := p_move * chances[0] * chances[1]:

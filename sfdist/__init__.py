@@ -1,1 +1,31 @@
-"""sfdist"""
+"""Train one agent over many tasks, then act on any new reward. docs/python.md lists the API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sfdist.agent.agent import Agent, load
+    from sfdist.config.loading import load_config
+    from sfdist.config.schema import Config
+    from sfdist.errors import SfdistError
+    from sfdist.jobs.train import train
+    from sfdist.run_folder import Result
+
+__all__ = ["Agent", "Config", "Result", "SfdistError", "load", "load_config", "train"]
+
+# Imported on first use, so that `sfdist --help` needs no torch and `sfdist.load` no Ray.
+_HOMES = {
+    "Agent": "agent.agent",
+    "Config": "config.schema",
+    "Result": "run_folder",
+    "SfdistError": "errors",
+    "load": "agent.agent",
+    "load_config": "config.loading",
+    "train": "jobs.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sfdist' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"sfdist.{_HOMES[name]}"), name)

@@ -7,7 +7,11 @@ from sfdist.transitions import EnvSpec, Rollout, Transitions
 _NO_STEP = 0
 
 
-def row_dtype(spec: EnvSpec) -> np.dtype:
+def bytes_per_row(spec: EnvSpec) -> int:
+    return _row_dtype(spec).itemsize + np.dtype(np.int32).itemsize
+
+
+def _row_dtype(spec: EnvSpec) -> np.dtype:
     """An observation, and the step that was taken from it, if any."""
     vector = (np.float32, (spec.num_cumulants,))
     return np.dtype(
@@ -30,7 +34,7 @@ class Replay:
     """
 
     def __init__(self, spec: EnvSpec, capacity: int, rng: np.random.Generator) -> None:
-        self._rows = np.zeros(capacity, row_dtype(spec))
+        self._rows = np.zeros(capacity, _row_dtype(spec))
         self._rows_to_next = np.full(capacity, _NO_STEP, np.int32)
         self._capacity = capacity
         self._rng = rng

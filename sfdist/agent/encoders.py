@@ -169,7 +169,9 @@ class UserEncoder(nn.Module):
 
     def _encode(self, leaves: list[Tensor]) -> Tensor:
         typed = (
-            leaf.long() if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else leaf.float()
+            leaf.long()
+            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+            else leaf.float()
             for leaf, space in zip(leaves, self._layout.leaves, strict=True)
         )
         try:

@@ -69,7 +69,7 @@ class CollectorsConfig(Section):
 
 
 class ReplayConfig(Section):
-    capacity: Count | None = None
+    capacity: Annotated[Count, Field(ge=1000)] | None = None
     shards: Count = 1
     samples_per_insert: Positive = 16.0
 
@@ -82,6 +82,10 @@ class LearnerConfig(Section):
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
     value_loss_weight: NonNegative = 5.0
     z_spread: NonNegative = 0.3
+
+    @property
+    def threads(self) -> int:
+        return max(int(self.cpus), 1)
 
 
 class EvaluationConfig(Section):
@@ -114,6 +118,7 @@ class RunConfig(Section):
 class Config(RunConfig):
     gamma: Probability = 0.95
     total_steps: Count = 800_000
+    timeout_s: Positive = 600.0
     env: EnvConfig = EnvConfig()
     tasks: TasksConfig = TasksConfig()
     features: FeaturesConfig = FeaturesConfig()

@@ -51,7 +51,9 @@ class FiniteMDP:
         """w . phi as [A, S]. With a single feature, `w` may be left out."""
         weights = np.ones(1) if w is None else np.asarray(w, dtype=np.float64)
         if weights.shape != self.features.shape[2:]:
-            raise InputError(f"w must have one weight for each of {self.features.shape[2]} features")
+            raise InputError(
+                f"w must have one weight for each of {self.features.shape[2]} features"
+            )
         return self.features @ weights
 
     def expect_next(self, values: np.ndarray) -> np.ndarray:
@@ -118,5 +120,7 @@ def _checked_features(features: ArrayLike, shape: tuple[int, int]) -> np.ndarray
         )
     array = array.reshape(*shape, -1)
     for action, state, _ in np.argwhere(~np.isfinite(array))[:1]:
-        raise InputError(f"{name}[{action}, {state}] (action {action}, state {state}) is NaN or infinite")
+        raise InputError(
+            f"{name}[{action}, {state}] (action {action}, state {state}) is NaN or infinite"
+        )
     return array

@@ -1,0 +1,130 @@
+"""The agent that users load: numpy in, numpy out, with no Ray and no environment."""
+
+import os
+import typing
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sfdist.agent.model import Model
+from sfdist.agent.networks import to_tensors
+from sfdist.agent.saved import read_agent
+from sfdist.agent.tasks import unit
+from sfdist.config.schema import CandidateChoice
+from sfdist.errors import InputError
+
+Candidates = CandidateChoice | ArrayLike | None
+
+
+class Agent:
+    def __init__(self, model: Model, env_steps: int) -> None:
+        self._model = model
+        self._env = model.spec.env
+        self.env_steps = env_steps
+        self.gamma = model.spec.gamma
+        self.dim = model.features.dim
+
+    @property
+    def training_tasks(self) -> np.ndarray:
+        """The saved candidates [n, d], as unit vectors."""
+        return self._model.training_tasks.numpy().copy()
+
+    def act(self, obs: Any, w: ArrayLike, candidates: Candidates = None) -> int:
+        """The GPI action for the reward w . phi.
+
+        `candidates` is "task", "training", "both", or exactly the z [n, d] to maximise over.
+        """
+        return int(self.act_batch([obs], self._vectors(w, "w", 1), candidates)[0])
+
+    def act_batch(
+        self, observations: Iterable[Any], w: ArrayLike, candidates: Candidates = None
+    ) -> np.ndarray:
+        """An action for each observation, under one w [d] or one for each [n, d]."""
+        records, weights = self._records(observations), self._vectors(w, "w", 1, 2)
+        if weights.ndim == 2 and len(weights) != len(records):
+            raise InputError(f"w has {len(weights)} rows for {len(records)} observations")
+        if not len(records):
+            return np.zeros(0, np.int64)
+        values = self._model.action_values(
+            to_tensors(records),
+            _unit_tensor(weights).expand(len(records), -1),
+            self._candidates(candidates, len(records)),
+        )
+        return values.argmax(1).numpy() + self._env.first_action
+
+    def successor_features(self, obs: Any, z: ArrayLike) -> np.ndarray:
+        """psi(obs, a, z) as [actions, d], in phi's own units."""
+        index = self._policy_indices(z, "z", 1)
+        with torch.no_grad():
+            return self._model.psi(to_tensors(self._records([obs])), index[None, None])[
+                0, 0
+            ].numpy()
+
+    def features(self, obs: Any, action: int, next_obs: Any) -> np.ndarray:
+        raise InputError(
+            "this agent's features are given, not learned: they are the environment's cumulants"
+        )
+
+    def infer_task(
+        self,
+        *,
+        obs: Sequence[Any] | None = None,
+        action: ArrayLike | None = None,
+        next_obs: Sequence[Any] | None = None,
+        reward: ArrayLike,
+        cumulants: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """The w whose w . phi fits the rewards best. Given features are read from `cumulants`."""
+        if cumulants is None:
+            raise InputError("this agent's features are given, so infer_task needs cumulants=")
+        phi, rewards = self._vectors(cumulants, "cumulants", 2), np.asarray(reward, np.float64)
+        if rewards.shape != (len(phi),) or not np.isfinite(rewards).all():
+            raise InputError(f"reward must be {len(phi)} finite numbers, one a row of cumulants")
+        return np.linalg.lstsq(phi, rewards)[0]
+
+    def _records(self, observations: Iterable[Any]) -> np.ndarray:
+        records = self._env.observations.pack(observations)
+        if not self._env.observations.all_finite(records):
+            raise InputError("the observation holds a NaN or infinity")
+        return records
+
+    def _candidates(self, candidates: Candidates, batch: int) -> CandidateChoice | Tensor | None:
+        if candidates is None:
+            return None
+        if not isinstance(candidates, str):
+            return self._policy_indices(candidates, "candidates", 1, 2).expand(batch, -1, -1)
+        if candidates not in typing.get_args(CandidateChoice):
+            raise InputError(
+                f"candidates must be task, training, both or an array, not {candidates}"
+            )
+        return typing.cast(CandidateChoice, candidates)
+
+    def _policy_indices(self, z: ArrayLike, name: str, *ranks: int) -> Tensor:
+        vectors = self._vectors(z, name, *ranks)
+        if not vectors.size or not vectors.any(axis=-1).all():
+            raise InputError(f"{name} must not be empty or zero: only a direction names a policy")
+        return _unit_tensor(vectors)
+
+    def _vectors(self, values: ArrayLike, name: str, *ranks: int) -> np.ndarray:
+        vectors = np.asarray(values, dtype=np.float64)
+        if vectors.ndim not in ranks or vectors.shape[-1] != self.dim:
+            shapes = " or ".join(f"[{'n, ' * (rank - 1)}{self.dim}]" for rank in ranks)
+            raise InputError(f"{name} must have shape {shapes}, not {list(vectors.shape)}")
+        if not np.isfinite(vectors).all():
+            raise InputError(f"{name} holds a NaN or infinity")
+        return vectors
+
+
+def load(run_dir: str | os.PathLike[str]) -> Agent:
+    """The latest agent of a run, finished or not."""
+    spec, snapshot = read_agent(Path(run_dir).expanduser())
+    return Agent(snapshot.to_model(spec), snapshot.env_steps)
+
+
+def _unit_tensor(vectors: np.ndarray) -> Tensor:
+    return torch.tensor(unit(vectors), dtype=torch.float32)

@@ -1,0 +1,78 @@
+"""The `sfdist` command. Jobs are imported late, so that help and mistakes are answered quickly."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from sfdist.errors import InputError, SfdistError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # argparse would take --key=value for an unknown option, and lose the order of the settings.
+    parsed = _parser().parse_args([a.removeprefix("--") if "=" in a else a for a in arguments])
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    sys.path.append(str(Path.cwd()))  # users' modules, as `python -m` would find them
+    try:
+        parsed.command(parsed)
+    except (SfdistError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sfdist", description="Train one agent over many tasks, then act on any new reward."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    train = commands.add_parser(
+        "train",
+        help="train universal successor features",
+        usage="sfdist train [CONFIG] [key=value ...]",
+        epilog="example: sfdist train four-room seed=1 collectors.count=2",
+    )
+    train.add_argument(
+        "words", nargs="*", metavar="...", help="a preset or YAML file, and settings"
+    )
+    train.set_defaults(command=_train)
+
+    evaluate = commands.add_parser(
+        "evaluate",
+        help="play test tasks with a saved agent",
+        epilog="example: sfdist evaluate RUN 'evaluation.tasks=[[1, 0, -1]]'",
+    )
+    evaluate.add_argument("run", metavar="RUN", help="a run's folder")
+    evaluate.add_argument("settings", nargs="*", default=[], metavar="key=value")
+    evaluate.set_defaults(command=_evaluate)
+    return parser
+
+
+def _split(words: list[str]) -> tuple[str | None, list[str]]:
+    """The first word is the config, unless it is a setting. A file's path may hold an = too."""
+    if words and ("=" not in words[0] or os.path.isfile(words[0])):  # noqa: PTH113
+        return words[0], words[1:]
+    return None, words
+
+
+def _train(parsed: argparse.Namespace) -> None:
+    from sfdist.config.loading import load_config
+
+    source, settings = _split(parsed.words)
+    config = load_config(source, *settings)
+
+    from sfdist.jobs.train import train
+
+    train(config)
+
+
+def _evaluate(parsed: argparse.Namespace) -> None:
+    from sfdist.jobs.evaluate import evaluate
+
+    evaluate(parsed.run, parsed.settings)

@@ -1,0 +1,140 @@
+"""A preset or file, then `key=value` overrides, checked against a schema."""
+
+import os
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from sfdist.config.files import parse_yaml, read_yaml
+from sfdist.config.schema import Config
+from sfdist.errors import InputError, suggestion
+
+Schema = TypeVar("Schema", bound=BaseModel)
+Source = str | os.PathLike[str]
+
+# When an override changes the key on the left, the file's keys on the right no longer apply.
+_DEPENDENT_KEYS = {
+    "tasks.kind": ("tasks.fixed", "tasks.kwargs"),
+    "network.encoder": ("network.encoder_kwargs",),
+}
+
+
+def load_config(source: Source | None = None, *overrides: str) -> Config:
+    """The settings of `sfdist train [source] [overrides ...]`."""
+    return load(Config, source, overrides)
+
+
+def load(schema: type[Schema], source: Source | None, overrides: Sequence[str]) -> Schema:
+    base = {} if source is None else _read(_locate(source))
+    changes = dict(_parse_override(schema, text) for text in overrides)
+    for key, dependents in _DEPENDENT_KEYS.items():
+        if key in changes and changes[key] != base.get(key):
+            base = {name: value for name, value in base.items() if not name.startswith(dependents)}
+    merged = OmegaConf.create()
+    for key, value in (*base.items(), *changes.items()):
+        try:
+            OmegaConf.update(merged, key, value)
+        except (OmegaConfBaseException, ValueError, TypeError) as error:
+            raise InputError(f"{key}: cannot be {value!r}: {str(error).splitlines()[0]}") from None
+    return validate(schema, OmegaConf.to_container(merged, resolve=False))
+
+
+def validate(schema: type[Schema], settings: Any) -> Schema:
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as failure:
+        raise InputError("\n".join(_explain(schema, e) for e in failure.errors())) from None
+
+
+def presets() -> dict[str, Path]:
+    in_wheel, in_checkout = Path(__file__).parent / "presets", Path(__file__).parents[2] / "configs"
+    folder = in_wheel if in_wheel.is_dir() else in_checkout
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def fields_of(schema: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key of a schema."""
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from ((f"{name}.{key}", leaf) for key, leaf in fields_of(type(field.default)))
+        else:
+            yield name, field
+
+
+def _locate(source: Source) -> Path:
+    path = Path(source).expanduser()
+    if str(source) in presets() and not path.is_file():
+        return presets()[str(source)]
+    if not path.exists():
+        hint = suggestion(path.stem, presets()) or f" The presets are {', '.join(presets())}."
+        raise InputError(f"{source}: no such file or preset.{hint}")
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """The file's settings by dotted key."""
+    settings = read_yaml(path)
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: must hold `key: value` lines, not a list")
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        inner = (
+            value.items() if isinstance(value, dict) and value and "." not in str(name) else None
+        )
+        for key, leaf in ((f"{name}.{k}", v) for k, v in inner) if inner else [(str(name), value)]:
+            if key in flat:
+                raise InputError(f"{path}: {key} is given twice")
+            flat[key] = leaf
+    return flat
+
+
+def _parse_override(schema: type[BaseModel], text: str) -> tuple[str, Any]:
+    key, equals, value = text.removeprefix("--").partition("=")
+    if not key or not equals:
+        raise InputError(f"{text}: write settings as key=value, with no spaces around the =")
+    if not value.strip():
+        raise InputError(f"{key}: has no value after the =; write null to unset it")
+    if value in ("None", "null"):
+        return key, None
+    field = dict(fields_of(schema)).get(key)
+    if field and _takes_text(field.annotation):
+        return key, value
+    return key, parse_yaml(f"value: {value}", key)["value"]
+
+
+def _takes_text(annotation: Any) -> bool:
+    """Text is taken as typed: a folder named 007 is not the number 7."""
+    origin = typing.get_origin(annotation)
+    if origin in (list, dict):
+        return False
+    is_text = annotation is str or annotation is Path or origin is Literal
+    return is_text or any(map(_takes_text, typing.get_args(annotation)))
+
+
+def _explain(schema: type[BaseModel], error: Any) -> str:
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    if error["type"] == "extra_forbidden":
+        value = error["input"]
+        while isinstance(value, dict) and value:
+            name, value = next(iter(value.items()))
+            key += f".{name}"
+        known = [name for name, _ in fields_of(schema)]
+        same_ending = [name for name in known if name.split(".")[-1] == key.split(".")[-1]]
+        hint = (
+            f" Did you mean {same_ending[0]}?" if len(same_ending) == 1 else suggestion(key, known)
+        )
+        return f"{key}: no such key.{hint}"
+    if error["type"] == "model_type":
+        first = next(name for name, _ in fields_of(schema) if name.startswith(key))
+        return f"{key}: is a section of keys such as {first}, so it cannot be {error['input']!r}"
+    if error["type"] == "value_error":
+        cause = str(error["ctx"]["error"])
+        return cause if cause.startswith(f"{key}.") or not key else f"{key}: {cause}"
+    places = "".join(f"[{part}]" for part in error["loc"] if isinstance(part, int))
+    return f"{key}{places}: {error['msg'].removeprefix('Input ')}, not {error['input']!r}"

@@ -1,0 +1,112 @@
+"""Ray actors around the collector, replay, learner and evaluator.
+
+Each builds its part in `start`, not in its constructor, where a failure would reach the driver as
+a dead actor and be printed twice.
+"""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+import ray
+import torch
+from ray import cloudpickle
+
+from sfdist.agent.saved import Snapshot
+from sfdist.collector import CollectorReport
+from sfdist.errors import InputError
+from sfdist.evaluation.scores import Evaluation
+from sfdist.seeding import stream
+from sfdist.training.feeding import FedLearner, LearnerReport
+from sfdist.training.plan import Plan
+from sfdist.transitions import Rollout, Transitions
+
+Handle = Any  # of a Ray actor
+
+
+class Parcel:
+    """The plan, packed so that users' modules are importable before it is opened."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
+        self._plan = cloudpickle.dumps(plan)
+
+    def open(self) -> Plan:
+        sys.path += [entry for entry in self._import_path if entry not in sys.path]
+        torch.set_num_threads(1)
+        return cloudpickle.loads(self._plan)
+
+
+class ShardActor:
+    def start(self, parcel: Parcel, index: int) -> None:
+        self._replay = parcel.open().shard(index)
+
+    def add(self, rollout: Rollout) -> None:
+        self._replay.add(rollout)
+
+    def sample(self, count: int) -> Transitions:
+        return self._replay.sample(count)
+
+
+class CollectorActor:
+    def start(self, parcel: Parcel, index: int, shard: Handle) -> None:
+        self._collector = parcel.open().collector(index)
+        self._shard = shard
+
+    def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> CollectorReport:
+        """Returns once the shard holds the steps, so no queue can grow between the two."""
+        if snapshot is not None:
+            self._collector.load_weights(snapshot.weights, version)
+        rollout, report = self._collector.collect(steps)
+        ray.get(self._shard.add.remote(rollout))
+        return report
+
+
+class LearnerActor:
+    def start(self, parcel: Parcel, device: str, shards: list[Handle]) -> None:
+        plan = parcel.open()
+        if device == "cuda" and not torch.cuda.is_available():
+            raise InputError(
+                "learner.device: the cluster has a GPU, but torch cannot use it; "
+                "install a CUDA build of torch or set learner.device=cpu"
+            )
+        torch.set_num_threads(plan.config.learner.threads)
+        self._learner = FedLearner(plan.learner(device))
+        self._shards = shards
+        self._batch_size = plan.config.learner.batch_size
+        self._block_rows = plan.pace.block_updates * self._batch_size
+        self._rng = stream(plan.config.seed, "shard mix")
+        self._prefetched: list[ray.ObjectRef[Transitions]] = []
+
+    @ray.method(num_returns=2)
+    def train(
+        self, updates: int, env_steps: int, shard_sizes: list[int]
+    ) -> tuple[LearnerReport, Snapshot]:
+        def fetch() -> Transitions:
+            ready = self._prefetched or self._request_block(shard_sizes)
+            self._prefetched = self._request_block(shard_sizes)
+            parts = ray.get(ready)
+            if len(parts) == 1:
+                return parts[0][: updates * self._batch_size]
+            mixed = self._rng.permutation(self._block_rows)[: updates * self._batch_size]
+            return Transitions.concatenate(parts)[mixed]
+
+        return self._learner.train(fetch, env_steps)
+
+    def _request_block(self, shard_sizes: list[int]) -> "list[ray.ObjectRef[Transitions]]":
+        counts = self._rng.multinomial(self._block_rows, np.divide(shard_sizes, sum(shard_sizes)))
+        shares = zip(self._shards, counts.tolist(), strict=True)
+        return [shard.sample.remote(count) for shard, count in shares if count]
+
+
+class EvaluatorActor:
+    def start(self, parcel: Parcel) -> None:
+        os.nice(10)  # it reserves no CPU, so it yields to the learner
+        from sfdist.rllib.evaluator import RLlibEvaluator  # the other actors are spared RLlib
+
+        plan = parcel.open()
+        self._evaluator = RLlibEvaluator(plan.spec, plan.factory, plan.suite)
+
+    def evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
+        return self._evaluator.evaluate(snapshot, final)

@@ -1,0 +1,90 @@
+"""Joining or starting a Ray cluster, and checking that the run can fit on it."""
+
+import contextlib
+import logging
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import ray
+from ray._private.state import state
+
+from sfdist.config.schema import Config
+from sfdist.errors import InputError, SfdistError
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    cpus: float
+    gpus: float
+    count: float  # the most there can be
+
+
+@contextlib.contextmanager
+def connection() -> Iterator[None]:
+    """The job's cluster, a running one, or else one of this machine for the length of the run."""
+    # When all collectors meet the same fault, the driver reports it, once.
+    os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        ray.init(logging_level=logging.ERROR, include_dashboard=False)
+    except ConnectionError as error:
+        raise SfdistError(f"cannot reach the Ray cluster: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def possible_nodes() -> list[NodeGroup]:
+    """The nodes that an autoscaler may provide, or without one those that are there."""
+    autoscaled = getattr(state.get_cluster_config(), "node_group_configs", [])
+    groups = [
+        NodeGroup(
+            group.resources.get("CPU", 0),
+            group.resources.get("GPU", 0),
+            math.inf if group.max_count < 0 else group.max_count,
+        )
+        for group in autoscaled
+        if group.max_count
+    ]
+    present = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return groups or [NodeGroup(node.get("CPU", 0), node.get("GPU", 0), 1) for node in present]
+
+
+def check_fit(config: Config, nodes: list[NodeGroup]) -> None:
+    """Ray would wait for ever, in silence, for CPUs that never come."""
+    collectors, learner_cpus = config.collectors, config.learner.cpus
+    if config.learner.device == "cuda" and not any(node.gpus for node in nodes):
+        raise InputError("learner.device: cuda was asked for, but the Ray cluster has no GPU")
+    largest = max(node.cpus for node in nodes)
+    for key, cpus in (("learner.cpus", learner_cpus), ("collectors.cpus", collectors.cpus)):
+        if cpus > largest:
+            raise InputError(f"{key}: {cpus:g} CPUs fit on no node; the largest has {largest:g}")
+    if not collectors.cpus:
+        return
+
+    def room(cpus: float) -> int:
+        return math.floor(cpus / collectors.cpus + 1e-9)
+
+    places = sum(room(node.cpus) * node.count for node in nodes if room(node.cpus))
+    places -= min(
+        room(n.cpus) - room(n.cpus - learner_cpus) for n in nodes if n.cpus >= learner_cpus
+    )
+    if collectors.count > places:
+        total = sum(node.cpus * node.count for node in nodes if node.cpus)
+        raise InputError(
+            f"collectors.count={collectors.count} at collectors.cpus={collectors.cpus:g} each, "
+            f"with learner.cpus={learner_cpus:g}, reserves "
+            f"{collectors.count * collectors.cpus + learner_cpus:g} CPUs. The cluster can have at "
+            f"most {total:g} CPUs, with room for {places:g} such collectors. Lower either key, or "
+            "set collectors.count=0 to run in one process"
+        )
+
+
+def learner_device(config: Config, nodes: list[NodeGroup]) -> str:
+    has_gpu = any(node.gpus for node in nodes)
+    return "cuda" if config.learner.device != "cpu" and has_gpu else "cpu"

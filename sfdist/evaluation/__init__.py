@@ -1,0 +1,1 @@
+"""Which episodes test an agent, and the figures made from them."""

@@ -1,0 +1,93 @@
+"""`sfdist train`."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+
+from sfdist import run_folder
+from sfdist.agent.saved import Snapshot
+from sfdist.config.loading import load_config, validate
+from sfdist.config.schema import Config
+from sfdist.errors import InputError
+from sfdist.evaluation.scores import Evaluation
+from sfdist.tracking.console import ProgressDisplay, say
+from sfdist.tracking.results import show_results
+from sfdist.tracking.tracker import Tracker
+from sfdist.training.local import LocalRunner
+from sfdist.training.plan import Plan
+from sfdist.training.recorder import Recorder
+
+Run = Callable[[Recorder], tuple[Snapshot, Evaluation]]
+
+
+def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.Result:
+    """Train an agent from a Config, a preset's name or the path of a YAML file."""
+    config = _checked_copy(config) if isinstance(config, Config) else load_config(config)
+    config.run_dir = run_dir = run_folder.choose(config.run_dir, config.env.id)
+    plan = Plan.check(config)
+    with ExitStack() as stack:
+        run, device = (_start_on_ray if config.collectors.count else _start_here)(plan, stack)
+        _announce(plan, device)
+        config.env.max_episode_steps = plan.factory.time_limit
+        run_folder.claim(run_dir, config)
+        display = ProgressDisplay(config.total_steps)
+        tracker = stack.enter_context(Tracker(config, run_dir, display, step="env_steps"))
+        recorder = Recorder(plan, run_dir, tracker)
+        snapshot, evaluation = run(recorder)
+        recorder.evaluated(evaluation)
+        tracker.log_table("test_tasks", evaluation.task_rows())
+        summary = recorder.summary(evaluation)
+
+    from sfdist.rllib.module import export  # RLlib takes seconds to import
+
+    export(plan.spec, snapshot.weights, run_dir / "rllib")
+    run_folder.write_json(run_dir / "summary.json", summary)
+    show_results(summary)
+    say(f"Run folder: {run_dir}")
+    return run_folder.Result(run_dir, summary)
+
+
+def _checked_copy(config: Config) -> Config:
+    """As `config.yaml` will hold it. `model_copy` skips validation, so it is done again."""
+    try:
+        return validate(Config, config.model_dump(mode="json", warnings=False))
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"kwargs may hold only numbers, text, lists and dicts: {error}") from None
+
+
+def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
+    runner = LocalRunner(plan)
+
+    from sfdist.rllib.evaluator import RLlibEvaluator
+
+    evaluator = stack.enter_context(closing(RLlibEvaluator(plan.spec, plan.factory, plan.suite)))
+    return partial(runner.run, evaluator=evaluator), runner.device
+
+
+def _start_on_ray(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
+    from sfdist.distributed import cluster
+    from sfdist.distributed.driver import Driver
+
+    stack.enter_context(cluster.connection())
+    driver = stack.enter_context(closing(Driver(plan)))
+    say("Starting the Ray actors.")
+    driver.start()
+    return driver.run, driver.device
+
+
+def _announce(plan: Plan, device: str) -> None:
+    config, env = plan.config, plan.spec.env
+    count = config.collectors.count
+    where = f"{count} Ray collector(s)" if count else "one process"
+    say(
+        f"Training on {config.env.id} ({env.num_actions} actions, {env.num_cumulants} cumulants) "
+        f"with {where} and the learner on {device}, into {config.run_dir}"
+    )
+    if not (config.env.max_episode_steps or plan.factory.registered_time_limit):
+        say(
+            f"{config.env.id} registers no time limit, so episodes are cut at "
+            f"{plan.factory.time_limit} steps. Set env.max_episode_steps to change that."
+        )

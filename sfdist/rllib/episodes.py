@@ -1,0 +1,84 @@
+"""Environments that play a fixed list of episodes for an EnvRunner.
+
+Asked for n episodes, an EnvRunner returns the first n that end, which favours short ones. So its
+environments here share one queue of seeded episodes and idle when it is empty: the n that end are
+the n that were queued.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sfdist.agent.tasks import unit
+from sfdist.envs.adapter import Record
+from sfdist.envs.factory import EnvFactory
+from sfdist.errors import SfdistError
+from sfdist.rllib.module import action_space, observation_space
+from sfdist.seeding import GlobalRandomness
+from sfdist.transitions import EnvSpec
+
+
+@dataclass(frozen=True)
+class Ticket:
+    place: tuple[int, int]  # the task's index and the episode's
+    task: np.ndarray
+    reset_seed: int
+
+
+@dataclass
+class EpisodeQueue:
+    waiting: deque[Ticket] = field(default_factory=deque)
+    # Kept for the evaluator to raise: RLlib would print it once more and wrap it.
+    failure: SfdistError | None = None
+
+
+class QueuedEpisodes(gym.Env[dict[str, Any], int]):
+    """Shows the task beside each observation and pays its scalar reward."""
+
+    def __init__(self, factory: EnvFactory, spec: EnvSpec, queue: EpisodeQueue) -> None:
+        self.observation_space = observation_space(spec)
+        self.action_space = action_space(spec)
+        self._queue = queue
+        self._randomness = GlobalRandomness(0)
+        with self._randomness.active():
+            self._env = factory.make()
+        self._env.num_cumulants = spec.num_cumulants
+        self._ticket: Ticket | None = None
+        self._w = np.zeros(spec.num_cumulants, np.float32)
+        self._obs: Record = tuple(
+            np.zeros(leaf.shape or (), leaf.dtype) for leaf in spec.observations.leaves
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._ticket = ticket = self._queue.waiting.popleft() if self._queue.waiting else None
+        if ticket is not None:
+            self._w = unit(ticket.task).astype(np.float32)
+            self._randomness = GlobalRandomness(ticket.reset_seed)
+            try:
+                with self._randomness.active():
+                    self._obs = self._env.reset(ticket.reset_seed)
+            except SfdistError as error:
+                self._queue.failure = self._queue.failure or error
+        return self._observation(), {"place": ticket.place} if ticket else {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._ticket is None or self._queue.failure:
+            return self._observation(), 0.0, False, self._queue.failure is not None, {}
+        try:
+            with self._randomness.active():
+                step = self._env.step(action - self._env.first_action)
+        except SfdistError as error:
+            self._queue.failure = error
+            return self._observation(), 0.0, False, True, {}
+        self._obs = step.obs
+        reward = float(self._ticket.task @ step.cumulants)
+        return self._observation(), reward, step.terminated, step.truncated, {}
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _observation(self) -> dict[str, Any]:
+        return {"observation": self._env.layout.join(self._obs), "w": self._w}

@@ -1,0 +1,117 @@
+"""Plays the test suite with RLlib's EnvRunner. The runner itself needs no Ray cluster."""
+
+import logging
+import typing
+import warnings
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core import COMPONENT_RL_MODULE
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from sfdist.agent.model import ModelSpec
+from sfdist.agent.networks import to_tensors
+from sfdist.agent.saved import Snapshot
+from sfdist.config.schema import CandidateChoice
+from sfdist.envs.factory import EnvFactory
+from sfdist.envs.optima import optimal_returns
+from sfdist.evaluation.scores import Evaluation, Played
+from sfdist.evaluation.suite import Suite
+from sfdist.rllib.episodes import EpisodeQueue, QueuedEpisodes, Ticket
+from sfdist.rllib.module import module_spec
+from sfdist.seeding import GlobalRandomness
+
+_MOST_ENVS = 25
+# The runner holds every step of a `sample` call, so a call gets only so many episodes.
+_BYTES_PER_CALL = 2**27
+_BYTES_BESIDE_AN_OBSERVATION = 2000
+
+
+class GPIConfig(AlgorithmConfig):
+    """With a bare AlgorithmConfig, the runner's module would silently be None."""
+
+    agent_spec: ModelSpec
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return module_spec(self.agent_spec)
+
+
+class RLlibEvaluator:
+    def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
+        self._spec = spec
+        self._suite = suite
+        self._optimum = optimal_returns(factory, spec.gamma, suite.tasks)
+        self._queue = EpisodeQueue()
+        step_bytes = spec.env.observations.dtype.itemsize + _BYTES_BESIDE_AN_OBSERVATION
+        self._episodes_per_call = max(_BYTES_PER_CALL // (step_bytes * factory.time_limit), 1)
+        envs = min(_MOST_ENVS, self._episodes_per_call, len(suite.tasks) * suite.episodes)
+        self._runner = _build_runner(
+            spec, partial(QueuedEpisodes, factory, spec.env, self._queue), envs
+        )
+        self._module: Any = self._runner.module
+
+    def evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
+        state = {f"model.{name}": value.copy() for name, value in snapshot.weights.items()}
+        self._runner.set_state({COMPONENT_RL_MODULE: state})
+        episodes = self._suite.episodes if final else 1
+        played = {
+            choice: self._play(choice, episodes) for choice in typing.get_args(CandidateChoice)
+        }
+        tasks = self._suite.tasks
+        return Evaluation(snapshot.env_steps, tasks, self._optimum, played, self._spec.candidates)
+
+    def close(self) -> None:
+        self._runner.stop()
+
+    def _play(self, choice: CandidateChoice, episodes: int) -> Played:
+        self._module.candidates = choice
+        tasks = self._suite.tasks
+        tickets = [
+            Ticket(place, tasks[place[0]], self._suite.reset_seed(*place))
+            for place in np.ndindex(len(tasks), episodes)
+        ]
+        played = Played(*np.full((3, len(tasks), episodes), np.nan))
+        for start in range(0, len(tickets), self._episodes_per_call):
+            self._queue.waiting.extend(tickets[start : start + self._episodes_per_call])
+            ended = self._runner.sample(num_episodes=len(self._queue.waiting), explore=False)
+            self._runner.get_metrics()  # else the runner keeps every episode
+            if self._queue.failure:
+                raise self._queue.failure
+            for episode in ended:
+                place, rewards = episode.get_infos(0)["place"], np.array(episode.get_rewards())
+                played.discounted[place] = rewards @ self._spec.gamma ** np.arange(len(rewards))
+                played.undiscounted[place] = rewards.sum()
+                value = self._predicted_value(episode.get_observations(0), choice)
+                played.predicted[place] = value * np.linalg.norm(tasks[place[0]])
+        return played
+
+    def _predicted_value(self, obs: dict[str, Any], choice: CandidateChoice) -> float:
+        leaves = to_tensors(self._spec.env.observations.pack([obs["observation"]]))
+        w = torch.tensor(obs["w"])[None]
+        return float(self._module.model.action_values(leaves, w, choice).max())
+
+
+def _build_runner(spec: ModelSpec, make_env: Any, envs: int) -> SingleAgentEnvRunner:
+    def make_vector_env(_context: Any) -> gym.vector.VectorEnv:
+        return gym.vector.SyncVectorEnv([make_env] * envs)
+
+    config = GPIConfig()
+    config.agent_spec = spec
+    config.environment(make_vector_env, normalize_actions=False, disable_env_checking=True)
+    config.env_runners(
+        num_envs_per_env_runner=envs,
+        gym_env_vectorize_mode=gym.VectorizeMode.VECTOR_ENTRY_POINT,
+        episodes_to_numpy=False,
+    )
+    config.rl_module(model_config=module_spec(spec).model_config)
+    # RLlib warns of its own use of a deprecated class whenever a module is built.
+    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
+    # Building a runner may reseed the global generators, which training in this process uses.
+    with torch.random.fork_rng(devices=[]), GlobalRandomness(0).active(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Overriding environment")
+        return SingleAgentEnvRunner(config=config)

@@ -1,0 +1,58 @@
+"""GPI as a TorchRLModule. Saved RLlib checkpoints name this class by its path: do not move it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from pyarrow.fs import LocalFileSystem
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch.nn import functional
+
+from sfdist.agent.model import Model, ModelSpec
+from sfdist.transitions import EnvSpec, Weights
+
+
+class GPIModule(TorchRLModule):
+    """Takes observations {"observation": the environment's own, "w": the task}, gives actions."""
+
+    def setup(self) -> None:
+        self.model = Model(ModelSpec.from_json(self.model_config["agent"]))  # type: ignore[index]
+        self.candidates = self.model.spec.candidates
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        env, obs = self.model.spec.env, batch[Columns.OBS]
+        leaves = [torch.as_tensor(leaf) for leaf in env.observations.split(obs["observation"])]
+        w = functional.normalize(torch.as_tensor(obs["w"]).double(), dim=-1, eps=1e-300).float()
+        values = self.model.action_values(leaves, w, self.candidates)
+        return {Columns.ACTIONS: values.argmax(1) + env.first_action}
+
+
+def observation_space(env: EnvSpec) -> spaces.Dict:
+    w = spaces.Box(-np.inf, np.inf, (env.num_cumulants,))
+    return spaces.Dict(observation=env.observations.space, w=w)
+
+
+def action_space(env: EnvSpec) -> spaces.Discrete:
+    return spaces.Discrete(env.num_actions, start=env.first_action)
+
+
+def module_spec(spec: ModelSpec) -> RLModuleSpec:
+    return RLModuleSpec(
+        module_class=GPIModule,
+        observation_space=observation_space(spec.env),
+        action_space=action_space(spec.env),
+        inference_only=True,
+        model_config={"agent": spec.to_json()},
+    )
+
+
+def export(spec: ModelSpec, weights: Weights, path: Path) -> None:
+    """Write a checkpoint that `RLModule.from_checkpoint` opens."""
+    module: Any = module_spec(spec).build()
+    module.model.load_weights(weights)
+    # Without a file system, RLlib reads the path as a URI, which a space or an accent breaks.
+    module.save_to_path(path, filesystem=LocalFileSystem())

@@ -1,0 +1,58 @@
+"""A progress bar on a terminal, plain lines in a log."""
+
+import math
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def console() -> Console:
+    """Users' text stays text, and a log's lines are not wrapped."""
+    shown = Console(markup=False, highlight=False, emoji=False)
+    if not shown.is_terminal:
+        shown.width = 160
+    return shown
+
+
+def say(text: str) -> None:
+    console().print(text, soft_wrap=True)
+
+
+class ProgressDisplay:
+    def __init__(self, total_steps: int) -> None:
+        self._total_steps = total_steps
+        self._rate = 0.0
+        self._result = ""
+        self._printed_at = -math.inf
+        self._bar: Progress | None = None
+        if (shown := console()).is_terminal:
+            text = TextColumn("{task.description}", markup=False)
+            self._bar = Progress(BarColumn(bar_width=None), text, console=shown, expand=True)
+            self._task = self._bar.add_task("starting", total=total_steps)
+            self._bar.start()
+
+    def show(self, row: Mapping[str, float]) -> None:
+        steps = row["env_steps"]
+        self._rate = steps / row["wall_s"] if "system/steps_per_s" in row else self._rate
+        if "eval/score" in row:
+            self._result = f"  score {row['eval/score']:.1%}"
+        elif "eval/return" in row:
+            self._result = f"  return {row['eval/return']:.4g}"
+        left = timedelta(seconds=round((self._total_steps - steps) / max(self._rate, 1e-3)))
+        text = (
+            f"{steps:,}/{self._total_steps:,} steps  {self._rate:,.0f}/s{self._result}  {left} left"
+        )
+        if self._bar is not None:
+            self._bar.update(self._task, completed=steps, description=text)
+        elif "eval/return" in row or time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
+            self._printed_at = time.monotonic()
+            say(text)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()

@@ -1,0 +1,70 @@
+"""The closing table of an evaluation."""
+
+import typing
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from sfdist.config.schema import CandidateChoice
+from sfdist.tracking.console import console, say
+
+_COLUMNS = {
+    "score": ("score", ".1%"),
+    "return": ("return", ".4g"),
+    "return_stderr": ("std. error", ".2g"),
+    "undiscounted_return": ("undiscounted", ".4g"),
+    "value_gap": ("value gap", "+.3g"),
+    "worst_regret": ("worst regret", ".3g"),
+}
+_MOST_TASKS_LISTED = 12
+
+
+def show_results(summary: dict[str, Any]) -> None:
+    rows = [row for row in summary["tasks"] if row["candidates"] == summary["candidates"]]
+    say(
+        f"\nAfter {summary['snapshot_steps']:,} steps, on {len(rows)} test tasks with "
+        f"{summary['eval/episodes']} episode(s) each (* marks the agent's own candidates):"
+    )
+    console().print(_by_candidates(summary))
+    if len(rows) <= _MOST_TASKS_LISTED:
+        console().print(_by_task(rows))
+    if "eval/worst_task" in summary:
+        worst = rows[summary["eval/worst_task"]]
+        say(
+            f"Worst task: {_vector(worst['task'])} returns {worst['return']:.4g} "
+            f"of an optimal {worst['optimum']:.4g}."
+        )
+    if "eval/optimum" not in summary:
+        unknown = sum(row["optimum"] is None for row in rows)
+        say(f"No score: the optimum is unknown for {unknown} of the tasks.")
+    elif "eval/score" not in summary:
+        say("No score: the mean optimum is not positive, so read the regret.")
+
+
+def _by_candidates(summary: dict[str, Any]) -> Table:
+    columns = {name: form for name, form in _COLUMNS.items() if f"eval/{name}" in summary}
+    table = _table("candidates", *(heading for heading, _ in columns.values()))
+    for choice in typing.get_args(CandidateChoice):
+        cells = (format(summary[f"eval/{choice}/{name}"], f) for name, (_, f) in columns.items())
+        table.add_row(choice + " *" * (choice == summary["candidates"]), *cells)
+    return table
+
+
+def _by_task(rows: list[dict[str, Any]]) -> Table:
+    table = _table("task", "return", "undiscounted", "predicted", "optimum")
+    for row in rows:
+        values = (row[k] for k in ("return", "undiscounted_return", "predicted_value", "optimum"))
+        table.add_row(_vector(row["task"]), *("" if v is None else f"{v:.4g}" for v in values))
+    return table
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD)
+    for heading in others:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _vector(values: list[float]) -> str:
+    return f"({', '.join(f'{value:.3g}' for value in values)})"

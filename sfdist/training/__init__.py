@@ -1,0 +1,1 @@
+"""What both runners share, and the runner for one process."""

@@ -1,0 +1,64 @@
+"""Turns the reports of collectors and learner into rows of metrics."""
+
+import time
+
+import numpy as np
+
+from sfdist.collector import CollectorReport
+from sfdist.training.feeding import LearnerReport
+
+
+class Meter:
+    """Rates and means cover the time since the last row."""
+
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
+        self._since = time.perf_counter()
+        self._collected: list[CollectorReport] = []
+        self._staleness: list[int] = []
+        self._learned: list[LearnerReport] = []
+        self.steps = self.updates = self.episodes = 0
+
+    @property
+    def window_steps(self) -> int:
+        return sum(report.steps for report in self._collected)
+
+    @property
+    def window_seconds(self) -> float:
+        return time.perf_counter() - self._since
+
+    def collected(self, report: CollectorReport) -> None:
+        self._collected.append(report)
+        self._staleness.append(self.updates - report.weights_version)
+        self.steps += report.steps
+        self.episodes += report.episodes
+
+    def learned(self, report: LearnerReport) -> None:
+        self._learned.append(report)
+        self.updates += report.updates
+
+    def row(self) -> dict[str, float]:
+        updates = [report.updates for report in self._learned]
+        row = {
+            "updates": self.updates,
+            "episodes": self.episodes,
+            "system/steps_per_s": self.window_steps / self.window_seconds,
+            "system/updates_per_s": sum(updates) / self.window_seconds,
+            "system/replay_ratio": self.updates * self._batch_size / max(self.steps, 1),
+        }
+        if self._staleness:
+            row["system/weight_staleness"] = float(np.mean(self._staleness))
+        if episodes := sum(report.episodes for report in self._collected):
+            row["collect/return"] = sum(r.return_sum for r in self._collected) / episodes
+            row["collect/episode_length"] = sum(r.length_sum for r in self._collected) / episodes
+        if self._learned:
+            for name in self._learned[0].metrics:
+                values = [report.metrics[name] for report in self._learned]
+                row[name] = float(np.average(values, weights=updates))
+            total = sum(sum(report.seconds.values()) for report in self._learned)
+            for name in self._learned[0].seconds:
+                spent = sum(report.seconds[name] for report in self._learned)
+                row[f"learner_time/{name}"] = spent / total
+        self._collected, self._staleness, self._learned = [], [], []
+        self._since = time.perf_counter()
+        return row

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.random import mtrand
 
 
 def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
@@ -16,6 +18,19 @@ def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
 
 def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31))
+
+
+@contextmanager
+def repeatable_torch(seed: int, threads: int) -> Iterator[None]:
+    """The thread count changes rounding, and a user's encoder may draw random numbers."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class GlobalRandomness:
@@ -38,7 +53,7 @@ class GlobalRandomness:
             self._swap()
 
     def _swap(self) -> None:
-        python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+        python_state, numpy_generator = random.getstate(), mtrand.get_bit_generator()
         random.setstate(self._python_state)
-        np.random.set_bit_generator(self._numpy_generator)
+        mtrand.set_bit_generator(self._numpy_generator)
         self._python_state, self._numpy_generator = python_state, numpy_generator

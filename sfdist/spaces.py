@@ -69,7 +69,7 @@ def bounds(leaf: spaces.Space[Any]) -> tuple[np.ndarray, np.ndarray]:
     elif isinstance(leaf, spaces.Discrete):
         low, high = leaf.start, leaf.start + leaf.n - 1
     elif isinstance(leaf, spaces.MultiDiscrete):
-        low, high = leaf.start, leaf.start + leaf.nvec - 1
+        low, high = leaf.start, np.add(leaf.start, leaf.nvec) - 1
     else:
         low, high = np.zeros(leaf.shape or ()), np.ones(leaf.shape or ())
     return np.asarray(low, dtype=np.float64), np.asarray(high, dtype=np.float64)

@@ -15,7 +15,7 @@ from sfdist.agent.model import Model
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import read_agent
 from sfdist.agent.tasks import unit
-from sfdist.config.schema import CandidateChoice
+from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.errors import InputError
 
 Candidates = CandidateChoice | ArrayLike | None
@@ -97,8 +97,9 @@ class Agent:
         if candidates is None:
             return None
         if not isinstance(candidates, str):
-            return self._policy_indices(candidates, "candidates", 1, 2).expand(batch, -1, -1)
-        if candidates not in typing.get_args(CandidateChoice):
+            z = self._policy_indices(candidates, "candidates", 1, 2)
+            return z.reshape(-1, self.dim).expand(batch, -1, -1)
+        if candidates not in CANDIDATE_CHOICES:
             raise InputError(
                 f"candidates must be task, training, both or an array, not {candidates}"
             )

@@ -85,7 +85,7 @@ class VectorEncoder(nn.Module):
         is_coded = levels > 2  # the value alone tells two levels apart
         if isinstance(leaf, spaces.Box):
             is_small = levels <= _MOST_BOX_LEVELS
-            is_coded &= is_small & (leaf.dtype.kind != "f") & (len(low) <= _MOST_CODED_ENTRIES)
+            is_coded &= is_small & _is_integer(leaf) & (len(low) <= _MOST_CODED_ENTRIES)
         levels = levels[is_coded]
         for name, values in (
             ("coded", np.flatnonzero(is_coded)),
@@ -116,7 +116,7 @@ class GridEncoder(nn.Module):
         channels = math.prod(shape) // (rows * columns)
         low, high = bounds(leaf)
         levels = high.max() - low.min() + 1
-        is_categorical = np.dtype(leaf.dtype).kind != "f" and 2 < levels <= _MOST_GRID_LEVELS
+        is_categorical = _is_integer(leaf) and 2 < levels <= _MOST_GRID_LEVELS
         self._categories = range(int(low.min()), int(high.max()) + 1) if is_categorical else None
         channels *= 1 + len(self._categories or ())
         self._pool = (rows > _LARGEST_IMAGE_SIDE or columns > _LARGEST_IMAGE_SIDE) and tuple(
@@ -178,6 +178,10 @@ class UserEncoder(nn.Module):
             return self.module(self._layout.join(typed))
         except Exception as error:
             raise user_code_failed(f"network.encoder={self._path}", error) from None
+
+
+def _is_integer(leaf: spaces.Space[Any]) -> bool:
+    return np.dtype(leaf.dtype).kind != "f"
 
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:

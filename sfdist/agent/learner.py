@@ -1,6 +1,8 @@
 """Trains psi from replayed rows. Needs torch and numpy alone."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -43,9 +45,13 @@ class Learner:
         z = torch.tensor(
             relabel(rows.task, self._tasks, self._config.z_spread, self._rng), device=self._device
         )
+        with torch.no_grad():
+            phi = self.model.features(block)
+        self._rescale(phi)
         size = self._config.batch_size
         batches = (slice(start, start + size) for start in range(0, len(rows), size))
-        results = torch.stack([self._update(block[batch], z[batch]) for batch in batches])
+        with _without_denormals():
+            results = torch.stack([self._update(block[i], phi[i], z[i]) for i in batches])
         self._require_finite(results)
         vector_loss, value_loss, value = results.mean(0).tolist()
         return {
@@ -55,21 +61,15 @@ class Learner:
             "learner/learning_rate": self._learning_rate(),
         }
 
-    def _update(self, batch: Batch, z: Tensor) -> Tensor:
+    def _update(self, batch: Batch, phi: Tensor, z: Tensor) -> Tensor:
         psi, one_z = self.model.psi, z[:, None]
         with torch.no_grad():
-            target = losses.td_target(
-                self.model.features(batch),
-                batch.terminated,
-                z,
-                next_psi_online=psi(batch.next_obs, one_z)[:, 0],
-                next_psi_target=self._target(batch.next_obs, one_z)[:, 0],
-                gamma=self._gamma,
-            )
-        self._follow_scale_of(target)
-
+            next_online = psi(batch.next_obs, one_z)[:, 0]
+            next_target = self._target(batch.next_obs, one_z)[:, 0]
+        target = losses.td_target(phi, batch.terminated, z, next_online, next_target, self._gamma)
         predicted = losses.of_action(psi(batch.obs, one_z)[:, 0], batch.action)
         vector_loss, value_loss = losses.td_losses(predicted, target, z, psi.scale)
+
         self._optimiser.zero_grad()
         (vector_loss + self._config.value_loss_weight * value_loss).backward()
         self._optimiser.param_groups[0]["lr"] = self._learning_rate()
@@ -78,12 +78,16 @@ class Learner:
 
         with torch.no_grad():
             torch._foreach_lerp_(self._target_state, self._online_state, self._config.target_rate)
+            self._target_square.lerp_(target.square().mean(0), 1 / min(self.updates, _SCALE_MEMORY))
             return torch.stack([vector_loss, value_loss, (predicted * z).sum(-1).mean()])
 
-    def _follow_scale_of(self, target: Tensor) -> None:
-        share = 1 / min(self.updates + 1, _SCALE_MEMORY)
-        self._target_square.lerp_(target.square().mean(0), share)
-        scale = self._target_square.sqrt().clamp(min=_SMALLEST_SCALE)
+    def _rescale(self, phi: Tensor) -> None:
+        """Each feature's unit is the size of its recent targets.
+
+        The coming phi is a floor under it, so that a first rare reward is no huge error.
+        """
+        square = self._target_square.maximum(phi.square().mean(0))
+        scale = square.sqrt().clamp(min=_SMALLEST_SCALE)
         self.model.psi.rescale(scale)
         self._target.rescale(scale)
 
@@ -105,3 +109,13 @@ class Learner:
 
 def _float_state(network: torch.nn.Module) -> list[Tensor]:
     return [value for value in network.state_dict().values() if value.is_floating_point()]
+
+
+@contextlib.contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Adam's moments for unused weights decay into denormals, on which a CPU crawls."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

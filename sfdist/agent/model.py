@@ -40,7 +40,7 @@ class ModelSpec:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        parts = {
+        parts: dict[str, Any] = {
             "env": EnvSpec.from_json(data["env"]),
             "network": NetworkConfig(**data["network"]),
             "features": FeaturesConfig(**data["features"]),

@@ -49,8 +49,8 @@ class PsiNetwork(nn.Module):
     def rescale(self, scale: Tensor) -> None:
         """Change the head's units and keep its predictions, as in PopArt."""
         ratio = (self.scale / scale).repeat(len(self.head.bias) // len(scale))
-        self.head.weight *= ratio[:, None]
-        self.head.bias *= ratio
+        self.head.weight.mul_(ratio[:, None])
+        self.head.bias.mul_(ratio)
         self.scale.copy_(scale)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from sfdist import plugins
 from sfdist.config.schema import TasksConfig
 from sfdist.errors import InputError, user_code_failed
+from sfdist.seeding import GlobalRandomness, draw_seed
 
 
 class TaskSampler:
@@ -32,7 +33,8 @@ class TaskSampler:
         if self._custom is None:
             return rng.dirichlet(np.ones(self.dim), size=count).astype(np.float32)
         try:
-            tasks = np.array(self._custom(rng, count), dtype=np.float32)
+            with GlobalRandomness(draw_seed(rng)).active():  # it may ignore `rng`
+                tasks = np.array(self._custom(rng, count), dtype=np.float32)
         except Exception as error:
             raise user_code_failed(f"tasks.kind={self._kind}", error) from None
         if tasks.shape != (count, self.dim) or not np.isfinite(tasks).all():

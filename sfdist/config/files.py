@@ -25,8 +25,10 @@ def parse_yaml(text: str, source: str) -> Any:
     try:
         return OmegaConf.to_container(OmegaConf.create(text), resolve=False)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = "found a tab; YAML takes spaces" if "\\t" in str(error.problem) else error.problem
+        mark = error.problem_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        has_tab = mark and text[mark.index :].startswith("\t")
+        problem = "found a tab; YAML takes spaces" if has_tab else error.problem
         raise InputError(f"{source}{line}: malformed YAML: {problem}") from None
     except (yaml.YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"{source}: malformed YAML: {str(error).splitlines()[0]}") from None

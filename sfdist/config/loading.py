@@ -91,7 +91,8 @@ def _read(path: Path) -> dict[str, Any]:
             if key in flat:
                 raise InputError(f"{path}: {key} is given twice")
             flat[key] = leaf
-    return flat
+    # Empty headings first, so that none wipes out a dotted key beneath it.
+    return dict(sorted(flat.items(), key=lambda item: item[1] is not None))
 
 
 def _parse_override(schema: type[BaseModel], text: str) -> tuple[str, Any]:

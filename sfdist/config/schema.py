@@ -1,13 +1,14 @@
 """Every key of `sfdist train`. docs/configuration.md says what each one does."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
 from sfdist.config.values import Count, Natural, Positive, Real, Section, TaskList, Text, kind_of
 
 CandidateChoice = Literal["task", "training", "both"]
+CANDIDATE_CHOICES: tuple[CandidateChoice, ...] = get_args(CandidateChoice)
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
 
@@ -47,7 +48,7 @@ class FeaturesConfig(Section):
 class NetworkConfig(Section):
     encoder: Annotated[str, kind_of("auto", "mlp")] = "auto"
     encoder_kwargs: dict[str, Any] = Field(default_factory=dict)
-    hidden: Annotated[list[Count], Field(min_length=1)] = [256, 256]
+    hidden: list[Count] = Field(default=[256, 256], min_length=1)
 
     @model_validator(mode="after")
     def _kwargs_have_a_taker(self) -> Self:

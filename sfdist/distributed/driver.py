@@ -1,4 +1,4 @@
-"""Paces the actors. Only reports and references pass through here, never transitions."""
+"""Paces the actors. Only reports and weights pass through here, never transitions."""
 
 from functools import partial
 from typing import Any
@@ -129,7 +129,7 @@ class Driver:
     def _on_learned(self, snapshot: Any, env_steps: int, report: LearnerReport) -> None:
         self._pacer.updates += report.updates
         self._snapshot, self._snapshot_steps = snapshot, env_steps
-        self._recorder.learned(report, self._fetch_snapshot)
+        self._recorder.learned(report, self._fetch_snapshot())
 
     def _on_evaluated(self, evaluation: Evaluation) -> None:
         self._evaluator_is_idle = True

@@ -57,7 +57,7 @@ class FourRoomSolver:
         following = cell * len(self._masks) + (self._masks | self._bit[cell])
         following[self._moves == self._goal] = -1
         features = paid[..., None] * self._pay[cell]
-        return self._build(following, np.ones(following.shape), features, self._start)
+        return self._build(following, np.ones(following.shape), features, int(self._start))
 
     @cached_property
     def _walks(self) -> tuple[FiniteMDP, np.ndarray, np.ndarray]:

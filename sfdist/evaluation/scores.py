@@ -77,8 +77,8 @@ def figures(played: Played, optimum: np.ndarray) -> dict[str, float]:
         "value_error": np.abs(gap).mean(),
     }
     tasks, episodes = played.discounted.shape
-    if episodes > 1:
-        variance = played.discounted.var(axis=1, ddof=1).mean()
+    if episodes > 1:  # shifted, so that equal episodes give exactly zero
+        variance = (played.discounted - played.discounted[:, :1]).var(axis=1, ddof=1).mean()
         found["return_stderr"] = np.sqrt(variance / (tasks * episodes))
     if not np.isnan(optimum).any():
         regret = optimum - returns

@@ -1,7 +1,6 @@
 """Plays the test suite with RLlib's EnvRunner. The runner itself needs no Ray cluster."""
 
 import logging
-import typing
 import warnings
 from functools import partial
 from typing import Any
@@ -17,14 +16,14 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from sfdist.agent.model import ModelSpec
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import Snapshot
-from sfdist.config.schema import CandidateChoice
+from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.optima import optimal_returns
 from sfdist.evaluation.scores import Evaluation, Played
 from sfdist.evaluation.suite import Suite
 from sfdist.rllib.episodes import EpisodeQueue, QueuedEpisodes, Ticket
 from sfdist.rllib.module import module_spec
-from sfdist.seeding import GlobalRandomness
+from sfdist.seeding import GlobalRandomness, repeatable_torch
 
 _MOST_ENVS = 25
 # The runner holds every step of a `sample` call, so a call gets only so many episodes.
@@ -59,9 +58,8 @@ class RLlibEvaluator:
         state = {f"model.{name}": value.copy() for name, value in snapshot.weights.items()}
         self._runner.set_state({COMPONENT_RL_MODULE: state})
         episodes = self._suite.episodes if final else 1
-        played = {
-            choice: self._play(choice, episodes) for choice in typing.get_args(CandidateChoice)
-        }
+        with repeatable_torch(seed=0, threads=1):
+            played = {choice: self._play(choice, episodes) for choice in CANDIDATE_CHOICES}
         tasks = self._suite.tasks
         return Evaluation(snapshot.env_steps, tasks, self._optimum, played, self._spec.candidates)
 

@@ -1,7 +1,7 @@
 """GPI as a TorchRLModule. Saved RLlib checkpoints name this class by its path: do not move it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,6 +22,10 @@ class GPIModule(TorchRLModule):
     def setup(self) -> None:
         self.model = Model(ModelSpec.from_json(self.model_config["agent"]))  # type: ignore[index]
         self.candidates = self.model.spec.candidates
+
+    def train(self, mode: bool = True) -> Self:
+        """RLlib switches to training after each inference, which would wake a user's dropout."""
+        return super().train(False)
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         env, obs = self.model.spec.env, batch[Columns.OBS]

@@ -1,12 +1,11 @@
 """The closing table of an evaluation."""
 
-import typing
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from sfdist.config.schema import CandidateChoice
+from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.tracking.console import console, say
 
 _COLUMNS = {
@@ -45,7 +44,7 @@ def show_results(summary: dict[str, Any]) -> None:
 def _by_candidates(summary: dict[str, Any]) -> Table:
     columns = {name: form for name, form in _COLUMNS.items() if f"eval/{name}" in summary}
     table = _table("candidates", *(heading for heading, _ in columns.values()))
-    for choice in typing.get_args(CandidateChoice):
+    for choice in CANDIDATE_CHOICES:
         cells = (format(summary[f"eval/{choice}/{name}"], f) for name, (_, f) in columns.items())
         table.add_row(choice + " *" * (choice == summary["candidates"]), *cells)
     return table

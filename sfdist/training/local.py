@@ -1,7 +1,6 @@
 """The whole run in one process, in a fixed order, so that a seed repeats it bit for bit."""
 
 import contextlib
-from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -10,6 +9,7 @@ from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import LearnerConfig
 from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation, Evaluator
+from sfdist.seeding import repeatable_torch
 from sfdist.training.feeding import FedLearner
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
@@ -26,7 +26,7 @@ class LocalRunner:
         plan, pacer = self._plan, Pacer(self._plan.pace)
         batch_size = plan.config.learner.batch_size
         with (
-            _repeatable_torch(plan.config.seed, plan.config.learner.threads),
+            repeatable_torch(plan.config.seed, plan.config.learner.threads),
             contextlib.closing(plan.collector(0)) as collector,
         ):
             learner = FedLearner(plan.learner(self.device))
@@ -40,7 +40,7 @@ class LocalRunner:
                     learned, snapshot = learner.train(fetch, pacer.steps)
                     pacer.updates += updates
                     collector.load_weights(snapshot.weights, pacer.updates)
-                    recorder.learned(learned, lambda saved=snapshot: saved)  # type: ignore[misc]
+                    recorder.learned(learned, snapshot)
                     if recorder.claim_evaluation(snapshot.env_steps):
                         recorder.evaluated(evaluator.evaluate(snapshot, final=False))
             return snapshot, evaluator.evaluate(snapshot, final=True)
@@ -50,16 +50,3 @@ def _device(config: LearnerConfig) -> str:
     if config.device == "cuda" and not torch.cuda.is_available():
         raise InputError("learner.device: cuda was asked for, but torch finds no GPU here")
     return "cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu"
-
-
-@contextlib.contextmanager
-def _repeatable_torch(seed: int, threads: int) -> Iterator[None]:
-    """The thread count changes rounding, and a user's encoder may draw random numbers."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(before)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +37,12 @@ class Recorder:
     def collected(self, report: CollectorReport) -> None:
         self._meter.collected(report)
 
-    def learned(self, report: LearnerReport, snapshot: Callable[[], Snapshot]) -> None:
-        """`snapshot` is called only to save, since fetching the weights has a cost."""
+    def learned(self, report: LearnerReport, snapshot: Snapshot) -> None:
         meter = self._meter
         meter.learned(report)
         is_last = meter.updates == self._plan.pace.total_updates
         if is_last or time.perf_counter() - self._saved_at >= self._config.checkpoint.every_s:
-            save_agent(self._run_dir, self._plan.spec, snapshot())
+            save_agent(self._run_dir, self._plan.spec, snapshot)
             self._saved_at = time.perf_counter()
         if (
             is_last

@@ -1,0 +1,8 @@
+# Collect or avoid three kinds of item on the way to a goal. Scored against the exact optimum.
+gamma: 0.95
+env:
+  id: four-room-v0
+tasks:
+  kind: sphere
+evaluation:
+  episodes: 1 # the environment is deterministic

@@ -1,0 +1,9 @@
+# Pick one of 64 fruits, each with six nutrients. Scored against the exact Pareto front.
+gamma: 0.99
+total_steps: 150_000
+env:
+  id: fruit-tree-v0
+tasks:
+  kind: simplex
+evaluation:
+  episodes: 1 # the environment is deterministic

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import runs
+import torch
+
+from sfdist.agent.agent import Agent
+from sfdist.errors import SfdistError
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
+
+
+def learn(*settings, device="cpu"):
+    """Train on a random policy's steps."""
+    plan = runs.plan(*settings)
+    replay, learner = plan.shard(0), plan.learner(device)
+    replay.add(plan.collector(0).collect(500)[0])
+    for _ in range(plan.pace.total_updates // 10):
+        learner.train(replay.sample(640))
+    return Agent(learner.model.to(torch.device("cpu")).eval(), 0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("ending", "steps_counted"),
+    [
+        ("env.kwargs={terminated: true}", 1),
+        ("env.kwargs={terminated: true, truncated: true}", 1),
+        ("env.kwargs={truncated: true}", 2),  # 1 / (1 - gamma)
+        ("env.max_episode_steps=1", 2),
+    ],
+)
+def test_only_termination_stops_the_bootstrap(ending, steps_counted, device):
+    agent = learn("env.id=toys:OneState-v0", ending, device=device)
+    expected = steps_counted * np.array([[1, -1], [1, -1]])
+    np.testing.assert_allclose(agent.successor_features(0, [1, 0]), expected, rtol=0.03)
+
+
+def test_components_of_very_different_size_are_each_learned():
+    agent = learn("env.id=toys:OneState-v0", "env.kwargs.pay=[1e-4, 1e4, 0]")
+    expected = [[2e-4, 2e4, 0]] * 2
+    np.testing.assert_allclose(
+        agent.successor_features(0, [1, 1, 1]), expected, rtol=0.03, atol=1e-9
+    )
+
+
+def test_psi_follows_the_policy_of_z():
+    agent = learn("total_steps=8000")
+    # From the middle, the wanted end is two steps away, or four after a step the wrong way.
+    np.testing.assert_allclose(
+        agent.successor_features(0, [1, 0]), [[0.5, 0], [0.125, 0]], atol=0.04
+    )
+    np.testing.assert_allclose(
+        agent.successor_features(0, [0, 1]), [[0, 0.125], [0, 0.5]], atol=0.04
+    )
+
+
+def test_a_loss_that_is_not_finite_stops_training():
+    with pytest.raises(SfdistError, match="psi loss became NaN or infinite at update 1"):
+        learn("env.id=toys:Faulty-v0", "env.kwargs.fault=huge")

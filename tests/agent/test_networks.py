@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import runs
+import torch
+from gymnasium import spaces
+
+from sfdist.agent.encoders import Standardiser, build_encoder
+from sfdist.agent.networks import to_tensors
+from sfdist.config.schema import NetworkConfig
+from sfdist.spaces import ObservationLayout
+
+
+def encode(space, observations, **settings):
+    layout = ObservationLayout(space)
+    encoder = build_encoder(layout, NetworkConfig(hidden=[8], **settings))
+    has_cnn = any(isinstance(module, torch.nn.Conv2d) for module in encoder.modules())
+    return encoder(to_tensors(layout.pack(observations))), has_cnn
+
+
+@pytest.mark.parametrize(
+    ("space", "is_grid"),
+    [
+        (spaces.Box(0, 255, (200, 120, 3), np.uint8), True),
+        (spaces.Box(0, 255, (4, 84, 84), np.uint8), True),
+        (spaces.Box(0, 1, (7, 7, 12)), True),
+        (spaces.Box(0, 5, (6, 9), np.int64), True),
+        (spaces.MultiBinary((5, 5)), True),
+        (spaces.Box(0, 1, (2, 9)), False),
+        (spaces.Box(0, np.inf, (9,)), False),
+        (spaces.Box(0, 1, ()), False),
+        (spaces.Discrete(1000, start=-3), False),
+    ],
+    ids=str,
+)
+def test_the_space_picks_an_encoder_that_tells_observations_apart(space, is_grid):
+    space.seed(0)
+    encoded, has_cnn = encode(space, [space.sample(), space.sample()])
+    assert has_cnn == is_grid
+    assert encoded.shape == (2, 8)
+    assert not torch.allclose(*encoded)
+
+
+def test_mlp_overrides_the_choice():
+    assert not encode(spaces.Box(0, 1, (5, 5)), [np.zeros((5, 5))], encoder="mlp")[1]
+
+
+def test_observations_beyond_their_space_stay_distinct():
+    encoded, _ = encode(spaces.Discrete(3), [-1, 0, 2, 3, 4])
+    assert len(encoded.unique(dim=0)) == 5
+
+
+def test_the_standardiser_holds_the_moments_of_all_that_it_trained_on():
+    data = 100 + torch.arange(24.0).reshape(3, 4, 2) ** 2
+    standardise = Standardiser(2)
+    for batch in data:
+        standardise(batch)
+    standardise.eval()(data[0] + 1000)
+    torch.testing.assert_close(standardise.mean, data.mean((0, 1)))
+    torch.testing.assert_close(standardise.variance, data.var((0, 1), correction=0))
+
+
+def test_rescaling_the_head_keeps_its_predictions():
+    spec = runs.plan().spec
+    psi = runs.random_snapshot(spec).to_model(spec).psi
+    inputs = [torch.tensor([-1, 1])], torch.eye(2)[:, None]
+    before = psi(*inputs)
+    psi.rescale(torch.tensor([0.001, 300.0]))
+    torch.testing.assert_close(psi(*inputs), before)

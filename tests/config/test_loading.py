@@ -1,0 +1,95 @@
+from pathlib import Path
+
+import pytest
+
+import sfdist
+from sfdist import run_folder
+from sfdist.config.loading import presets
+from sfdist.errors import InputError
+
+CLEAN = "total_steps: 1000000\nlearner:\n  learning_rate: 0.0003\n"
+
+
+def load(tmp_path, text, *overrides):
+    (tmp_path / "my.yaml").write_bytes(text.encode())
+    return sfdist.load_config(tmp_path / "my.yaml", *overrides)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "total_steps: 1e6 # a million\nlearner: {learning_rate: 3e-4}\nenv:\ntasks:\n  kwargs:\n",
+        "total_steps: 1_000_000\nlearner.learning_rate: '3e-4'\nlearner:\n",
+        '{"total_steps": "1e6", "learner": {"learning_rate": 0.0003}}',
+    ],
+)
+def test_files_as_people_type_them(tmp_path, text):
+    assert load(tmp_path, text) == load(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nseed: 2\n", r"my.yaml, line 2: .*duplicate key seed"),
+        ("env:\n\tid: x\n", r"my.yaml, line 2: .*tab"),
+        ("env: {id: x\n", r"my.yaml, line \d: malformed YAML"),
+        ("env.id: a\nenv: {id: b}\n", r"my.yaml: env.id is given twice"),
+        ("- seed\n", r"my.yaml: must hold `key: value` lines"),
+        ("5\n", r"my.yaml: "),
+        (
+            "lerner:\n  batch_size: 3\n",
+            r"lerner.batch_size: no such key. Did you mean learner.batch",
+        ),
+        ("seed: yes\n", "seed: must be a number"),
+        ("total_steps: 1.5\n", "total_steps: should be a valid integer"),
+        ("gamma: .nan\n", "gamma: "),
+        ("env: four-room-v0\n", "env: is a section of keys such as env.id"),
+    ],
+)
+def test_faults_in_a_file_are_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text)
+
+
+def test_overrides_in_the_forms_that_shells_and_wandb_send(tmp_path):
+    config = load(
+        tmp_path,
+        CLEAN + "env: {max_episode_steps: 5, kwargs: {a: 1}}\n",
+        "--learner.target_rate=1e-02",
+        "--env.max_episode_steps=None",
+        "--env.kwargs={'flag': False}",
+        "env.kwargs.name=${HOME}",
+        "run_dir=007",
+        "wandb.name=a: b # c",
+    )
+    assert (config.learner.target_rate, config.learner.learning_rate) == (0.01, 0.0003)
+    assert config.env.max_episode_steps is None
+    assert config.env.kwargs == {"a": 1, "flag": False, "name": "${HOME}"}
+    assert (config.run_dir, config.wandb.name) == (Path("007"), "a: b # c")
+
+
+def test_a_new_kind_drops_the_old_kinds_keys(tmp_path):
+    text = "tasks: {kind: fixed, fixed: [[1, 2]]}"
+    assert load(tmp_path, text, "tasks.kind=simplex").tasks.fixed is None
+    assert load(tmp_path, text, "tasks.kind=fixed").tasks.fixed == [[1, 2]]
+
+
+def test_a_runs_own_config_reads_back_the_same(tmp_path):
+    config = sfdist.Config(wandb={"name": "1e3", "group": "é: no"}, env={"kwargs": {"x": "1e-3"}})
+    run_folder.claim(tmp_path, config)
+    assert sfdist.load_config(tmp_path / "config.yaml") == config
+
+
+@pytest.mark.parametrize(
+    ("name", "gamma", "kind"),
+    [
+        ("four-room", 0.95, "sphere"),
+        ("deep-sea-treasure", 0.99, "simplex"),
+        ("fruit-tree", 0.99, "simplex"),
+    ],
+)
+def test_presets(name, gamma, kind):
+    config = sfdist.load_config(name)
+    assert name in presets()
+    assert (config.env.id, config.gamma, config.tasks.kind) == (f"{name}-v0", gamma, kind)

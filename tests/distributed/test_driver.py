@@ -1,0 +1,71 @@
+"""Real Ray actors."""
+
+import os
+
+import gymnasium as gym
+import pytest
+import ray
+import runs
+import toys
+
+import sfdist
+
+ON_RAY = ("collectors.count=2", "collectors.cpus=0.25")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False)
+    yield
+    ray.shutdown()
+
+
+def train(run_dir, *settings):
+    return sfdist.train(runs.small(f"run_dir={run_dir}", *ON_RAY, *settings))
+
+
+def test_a_short_run_learns_with_the_users_own_parts(tmp_path):
+    gym.register("KnownToTheDriverAlone-v0", entry_point=toys.Fork, max_episode_steps=12)
+    result = train(
+        tmp_path,
+        "env.id=KnownToTheDriverAlone-v0",
+        "tasks={kind: 'toys:Cone', kwargs: {width: 3}}",
+        "network={encoder: 'toys:Lookup', encoder_kwargs: {size: 8}}",
+        "evaluation.tasks=[[1, 0], [1, 3]]",
+        "evaluation.every_steps=500",
+        "replay.shards=2",
+        "total_steps=8001",
+    )
+    assert result.summary["eval/score"] == pytest.approx(1)
+    assert [sfdist.load(tmp_path).act(0, w) for w in ([1, 0], [1, 3])] == [7, 8]
+    rows = runs.rows(tmp_path)
+    assert rows[-1]["env_steps"] == rows[-1]["snapshot_steps"] == 8001
+    late = [row for row in rows if "updates" in row and row["env_steps"] > 4000]
+    assert all(14 < row["system/replay_ratio"] < 16.1 for row in late)
+    # Collectors get the learner's weights: an episode of a random walk takes four steps.
+    lengths = [row["collect/episode_length"] for row in late if "collect/episode_length" in row]
+    assert sum(lengths) / len(lengths) < 2.6
+
+
+def test_a_hanging_environment_ends_the_run(tmp_path):
+    with pytest.raises(sfdist.SfdistError, match=r"timeout_s: a rollout of collector 0 took more"):
+        faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=hang")
+        train(tmp_path, *faulty, "collectors.count=1", "timeout_s=20")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("collectors.count=5", "reserves 2.25 CPUs"), ("learner.device=cuda", "has no GPU")],
+)
+def test_what_the_cluster_can_never_give_is_refused(tmp_path, setting, message):
+    with pytest.raises(sfdist.SfdistError, match=message):
+        train(tmp_path / "run", setting)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_launch_script_shows_an_environments_traceback_once(tmp_path):
+    faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=raise", f"run_dir={tmp_path}")
+    env = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+    code, output = runs.python(runs.ROOT / "launch/usfa.py", *runs.SMALL, *ON_RAY, *faulty, env=env)
+    assert code == 1
+    assert output.count("Traceback") == output.count("RuntimeError: the gearbox jammed") == 1

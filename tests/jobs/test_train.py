@@ -1,0 +1,92 @@
+import json
+
+import numpy as np
+import pytest
+import runs
+
+import sfdist
+from sfdist.agent.saved import read_agent
+from sfdist.training.recorder import Recorder
+
+PLUG_INS = (
+    "tasks.kind=toys:Cone",
+    "tasks.kwargs.width=0.1",
+    "network.encoder=toys:Lookup",
+    "network.encoder_kwargs.size=6",
+)
+
+
+def weights(run_dir, *settings):
+    sfdist.train(runs.small(f"run_dir={run_dir}", "total_steps=400", *settings))
+    return {name: value.tobytes() for name, value in read_agent(run_dir)[1].weights.items()}
+
+
+def test_a_run_learns_and_leaves_a_whole_folder(fork_run):
+    rows = runs.rows(fork_run.run_dir)
+    assert fork_run.summary == json.loads((fork_run.run_dir / "summary.json").read_text())
+    assert fork_run.summary["eval/score"] == rows[-1]["eval/score"] == pytest.approx(1)
+    steps = [row["env_steps"] for row in rows]
+    assert steps == sorted(steps)
+    assert steps[-1] == 4001
+    ages = [row["snapshot_steps"] for row in rows if "snapshot_steps" in row]
+    assert ages == [1536, 3008, 4001]
+    assert [
+        line["snapshot_steps"] for line in runs.rows(fork_run.run_dir, "evaluations.jsonl")
+    ] == ages
+    assert rows[-2]["system/replay_ratio"] == pytest.approx(16, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "settings", [("env.id=toys:Nested-v0", "env.kwargs.global_noise=1"), PLUG_INS]
+)
+def test_a_seed_repeats_bit_for_bit_however_often_it_is_evaluated(tmp_path, settings):
+    first = weights(tmp_path / "a", *settings)
+    assert first == weights(tmp_path / "b", *settings, "evaluation.every_steps=100")
+    assert first != weights(tmp_path / "c", *settings, "seed=1")
+
+
+def test_the_latest_agent_loads_while_the_run_goes_on(tmp_path, monkeypatch):
+    ages, learned = [], Recorder.learned
+
+    def learned_then_load(self, *arguments):
+        learned(self, *arguments)
+        ages.append(sfdist.load(tmp_path).env_steps)
+
+    monkeypatch.setattr(Recorder, "learned", learned_then_load)
+    weights(tmp_path, "checkpoint.every_s=1e-9", "total_steps=256")
+    assert ages == [64, 128, 192, 256]
+
+
+def test_a_folder_with_a_run_is_never_written_to(fork_run):
+    def contents():
+        return {path: path.read_bytes() for path in fork_run.run_dir.rglob("*") if path.is_file()}
+
+    before = contents()
+    with pytest.raises(sfdist.SfdistError, match="already holds a run"):
+        sfdist.train(runs.small(f"run_dir={fork_run.run_dir}"))
+    assert contents() == before
+
+
+def test_runs_get_new_folders_and_the_callers_config_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    config = runs.small("total_steps=1")
+    folders = {sfdist.train(config).run_dir for _ in range(2)}
+    assert folders == set((tmp_path / "sfdist_results").iterdir())
+    assert len(folders) == 2
+    assert config == runs.small("total_steps=1")
+
+
+def test_a_config_that_skipped_validation_is_checked():
+    with pytest.raises(sfdist.SfdistError, match="gamma"):
+        sfdist.train(runs.small().model_copy(update={"gamma": 2}))
+
+
+def test_a_run_folder_of_format_1_opens():
+    folder = runs.ROOT / "tests/fixtures/format-1"
+    assert sfdist.load_config(folder / "config.yaml").env.id == "toys:Nested-v0"
+    agent = sfdist.load(folder)
+    for case in json.loads((folder / "expected.json").read_text()):
+        assert agent.act(case["obs"], case["w"]) == case["action"]
+        np.testing.assert_allclose(
+            agent.successor_features(case["obs"], case["w"]), case["psi"], atol=1e-5
+        )

@@ -1,0 +1,63 @@
+"""Small runs for tests."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import sfdist
+from sfdist.agent.model import Model
+from sfdist.agent.saved import Snapshot
+from sfdist.training.plan import Plan
+
+ROOT = Path(__file__).parents[2]
+SMALL = (
+    "env.id=toys:Fork-v0",
+    "gamma=0.5",
+    "total_steps=2000",
+    "collectors.count=0",
+    "collectors.envs=4",
+    "network.hidden=[32, 32]",
+    "learner.batch_size=64",
+    "learner.device=cpu",
+    "evaluation.num_tasks=6",
+    "evaluation.episodes=2",
+    "wandb.mode=disabled",
+)
+
+
+def small(*overrides):
+    return sfdist.load_config(None, *SMALL, *overrides)
+
+
+def plan(*overrides):
+    return Plan.check(small(*overrides))
+
+
+def random_snapshot(spec, seed=0):
+    """An untrained agent whose actions still depend on everything."""
+    weights, rng = Model(spec, seed).weights(), np.random.default_rng(seed)
+    head = weights["psi.head.weight"]
+    head[:] = rng.normal(size=head.shape)
+    return Snapshot(weights, env_steps=123)
+
+
+def rows(run_dir, name="metrics.jsonl"):
+    return [json.loads(line) for line in (run_dir / name).read_text().splitlines()]
+
+
+def python(*arguments, cwd=ROOT / "tests/support", env=None):
+    """Run a fresh interpreter. Returns its exit code and all that it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=300,
+    )
+    return done.returncode, done.stdout

@@ -1,0 +1,162 @@
+"""Environments and plug-ins as users write them, faults included."""
+
+import time
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+
+
+class Fork(gym.Env):
+    """A corridor of five cells, entered in the middle. Each end pays its own component."""
+
+    observation_space = spaces.Discrete(5, start=-2)
+    action_space = spaces.Discrete(2, start=7)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell = 0
+        return self.cell, {}
+
+    def step(self, action):
+        self.cell += {7: -1, 8: 1}[action]
+        return self.cell, [self.cell == -2, self.cell == 2], abs(self.cell) == 2, False, {}
+
+    def pareto_front(self, gamma):
+        return [[gamma, 0], [0, gamma]]
+
+
+class Counter(gym.Env):
+    """Shows (episode's seed, step) in one array that it reuses, and ends at random."""
+
+    observation_space = spaces.Box(0, 2**31, (2,), np.int64)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self):
+        self.shown = np.zeros(2, np.int64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown[:] = seed, 0
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown[1] += 1
+        return self.shown, [self.shown[1], action], self.np_random.random() < 0.2, False, {}
+
+
+class OneState(gym.Env):
+    """Pays the same at every step, and ends each episode after one, in the way asked for."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, terminated=False, truncated=False, pay=(1.0, -1.0)):
+        self.result = (0, list(pay), terminated, truncated, {})
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return self.result
+
+
+class Nested(gym.Env):
+    """Every kind of space at once, random episodes, and noise from the global generator."""
+
+    action_space = spaces.Discrete(3, start=-1)
+
+    def __init__(self, global_noise=0.0):
+        self.global_noise = global_noise
+        self.observation_space = spaces.Dict(
+            grid=spaces.Box(0, 3, (5, 6), np.uint8),
+            rest=spaces.Tuple(
+                [
+                    spaces.Box(-np.inf, np.inf, (2,), np.float64),
+                    spaces.MultiDiscrete([3, 4], start=[1, -2]),
+                    spaces.MultiBinary(2),
+                    spaces.Discrete(4, start=10),
+                ]
+            ),
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.obs = self.observation_space.sample()
+        return self.obs, {}
+
+    def step(self, action):
+        assert action in (-1, 0, 1)
+        noise = self.global_noise * np.random.random()
+        reward = np.array([action * self.obs["rest"][0][0], action == 0]) + noise
+        self.obs = self.observation_space.sample()
+        return self.obs, reward, self.np_random.random() < 0.15, False, {}
+
+
+class Scalar(Fork):
+    """Fork with a scalar reward and its components in the info."""
+
+    def step(self, action):
+        obs, parts, terminated, truncated, _ = super().step(action)
+        return obs, float(sum(parts)), terminated, truncated, {"parts": parts}
+
+
+class Faulty(gym.Env):
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, fault, after=5):
+        self.fault, self.steps_left = fault, after
+
+    def reset(self, *, seed=None, options=None):
+        return [0.0], {}
+
+    def step(self, action):
+        self.steps_left -= 1
+        fault = self.fault if self.steps_left < 0 else None
+        if fault == "raise":
+            raise RuntimeError("the gearbox jammed")
+        if fault == "hang":
+            time.sleep(3600)
+        obs = {"nan observation": [np.nan], "shape": [0.0, 0.0]}.get(fault, [0.0])
+        reward = {"nan reward": [np.nan, 0], "length": [1.0], "huge": [1e30, 0]}.get(fault, [1, 0])
+        return obs, reward, False, False, {}
+
+
+def movement(obs, action, next_obs, reward, info):
+    return [next_obs - obs, action, reward]
+
+
+class Cone:
+    """A task sampler: within `width` of the first axis."""
+
+    def __init__(self, dim, width):
+        self.dim, self.width = dim, width
+
+    def __call__(self, rng, count):
+        return np.eye(self.dim)[0] + rng.uniform(0, self.width, (count, self.dim))
+
+
+class Lookup(torch.nn.Module):
+    """An encoder for a Discrete space, with dropout and an integer buffer."""
+
+    def __init__(self, space, size):
+        super().__init__()
+        self.start = int(space.start)
+        self.layers = torch.nn.Sequential(
+            torch.nn.Embedding(space.n, size), torch.nn.BatchNorm1d(size), torch.nn.Dropout(0.05)
+        )
+
+    def forward(self, obs):
+        return self.layers(obs - self.start)
+
+
+for kind in (Fork, Counter, OneState, Nested, Scalar, Faulty):
+    gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
+gym.register("Endless-v0", entry_point=OneState)
+gym.register(
+    "DoubledFork-v0",
+    entry_point=lambda: gym.wrappers.TransformReward(Fork(), lambda reward: np.multiply(reward, 2)),
+)

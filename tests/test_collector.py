@@ -1,0 +1,63 @@
+import numpy as np
+import runs
+
+from sfdist.agent.agent import Agent
+from sfdist.collector import Exploration
+from sfdist.transitions import Transitions
+
+
+def test_no_transition_crosses_a_reset():
+    plan = runs.plan("env.id=toys:Counter-v0", "env.max_episode_steps=6")
+    collector, replay = plan.collector(0), plan.shard(0)
+    rollouts = [collector.collect(steps)[0] for steps in (50, 3, 201)]
+    for rollout in rollouts:
+        replay.add(rollout)
+        assert (rollout.is_first == (rollout.transitions.obs["leaf0"][:, 1] == 0)).all()
+    collected = Transitions.concatenate([rollout.transitions for rollout in rollouts])
+    assert len(collected) == len(replay) == 254
+    for rows in (collected, replay.sample(3000)):
+        (episode, step), (next_episode, next_step) = rows.obs["leaf0"].T, rows.next_obs["leaf0"].T
+        assert (next_episode == episode).all()
+        assert (next_step == step + 1).all()
+        assert (rows.cumulants == np.column_stack([next_step, rows.action])).all()
+        assert (rows.truncated == (next_step == 6)).all()
+        assert (rows.truncated & ~rows.terminated).any()
+
+
+def test_each_episode_has_one_task_of_its_own():
+    rollout, report = runs.plan("env.id=toys:Counter-v0").collector(0).collect(400)
+    rows = rollout.transitions
+    episodes, tasks = rows.obs["leaf0"][:, 0].tolist(), list(map(tuple, rows.task))
+    assert len(set(episodes)) == len(set(tasks)) == len(set(zip(episodes, tasks, strict=True))) > 50
+    ended = rows.terminated | rows.truncated
+    in_ended = np.isin(episodes, rows.obs["leaf0"][ended, 0])
+    assert (report.episodes, report.length_sum) == (ended.sum(), in_ended.sum())
+    assert np.isclose(report.return_sum, (rows.task * rows.cumulants)[in_ended].sum(), rtol=1e-4)
+
+
+def test_collectors_differ_from_one_another():
+    plan = runs.plan("env.id=toys:Counter-v0")
+    first, second = (plan.collector(index).collect(8)[0] for index in (0, 1))
+    assert not set(first.env_id) & set(second.env_id)
+    assert not np.isin(first.transitions.task, second.transitions.task).any()
+
+
+def test_without_exploration_a_collector_plays_the_published_policy():
+    fixed = ("tasks.kind=fixed", "tasks.fixed=[[3, -1]]")
+    plan = runs.plan("env.id=toys:Nested-v0", "collectors.epsilon=0", *fixed)
+    snapshot, collector = runs.random_snapshot(plan.spec), plan.collector(0)
+    collector.load_weights(snapshot.weights, version=5)
+    rollout, report = collector.collect(60)
+    observations = [plan.spec.env.observations.join(row) for row in rollout.transitions.obs]
+    expected = Agent(snapshot.to_model(plan.spec), 0).act_batch(observations, [3, -1])
+    assert (rollout.transitions.action - 1 == expected).all()
+    assert len(set(expected)) > 1
+    assert report.weights_version == 5
+
+
+def test_each_environment_explores_at_its_own_rate():
+    exploration = Exploration(np.array([0, 0.1, 1]), 3, np.random.default_rng(0))
+    actions = np.array([exploration.choose(np.full(3, -1)) for _ in range(5000)])
+    mean_repeat = 3.05  # of Zipf(2), cut at 30
+    expected = 0.1 * mean_repeat / (0.1 * mean_repeat + 0.9)
+    np.testing.assert_allclose((actions >= 0).mean(0), [0, expected, 1], atol=0.04)

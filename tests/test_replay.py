@@ -1,0 +1,75 @@
+import itertools
+
+import numpy as np
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sfdist.replay import Replay
+from sfdist.spaces import ObservationLayout
+from sfdist.transitions import EnvSpec, Rollout, Transitions
+
+SPEC = EnvSpec(ObservationLayout(spaces.Discrete(10**6)), 300, 0, 1)
+
+
+class Streams:
+    """Environments whose observations are all distinct, with a record of each true step."""
+
+    def __init__(self, rng, end_chance):
+        self.rng, self.end_chance = rng, end_chance
+        self.numbers = itertools.count(1)
+        self.current = {}
+        self.truth = {}
+
+    def rollout(self, env_ids):
+        rows, is_first = Transitions.empty(SPEC, len(env_ids)), []
+        for i, env in enumerate(env_ids):
+            is_first.append(env not in self.current)
+            obs = self.current.pop(env, None) or next(self.numbers)
+            following, ends = next(self.numbers), self.rng.random() < self.end_chance
+            terminated = ends and self.rng.random() < 0.5
+            if not ends:
+                self.current[env] = following
+            rows.obs[i], rows.next_obs[i], rows.action[i] = obs, following, 299 - env
+            rows.cumulants[i], rows.task[i] = following / 2, -obs
+            rows.terminated[i], rows.truncated[i] = terminated, ends and not terminated
+        self.truth |= as_steps(rows)
+        return Rollout(rows, np.array(env_ids), np.array(is_first))
+
+
+def as_steps(rows):
+    rest = (rows.action, rows.cumulants[:, 0], rows.task[:, 0], rows.terminated, rows.truncated)
+    steps = zip(rows.obs["leaf0"], rows.next_obs["leaf0"], *rest, strict=True)
+    return {step[0]: step for step in steps}
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=8), min_size=1, max_size=25),
+    st.integers(16, 60),
+    st.sampled_from([0, 0.3, 1]),
+)
+def test_every_sampled_row_happened_and_the_newest_are_all_there(rollouts, capacity, end_chance):
+    rng = np.random.default_rng(0)
+    replay, streams = Replay(SPEC, capacity, rng), Streams(rng, end_chance)
+    for env_ids in rollouts:
+        rollout = streams.rollout(sorted(env_ids))
+        replay.add(rollout)
+        sampled = as_steps(replay.sample(1500))
+        assert as_steps(rollout.transitions).items() <= sampled.items() <= streams.truth.items()
+        assert len(sampled) == len(replay)
+
+
+def test_an_observation_takes_one_row_even_across_rollouts():
+    rng = np.random.default_rng(0)
+    replay, streams = Replay(SPEC, 1000, rng), Streams(rng, end_chance=0)
+    for _ in range(400):
+        replay.add(streams.rollout([0, 1]))
+    assert len(replay) == 800  # 1,600 rows, were each step to hold both its observations
+
+
+def test_sampling_is_uniform_over_steps():
+    rng = np.random.default_rng(0)
+    replay = Replay(SPEC, 100, rng)
+    replay.add(Streams(rng, end_chance=0.5).rollout([0] * 20))
+    _, counts = np.unique(replay.sample(200_000).obs["leaf0"], return_counts=True)
+    np.testing.assert_allclose(counts, np.full(20, 10_000), rtol=0.04)

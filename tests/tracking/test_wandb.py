@@ -1,0 +1,50 @@
+"""The real W&B client, read back with its own tool."""
+
+import json
+import os
+import socket
+
+import pytest
+import runs
+
+
+def train(tmp_path, *settings, **variables):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
+    env |= {"HOME": str(tmp_path), "WANDB_ERROR_REPORTING": "false", **variables}
+    arguments = (*runs.SMALL, "total_steps=500", f"run_dir={tmp_path}/run", *settings)
+    code, output = runs.python(runs.ROOT / "launch/usfa.py", *arguments, env=env)
+    assert code == 0, output
+    (folder,) = (tmp_path / "run/wandb").glob("offline-run-*")
+    assert f"wandb sync {folder}" in output
+    return folder, output
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+def test_with_no_login_the_run_is_offline_and_holds_the_same_rows(tmp_path, closed_port):
+    folder, output = train(tmp_path, "wandb.mode=auto", "seed=3", WANDB_BASE_URL=closed_port)
+    assert "not logged in" in output
+    assert "\x1b" not in output
+    _, listing = runs.python("-m", "wandb", "leet", "inspect", "--json", folder)
+    records = [json.loads(line) for line in listing.splitlines() if line.startswith("{")]
+
+    def of(kind):
+        return [record[kind] for record in records if record["type"] == kind]
+
+    history = [{k: v for k, v in row["item"].items() if k[0] != "_"} for row in of("history")]
+    assert history == runs.rows(tmp_path / "run")
+    assert of("run")[0]["config"]["update"]["seed"] == 3
+    assert any(m.get("glob_name") == "*" and m["step_metric"] == "env_steps" for m in of("metric"))
+    table = json.loads(next(folder.glob("files/media/table/test_tasks*")).read_text())
+    tasks = json.loads((tmp_path / "run/summary.json").read_text())["tasks"]
+    assert [dict(zip(table["columns"], row, strict=True)) for row in table["data"]] == tasks
+
+
+def test_with_no_network_an_online_run_goes_offline(tmp_path, closed_port):
+    variables = {"WANDB_API_KEY": "0" * 40, "WANDB_BASE_URL": closed_port}
+    assert f"cannot reach {closed_port}" in train(tmp_path, "wandb.mode=online", **variables)[1]

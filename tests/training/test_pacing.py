@@ -1,0 +1,37 @@
+import math
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sfdist.training.pacing import BLOCKS_IN_FLIGHT, Pace, Pacer
+
+
+@settings(max_examples=200)
+@given(
+    st.integers(1, 3000),
+    st.sampled_from([0.001, 0.07, 1, 2.5]),
+    st.integers(1, 200),
+    st.integers(1, 32),
+    st.integers(1, 5),
+    st.randoms(use_true_random=True),
+)
+def test_in_any_order_the_run_ends_exactly_and_holds_its_ratio(
+    steps, ratio, rollout, block, collectors, rng
+):
+    pace = Pace(steps, math.ceil(steps * ratio), steps // 10, rollout, block, collectors)
+    pacer, collecting, learning = Pacer(pace), [], []
+    while not pacer.finished:
+        while updates := pacer.grant_updates():
+            learning.append(updates)
+        while len(collecting) < collectors and (granted := pacer.grant_steps()):
+            collecting.append(granted)
+        assert collecting or learning, "deadlock"
+        assert sum(learning) <= BLOCKS_IN_FLIGHT * block
+        if collecting and (not learning or rng.random() < 0.5):
+            pacer.steps += collecting.pop(rng.randrange(len(collecting)))
+        else:
+            pacer.updates += learning.pop(0)
+        learned_from = pacer.updates * steps / pace.total_updates
+        assert learned_from <= pacer.steps
+        assert pacer.steps <= max(learned_from + pace.lead_steps, pace.warmup_steps) + rollout
+    assert (pacer.steps, pacer.updates) == (steps, pace.total_updates)

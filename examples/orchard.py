@@ -6,6 +6,7 @@ A picker crosses a slippery 7 x 7 orchard with two trees that ripen at random. T
 components of very different sizes: apples, pears, mud and the bonus for leaving by the gate.
 """
 
+import functools
 import itertools
 
 import gymnasium as gym
@@ -26,8 +27,10 @@ STATES = [
 ]
 
 
+@functools.cache
 def outcomes(state, action):
     """Every (probability, next state, reward, terminated) of one step."""
+    found = []
     for move, (down, right) in enumerate(MOVES):
         p_move = SLIP / len(MOVES) + (1 - SLIP) * (move == action)
         cell = (state[0] + down, state[1] + right)
@@ -41,7 +44,8 @@ def outcomes(state, action):
         for ripe in itertools.product((0, 1), repeat=2):
             chances = [p if is_ripe else 1 - p for p, is_ripe in zip(p_ripe, ripe, strict=True)]
             if probability := p_move * chances[0] * chances[1]:
-                yield probability, (*cell, *ripe), reward, cell == GATE
+                found.append((probability, (*cell, *ripe), reward, cell == GATE))
+    return found
 
 
 class Orchard(gym.Env):

@@ -17,6 +17,8 @@ from sfdist.spaces import ObservationLayout, bounds
 _MOST_BOX_LEVELS = 128  # an integer with more values than this is a quantity, not a category
 _MOST_GRID_LEVELS = 16
 _MOST_CODED_ENTRIES = 64
+_MOST_BINNED_ENTRIES = 16
+_KNOTS = 25  # evenly over three standard deviations either side
 _SMALLEST_GRID_SIDE = 4
 _LARGEST_IMAGE_SIDE = 96
 
@@ -66,9 +68,11 @@ class Standardiser(nn.Module):
 
 
 class VectorEncoder(nn.Module):
-    """A linear layer over each entry's standardised value and, for small integers, its one-hot.
+    """A linear layer over each entry's standardised value and a local code for it.
 
-    The value keeps apart observations that leave their declared space.
+    The code is one-hot for a small integer, and a blend of the two nearest knots for each of a few
+    floats. With values alone, a network is slow to tell neighbouring states apart. With codes
+    alone, it would confuse observations that leave their declared space.
     """
 
     coded: Tensor
@@ -81,6 +85,8 @@ class VectorEncoder(nn.Module):
         low, high = (bound.ravel() for bound in bounds(leaf))
         self.standardise = Standardiser(len(low))
         self.linear = nn.Linear(len(low), width)
+        is_binned = not _is_integer(leaf) and len(low) <= _MOST_BINNED_ENTRIES
+        self.knot_codes = nn.Parameter(0.1 * torch.randn(len(low) * _KNOTS * is_binned, width))
         levels = high - low + 1
         is_coded = levels > 2  # the value alone tells two levels apart
         if isinstance(leaf, spaces.Box):
@@ -98,7 +104,12 @@ class VectorEncoder(nn.Module):
 
     def forward(self, leaf: Tensor) -> Tensor:
         entries = leaf.reshape(len(leaf), -1)
-        encoded = self.linear(self.standardise(entries.float()))
+        values = self.standardise(entries.float())
+        encoded = self.linear(values)
+        if len(self.knot_codes):
+            place = (values[..., None].clamp(-3, 3) + 3) * ((_KNOTS - 1) / 6)
+            nearness = (1 - (place - torch.arange(_KNOTS, device=leaf.device)).abs()).relu()
+            return torch.addmm(encoded, nearness.flatten(1), self.knot_codes)
         if not len(self.coded):
             return encoded
         level = (entries.long()[:, self.coded] - self.lowest).clamp(min=0).minimum(self.levels - 1)

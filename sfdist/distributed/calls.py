@@ -28,10 +28,14 @@ class Calls:
         return len(self._pending)
 
     def expect(
-        self, ref: Any, what: str, then: Callable[[Any], None] = lambda _: None, patience: float = 1
+        self,
+        ref: Any,
+        what: str,
+        then: Callable[[Any], None] = lambda _: None,
+        at_least_s: float = 0,
     ) -> None:
-        """Call `then` with the result. `patience` multiplies the time limit."""
-        allowed_s = patience * self._timeout_s
+        """Call `then` with the result. `at_least_s` extends the time limit."""
+        allowed_s = max(self._timeout_s, at_least_s)
         self._pending[ref] = _Call(what, then, allowed_s, time.monotonic() + allowed_s)
 
     def settle_one(self) -> None:

@@ -23,6 +23,7 @@ from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 from sfdist.training.recorder import Recorder
 
+_LEAST_START_S = 300
 _EVALUATION_STEPS_PER_TIMEOUT = 10_000  # a longer evaluation gets more time in proportion
 
 
@@ -50,23 +51,21 @@ class Driver:
             LearnerActor, num_cpus=config.learner.cpus, num_gpus=int(self.device == "cuda")
         )
         self._evaluator = self._spawn(EvaluatorActor, num_cpus=0)
+        expect = partial(self._calls.expect, at_least_s=_LEAST_START_S)
         for index, shard in enumerate(shards):
-            self._calls.expect(shard.start.remote(parcel, index), f"starting replay shard {index}")
-        started = self._learner.start.remote(parcel, self.device, shards)
-        self._calls.expect(started, "starting the learner")
+            expect(shard.start.remote(parcel, index), f"starting replay shard {index}")
+        expect(self._learner.start.remote(parcel, self.device, shards), "starting the learner")
         # The learner is placed first, so that collectors cannot take the room it needs.
         while self._calls:
             self._calls.settle_one()
         started = self._evaluator.start.remote(parcel)
-        self._calls.expect(started, "starting the evaluator", self._on_evaluator_ready)
+        expect(started, "starting the evaluator", self._on_evaluator_ready)
         self._collectors = []
         for index in range(config.collectors.count):
             collector = self._spawn(CollectorActor, num_cpus=config.collectors.cpus)
             self._collectors.append(collector)
             started = collector.start.remote(parcel, index, shards[self._shard_of(index)])
-            self._calls.expect(
-                started, f"starting collector {index}", partial(self._on_ready, index)
-            )
+            expect(started, f"starting collector {index}", partial(self._on_ready, index))
         while not self._idle_collectors:
             self._calls.settle_one()
 
@@ -107,9 +106,9 @@ class Driver:
         self._evaluator_is_idle = False
         suite = self._plan.suite
         most_steps = len(suite.tasks) * suite.episodes * self._plan.factory.time_limit
-        patience = max(most_steps / _EVALUATION_STEPS_PER_TIMEOUT, 1)
+        allowed_s = self._plan.config.timeout_s * most_steps / _EVALUATION_STEPS_PER_TIMEOUT
         evaluation = self._evaluator.evaluate.remote(self._snapshot, final)
-        self._calls.expect(evaluation, "an evaluation", then, patience)
+        self._calls.expect(evaluation, "an evaluation", then, at_least_s=allowed_s)
 
     def _on_ready(self, index: int, _: None) -> None:
         self._idle_collectors.append(index)

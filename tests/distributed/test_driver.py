@@ -50,7 +50,7 @@ def test_a_short_run_learns_with_the_users_own_parts(tmp_path):
 def test_a_hanging_environment_ends_the_run(tmp_path):
     with pytest.raises(sfdist.SfdistError, match=r"timeout_s: a rollout of collector 0 took more"):
         faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=hang")
-        train(tmp_path, *faulty, "collectors.count=1", "timeout_s=20")
+        train(tmp_path, *faulty, "collectors.count=1", "timeout_s=2")
 
 
 @pytest.mark.parametrize(

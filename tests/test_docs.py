@@ -1,0 +1,50 @@
+"""The reference pages against the product."""
+
+import re
+
+import pytest
+import runs
+import yaml
+
+import sfdist
+from sfdist.config.loading import fields_of
+
+
+def page(name):
+    return (runs.ROOT / "docs" / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("schema", "name", "heading"), [(sfdist.Config, "configuration.md", "## Keys of `train`")]
+)
+def test_every_key_is_listed_with_its_default(schema, name, heading):
+    section = page(name).split(heading)[1].split("\n## ")[0]
+    listed = re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", section, re.MULTILINE)
+    defaults = {key: f.get_default(call_default_factory=True) for key, f in fields_of(schema)}
+    assert {key: yaml.safe_load(value) for key, value in listed} == defaults
+
+
+def test_every_logged_metric_is_defined(fork_run):
+    logged = {name for row in runs.rows(fork_run.run_dir) for name in row}
+    general = {re.sub("^eval/(task|training|both)/", "eval/", name) for name in logged}
+    assert general <= set(re.findall("`(.+?)`", page("metrics.md")))
+
+
+def test_every_public_name_is_listed():
+    members = [name for name in vars(sfdist.Agent) if not name.startswith("_")]
+    for name in [f"sfdist.{name}" for name in sfdist.__all__] + members:
+        assert f"`{name}" in page("python.md")
+
+
+def test_the_examples_of_users_parts_train(tmp_path, monkeypatch):
+    code = re.findall("```python\n(.*?)```", page("extending.md"), re.DOTALL)
+    (tmp_path / "from_docs.py").write_text("\n".join(code))
+    monkeypatch.syspath_prepend(tmp_path)
+    parts = (
+        "env.cumulants=from_docs:height_and_effort",
+        "tasks.kind=from_docs:MostlyFirst",
+        "network.encoder=from_docs:Wide",
+    )
+    car = ("env.id=MountainCar-v0", "env.max_episode_steps=10", "total_steps=200")
+    sfdist.train(runs.small(*parts, *car, f"run_dir={tmp_path}/run"))
+    assert sfdist.load(tmp_path / "run").successor_features([-0.5, 0], [1, 1]).shape == (3, 2)

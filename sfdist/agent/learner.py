@@ -18,6 +18,7 @@ from sfdist.transitions import Transitions
 
 _WARMUP_UPDATES = 100
 _FINAL_RATE_SHARE = 0.01
+_WEIGHT_DECAY = 0.05
 _SCALE_MEMORY = 1000  # updates
 _SMALLEST_SCALE = 1e-12
 
@@ -33,7 +34,9 @@ class Learner:
         self.model = Model(spec, draw_seed(self._rng)).to(self._device)
         self._target = copy.deepcopy(self.model.psi).requires_grad_(False)
         self.model.train()
-        self._optimiser = torch.optim.Adam(self.model.psi.parameters(), fused=True)
+        self._optimiser = torch.optim.AdamW(
+            self.model.psi.parameters(), weight_decay=_WEIGHT_DECAY, fused=True
+        )
         self._online_state = _float_state(self.model.psi)
         self._target_state = _float_state(self._target)
         self._target_square = torch.zeros(self.model.features.dim, device=self._device)

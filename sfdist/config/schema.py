@@ -118,7 +118,7 @@ class RunConfig(Section):
 
 class Config(RunConfig):
     gamma: Probability = 0.95
-    total_steps: Count = 800_000
+    total_steps: Count = 500_000
     timeout_s: Positive = 600.0
     env: EnvConfig = EnvConfig()
     tasks: TasksConfig = TasksConfig()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import ray
+from ray._private import services
 from ray._private.state import state
 
 from sfdist.config.schema import Config
@@ -21,16 +22,27 @@ class NodeGroup:
     count: float  # the most there can be
 
 
+def running_address() -> str | None:
+    """The job's cluster, or one from `ray start`.
+
+    A cluster that was killed leaves its address behind, and Ray would retry that for minutes.
+    """
+    if address := os.environ.get("RAY_ADDRESS"):
+        return address
+    recorded = services.find_bootstrap_address(None)
+    return recorded if recorded in services.find_gcs_addresses() else None
+
+
 @contextlib.contextmanager
 def connection() -> Iterator[None]:
-    """The job's cluster, a running one, or else one of this machine for the length of the run."""
+    """A running cluster, or else one of this machine for the length of the run."""
     # When all collectors meet the same fault, the driver reports it, once.
     os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
     if ray.is_initialized():
         yield
         return
     try:
-        ray.init(logging_level=logging.ERROR, include_dashboard=False)
+        ray.init(running_address() or "local", logging_level=logging.ERROR, include_dashboard=False)
     except ConnectionError as error:
         raise SfdistError(f"cannot reach the Ray cluster: {error}") from None
     try:

@@ -18,7 +18,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Without compat, a script beside this folder would import the folder itself as the package.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' \
+		--config-settings editable_mode=compat
 	touch $@

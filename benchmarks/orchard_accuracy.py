@@ -42,17 +42,15 @@ def measure(agent, observations, tasks):
     return earned / best, error, size
 
 
-table("Observation", "Seed", "Score", "psi error", "Worst component", "Wall time")
+table("Observation", "Seed", "Score", "psi error", "Worst component")
 for seed, coding in enumerate(("integers", "floats", "index")):
     with tempfile.TemporaryDirectory() as run_dir:
         settings = ("env.id=orchard:Orchard-v0", f"env.kwargs.observation={coding}", f"seed={seed}")
-        summary, seconds = run(
-            "train", run_dir, *settings, "total_steps=4e5", cwd=ROOT / "examples"
-        )
+        summary, _ = run("train", run_dir, *settings, "total_steps=4e5", cwd=ROOT / "examples")
         tasks = [
             np.array(line["task"]) for line in summary["tasks"] if line["candidates"] == "both"
         ]
         observations = list(map(orchard.Orchard(coding).observe, orchard.STATES))
         score, error, size = measure(sfdist.load(run_dir), observations, tasks)
     errors = f"{error.sum() / size.sum():.1%}", f"{(error / size).max():.1%}"
-    row(coding, seed, f"{score:.1%}", *errors, f"{seconds:.0f} s")
+    row(coding, seed, f"{score:.1%}", *errors)

@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # argparse would take --key=value for an unknown option, and lose the order of the settings.
     parsed = _parser().parse_args([a.removeprefix("--") if "=" in a else a for a in arguments])
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    sys.path.append(str(Path.cwd()))  # users' modules, as `python -m` would find them
+    sys.path.insert(0, str(Path.cwd()))  # users' modules, as `python -m` would find them
     try:
         parsed.command(parsed)
     except (SfdistError, OSError) as error:

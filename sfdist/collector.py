@@ -71,10 +71,10 @@ class Collector:
         self._z = np.zeros((count, 1 + _SAMPLED_CANDIDATES, dim), np.float32)  # the task first
         self._episode_return = np.zeros(count)
         self._episode_length = np.zeros(count, np.int64)
+        self._envs = [factory.make() for _ in range(count)]
+        for env in self._envs:
+            env.num_cumulants = dim
         with self._global_randomness.active():
-            self._envs = [factory.make() for _ in range(count)]
-            for env in self._envs:
-                env.num_cumulants = dim
             self._begin_episodes(np.arange(count))
 
     def load_weights(self, weights: Weights, version: int) -> None:

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sfdist.errors import InputError
+from sfdist.errors import InputError, user_code_failed
 
 
 def resolve(path: str, key: str) -> Callable[..., Any]:
@@ -23,5 +23,7 @@ def construct(path: str, key: str, argument: Any, kwargs: Mapping[str, Any]) -> 
     factory = resolve(path, key)
     try:
         return factory(argument, **kwargs)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{key}: cannot build {path} with {dict(kwargs)}: {error}") from None
+    except Exception as error:
+        if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
+            raise InputError(f"{key}: cannot build {path} with {dict(kwargs)}: {error}") from None
+        raise user_code_failed(f"{key}={path}", error) from None

@@ -4,6 +4,8 @@ import json
 import re
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,8 +50,12 @@ def choose(requested: Path | None, name: str) -> Path:
     return run_dir
 
 
-def claim(run_dir: Path, config: RunConfig) -> None:
-    """Write the config. Of two runs that race for one folder, only one gets past here."""
+@contextmanager
+def claim(run_dir: Path, config: RunConfig) -> Iterator[None]:
+    """Write the config. Of two runs that race for one folder, only one gets past here.
+
+    A run that fails with nothing to show gives the folder back, so a corrected command can use it.
+    """
     text = yaml.dump(
         config.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False, allow_unicode=True
     )
@@ -61,6 +67,11 @@ def claim(run_dir: Path, config: RunConfig) -> None:
         if (run_dir / CONFIG).is_file():
             raise _taken(run_dir, CONFIG) from None
         raise InputError(f"run_dir: cannot write to {run_dir}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        if not any((run_dir / entry).exists() for entry in _RUN_ENTRIES if entry != CONFIG):
+            (run_dir / CONFIG).unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

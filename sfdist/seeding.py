@@ -26,11 +26,18 @@ def repeatable_torch(seed: int, threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded_globals(seed):
             yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Whatever a user's constructor draws in here, it draws the same in every process."""
+    with GlobalRandomness(seed).active(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 class GlobalRandomness:

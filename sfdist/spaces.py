@@ -5,6 +5,7 @@ dtype, so a batch of any observations is one array that is stored and sent witho
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,12 @@ class ObservationLayout:
     def pack(self, observations: Iterable[Any]) -> np.ndarray:
         return np.array([self.record(obs) for obs in observations], dtype=self.dtype)
 
+    def examples(self, count: int) -> np.ndarray:
+        """Records drawn from the space, the same every time."""
+        space = deepcopy(self.space)
+        space.seed(0)
+        return self.pack(space.sample() for _ in range(count))
+
     def all_finite(self, records: np.ndarray) -> bool:
         columns = (records[field] for field in self.fields)
         return all(np.isfinite(column).all() for column in columns if column.dtype.kind == "f")
@@ -67,9 +74,9 @@ def bounds(leaf: spaces.Space[Any]) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(leaf, spaces.Box):
         low, high = leaf.low, leaf.high
     elif isinstance(leaf, spaces.Discrete):
-        low, high = leaf.start, leaf.start + leaf.n - 1
+        low, high = leaf.start, int(leaf.start) + int(leaf.n) - 1
     elif isinstance(leaf, spaces.MultiDiscrete):
-        low, high = leaf.start, np.add(leaf.start, leaf.nvec) - 1
+        low, high = leaf.start, np.asarray(leaf.start) + leaf.nvec - 1
     else:
         low, high = np.zeros(leaf.shape or ()), np.ones(leaf.shape or ())
     return np.asarray(low, dtype=np.float64), np.asarray(high, dtype=np.float64)

@@ -61,3 +61,14 @@ def test_each_environment_explores_at_its_own_rate():
     mean_repeat = 3.05  # of Zipf(2), cut at 30
     expected = 0.1 * mean_repeat / (0.1 * mean_repeat + 0.9)
     np.testing.assert_allclose((actions >= 0).mean(0), [0, expected, 1], atol=0.04)
+
+
+def test_what_a_users_constructor_draws_is_the_same_in_every_copy():
+    plans = [
+        runs.plan("env.id=toys:Lottery-v0", "tasks.kind=toys:pool", f"seed={s}") for s in (0, 1)
+    ]
+    rows = Transitions.concatenate(
+        [plan.collector(0).collect(200)[0].transitions for plan in plans]
+    )
+    assert len(np.unique(rows.cumulants, axis=0)) == 1
+    assert len(np.unique([*rows.task, *plans[0].suite.tasks], axis=0)) == 5

@@ -17,6 +17,7 @@ from sfdist.spaces import ObservationLayout, bounds
 _MOST_BOX_LEVELS = 128  # an integer with more values than this is a quantity, not a category
 _MOST_GRID_LEVELS = 16
 _MOST_CODED_ENTRIES = 64
+_MOST_CODES = 100_000
 _MOST_BINNED_ENTRIES = 16
 _KNOTS = 25  # evenly over three standard deviations either side
 _SMALLEST_GRID_SIDE = 4
@@ -93,6 +94,11 @@ class VectorEncoder(nn.Module):
             is_small = levels <= _MOST_BOX_LEVELS
             is_coded &= is_small & _is_integer(leaf) & (len(low) <= _MOST_CODED_ENTRIES)
         levels = levels[is_coded]
+        if levels.sum() > _MOST_CODES:
+            raise InputError(
+                f"network.encoder: {leaf} needs {levels.sum():,.0f} one-hot codes, but may have "
+                f"{_MOST_CODES:,}; split the observation into its factors or supply an encoder"
+            )
         for name, values in (
             ("coded", np.flatnonzero(is_coded)),
             ("lowest", low[is_coded]),
@@ -147,6 +153,7 @@ class GridEncoder(nn.Module):
     def forward(self, leaf: Tensor) -> Tensor:
         grid = leaf.movedim(1, -1) if self._channels_first else leaf.reshape(*leaf.shape[:3], -1)
         if self._categories:
+            grid = grid.float()
             grid = torch.cat([grid, *(grid == category for category in self._categories)], dim=-1)
         if self._pool:  # a few at a time: a whole batch of large images in floats is gigabytes
             parts = (part.float().movedim(-1, 1) for part in grid.split(8))
@@ -167,9 +174,9 @@ class UserEncoder(nn.Module):
         if not isinstance(self.module, nn.Module):
             raise InputError(f"network.encoder: {self._path} must give a torch.nn.Module")
         self.module.eval()
-        low_corner = [np.stack([np.clip(0, *bounds(leaf))] * 2) for leaf in layout.leaves]
+        examples = layout.examples(2)
         with torch.no_grad():
-            output = self._encode([torch.tensor(leaf) for leaf in low_corner])
+            output = self._encode([torch.tensor(examples[f].copy()) for f in layout.fields])
         self.module.train()
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
             raise InputError(f"network.encoder: {self._path} must return a tensor [batch, size]")

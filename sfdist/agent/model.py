@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sfdist.agent import gpi
 from sfdist.agent.features import build_features
-from sfdist.agent.networks import PsiNetwork
+from sfdist.agent.networks import PsiNetwork, to_tensors
 from sfdist.agent.tasks import TaskSampler, unit
 from sfdist.config.schema import CandidateChoice, Config, FeaturesConfig, NetworkConfig
-from sfdist.seeding import stream
+from sfdist.errors import InputError
+from sfdist.seeding import seeded_globals, stream
 from sfdist.transitions import EnvSpec, Weights
 
 
@@ -56,8 +58,7 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec, seed: int = 0) -> None:
         super().__init__()
         self.spec = spec
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded_globals(seed):
             self.features = build_features(spec.env, spec.features)
             self.psi = PsiNetwork(spec.env, self.features.dim, spec.network)
         self.register_buffer("training_tasks", torch.tensor(spec.training_tasks), persistent=False)
@@ -78,3 +79,17 @@ class Model(nn.Module):
 
     def load_weights(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+
+def require_whole_state(spec: ModelSpec, obs: np.ndarray) -> None:
+    """Only weights travel, so an encoder with other random state would differ in every actor."""
+    trained, copy = Model(spec, seed=1), Model(spec, seed=2)
+    copy.load_weights(trained.weights())
+    with torch.no_grad():
+        encoded = [model.psi.encoder(to_tensors(obs)) for model in (trained, copy)]
+    if not torch.allclose(encoded[0], encoded[1], equal_nan=True):
+        raise InputError(
+            f"network.encoder: two copies of {spec.network.encoder} with the same state_dict give "
+            "different outputs. Keep random tensors with register_buffer, and add noise only in "
+            "training mode"
+        )

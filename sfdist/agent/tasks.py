@@ -8,7 +8,7 @@ import numpy as np
 from sfdist import plugins
 from sfdist.config.schema import TasksConfig
 from sfdist.errors import InputError, user_code_failed
-from sfdist.seeding import GlobalRandomness, draw_seed
+from sfdist.seeding import draw_seed, seeded_globals
 
 
 class TaskSampler:
@@ -23,7 +23,8 @@ class TaskSampler:
             listed = config.fixed or np.eye(dim).tolist()
             self.fixed = as_tasks(listed, dim, "tasks.fixed").astype(np.float32)
         elif ":" in config.kind:
-            self._custom = plugins.construct(config.kind, "tasks.kind", dim, config.kwargs)
+            with seeded_globals(0):
+                self._custom = plugins.construct(config.kind, "tasks.kind", dim, config.kwargs)
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         if self.fixed is not None:
@@ -33,7 +34,7 @@ class TaskSampler:
         if self._custom is None:
             return rng.dirichlet(np.ones(self.dim), size=count).astype(np.float32)
         try:
-            with GlobalRandomness(draw_seed(rng)).active():  # it may ignore `rng`
+            with seeded_globals(draw_seed(rng)):  # it may ignore `rng`
                 tasks = np.array(self._custom(rng, count), dtype=np.float32)
         except Exception as error:
             raise user_code_failed(f"tasks.kind={self._kind}", error) from None

@@ -19,6 +19,15 @@ def _cumulant_source(source: str) -> str:
     return source
 
 
+def _project_name(name: str) -> str:
+    if len(name) > 128 or set(name) & set("/\\#?%:"):
+        raise ValueError(
+            f"W&B takes up to 128 characters and none of /\\#?%:, so not {name}. "
+            "A team goes in wandb.entity"
+        )
+    return name
+
+
 class EnvConfig(Section):
     id: str = "four-room-v0"
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -102,7 +111,7 @@ class CheckpointConfig(Section):
 
 class WandbConfig(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
-    project: Text | None = None
+    project: Annotated[Text, AfterValidator(_project_name)] | None = None
     entity: Text | None = None
     name: Text | None = None
     group: Text | None = None

@@ -43,8 +43,11 @@ def _text(value: Any) -> Any:
 
 def _rows(value: Any) -> Any:
     if isinstance(value, str | Path):
-        return read_tasks(Path(value).expanduser())
-    return value.tolist() if isinstance(value, np.ndarray) else value
+        value = read_tasks(Path(value).expanduser())
+    rows = value.tolist() if isinstance(value, np.ndarray) else value
+    if isinstance(rows, list) and rows and all(isinstance(row, int | float) for row in rows):
+        raise ValueError(f"must be a list of tasks; for a single task write [{rows}]")
+    return rows
 
 
 def _directions(tasks: list[list[float]]) -> list[list[float]]:

@@ -33,7 +33,7 @@ class Parcel:
         self._plan = cloudpickle.dumps(plan)
 
     def open(self) -> Plan:
-        sys.path += [entry for entry in self._import_path if entry not in sys.path]
+        sys.path[:0] = [entry for entry in self._import_path if entry not in sys.path]
         torch.set_num_threads(1)
         return cloudpickle.loads(self._plan)
 

@@ -1,5 +1,6 @@
 """Paces the actors. Only reports and weights pass through here, never transitions."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from sfdist.distributed.actors import (
     ShardActor,
 )
 from sfdist.distributed.calls import Calls
+from sfdist.distributed.reservation import Reservation
 from sfdist.evaluation.scores import Evaluation
 from sfdist.training.feeding import LearnerReport
 from sfdist.training.pacing import Pacer
@@ -36,38 +38,36 @@ class Driver:
         self._pacer = Pacer(plan.pace)
         self._calls = Calls(plan.config.timeout_s)
         self._actors: list[Handle] = []
+        self._reservation: Reservation | None = None
+        self._collectors: list[Handle] = []
         self._idle_collectors: list[int] = []
         self._collector_versions = [0] * plan.config.collectors.count
         self._shard_sizes = [0] * plan.config.replay.shards
         self._snapshot: Any = None  # a reference to the learner's latest
         self._snapshot_steps = 0
-        self._evaluator_is_idle = False
+        self._evaluator_is_idle = True
 
     def start(self) -> None:
-        """Returns when replay, learner and one collector are ready; the rest join as they come."""
+        """Returns when all is ready but the later collectors, which join as they find room."""
         config, parcel = self._plan.config, ray.put(Parcel(self._plan))
-        shards = [self._spawn(ShardActor, num_cpus=0) for _ in self._shard_sizes]
-        self._learner = self._spawn(
-            LearnerActor, num_cpus=config.learner.cpus, num_gpus=int(self.device == "cuda")
-        )
-        self._evaluator = self._spawn(EvaluatorActor, num_cpus=0)
         expect = partial(self._calls.expect, at_least_s=_LEAST_START_S)
+        learner_needs = {"CPU": config.learner.cpus, "GPU": int(self.device == "cuda")}
+        collector_needs = {"CPU": config.collectors.cpus}
+        self._reservation = Reservation([learner_needs, collector_needs])
+        self._reservation.wait(max(config.timeout_s, _LEAST_START_S))
+
+        shards = [self._spawn(ShardActor, num_cpus=0) for _ in self._shard_sizes]
         for index, shard in enumerate(shards):
             expect(shard.start.remote(parcel, index), f"starting replay shard {index}")
+        self._learner = self._spawn(LearnerActor, **self._reservation.options(0))
         expect(self._learner.start.remote(parcel, self.device, shards), "starting the learner")
-        # The learner is placed first, so that collectors cannot take the room it needs.
+        self._evaluator = self._spawn(EvaluatorActor, num_cpus=0)
+        expect(self._evaluator.start.remote(parcel), "starting the evaluator")
+        self._add_collector(parcel, shards, _LEAST_START_S, **self._reservation.options(1))
         while self._calls:
             self._calls.settle_one()
-        started = self._evaluator.start.remote(parcel)
-        expect(started, "starting the evaluator", self._on_evaluator_ready)
-        self._collectors = []
-        for index in range(config.collectors.count):
-            collector = self._spawn(CollectorActor, num_cpus=config.collectors.cpus)
-            self._collectors.append(collector)
-            started = collector.start.remote(parcel, index, shards[self._shard_of(index)])
-            expect(started, f"starting collector {index}", partial(self._on_ready, index))
-        while not self._idle_collectors:
-            self._calls.settle_one()
+        for _ in range(1, config.collectors.count):  # nothing waits for these
+            self._add_collector(parcel, shards, math.inf, num_cpus=config.collectors.cpus)
 
     def run(self, recorder: Recorder) -> tuple[Snapshot, Evaluation]:
         self._recorder = recorder
@@ -85,6 +85,17 @@ class Driver:
     def close(self) -> None:
         for actor in self._actors:
             ray.kill(actor)
+        if self._reservation:
+            self._reservation.release()
+
+    def _add_collector(
+        self, parcel: Any, shards: list[Handle], start_s: float, **options: Any
+    ) -> None:
+        index = len(self._collectors)
+        self._collectors.append(collector := self._spawn(CollectorActor, **options))
+        started = collector.start.remote(parcel, index, shards[self._shard_of(index)])
+        then = partial(self._on_ready, index)
+        self._calls.expect(started, f"starting collector {index}", then, at_least_s=start_s)
 
     def _hand_out_work(self) -> None:
         pacer = self._pacer
@@ -113,9 +124,6 @@ class Driver:
     def _on_ready(self, index: int, _: None) -> None:
         self._idle_collectors.append(index)
 
-    def _on_evaluator_ready(self, _: None) -> None:
-        self._evaluator_is_idle = True
-
     def _on_collected(self, index: int, report: CollectorReport) -> None:
         self._idle_collectors.append(index)
         self._pacer.steps += report.steps
@@ -140,6 +148,6 @@ class Driver:
     def _shard_of(self, collector: int) -> int:
         return collector % len(self._shard_sizes)
 
-    def _spawn(self, kind: type, **resources: float) -> Handle:
-        self._actors.append(ray.remote(**resources)(kind).remote())  # type: ignore[call-overload]
+    def _spawn(self, kind: type, **options: Any) -> Handle:
+        self._actors.append(ray.remote(kind).options(**options).remote())
         return self._actors[-1]

@@ -59,11 +59,12 @@ class CumulantEnv:
         env_action = self.first_action + int(action)
         try:
             obs, reward, terminated, truncated, info = self.gym_env.step(env_action)
+            terminated, truncated = bool(terminated), bool(truncated)
         except Exception as error:
             raise user_code_failed(f"{self._name}, {self._where()},", error) from None
         cumulants = self._checked(self._cumulants(env_action, obs, reward, info))
         self._obs = self._record(obs)
-        return Step(self._obs, cumulants, bool(terminated), bool(truncated))
+        return Step(self._obs, cumulants, terminated, truncated)
 
     def close(self) -> None:
         self.gym_env.close()

@@ -11,7 +11,7 @@ from gymnasium.envs import registration
 from sfdist.config.schema import EnvConfig
 from sfdist.envs.adapter import CumulantEnv
 from sfdist.errors import InputError, suggestion, user_code_failed
-from sfdist.seeding import GlobalRandomness
+from sfdist.seeding import GlobalRandomness, seeded_globals
 from sfdist.transitions import EnvSpec
 
 DEFAULT_TIME_LIMIT = 500
@@ -23,6 +23,8 @@ class EnvFactory:
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
         self._registration = _find_registration(config.id)
+        if "max_episode_steps" in config.kwargs:
+            raise InputError("env.kwargs.max_episode_steps: set env.max_episode_steps instead")
         self.registered_time_limit = self._registration.max_episode_steps
         self.time_limit = (
             config.max_episode_steps or self.registered_time_limit or DEFAULT_TIME_LIMIT
@@ -33,7 +35,8 @@ class EnvFactory:
         # Gymnasium's checker objects to vector rewards; the adapter makes the checks that matter.
         registered = replace(self._registration, disable_env_checker=True)
         try:
-            with warnings.catch_warnings():
+            # A layout that is drawn in the constructor must be the same in every copy.
+            with seeded_globals(0), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", message=".*precision lowered")
                 env = gym.make(registered, max_episode_steps=self.time_limit, **self.config.kwargs)
         except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:

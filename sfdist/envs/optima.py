@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sfdist.envs.factory import EnvFactory
+from sfdist.envs.factory import DEFAULT_TIME_LIMIT, EnvFactory
 from sfdist.envs.four_room import FourRoomSolver
 from sfdist.errors import SfdistError, user_code_failed
 from sfdist.seeding import GlobalRandomness
@@ -28,7 +28,7 @@ def optimal_returns(factory: EnvFactory, gamma: float, tasks: np.ndarray) -> np.
         if type(env) is four_room.FourRoom and np.array_equal(env.maze, four_room.MAZE):
             solver = FourRoomSolver(env.maze, gamma)
             return np.array([solver.optimum(task, factory.time_limit) for task in tasks])
-        is_cut_short = factory.time_limit < (factory.registered_time_limit or 0)
+        is_cut_short = factory.time_limit < (factory.registered_time_limit or DEFAULT_TIME_LIMIT)
         # A front leaves out the dominated returns, which a negative weight may prefer.
         is_covered = (tasks >= 0).all(axis=1)
         if not hasattr(env, "pareto_front") or is_cut_short or not is_covered.any():

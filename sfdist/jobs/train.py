@@ -30,7 +30,7 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
         run, device = (_start_on_ray if config.collectors.count else _start_here)(plan, stack)
         _announce(plan, device)
         config.env.max_episode_steps = plan.factory.time_limit
-        run_folder.claim(run_dir, config)
+        stack.enter_context(run_folder.claim(run_dir, config))
         display = ProgressDisplay(config.total_steps)
         tracker = stack.enter_context(Tracker(config, run_dir, display, step="env_steps"))
         recorder = Recorder(plan, run_dir, tracker)

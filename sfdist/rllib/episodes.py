@@ -43,8 +43,7 @@ class QueuedEpisodes(gym.Env[dict[str, Any], int]):
         self.action_space = action_space(spec)
         self._queue = queue
         self._randomness = GlobalRandomness(0)
-        with self._randomness.active():
-            self._env = factory.make()
+        self._env = factory.make()
         self._env.num_cumulants = spec.num_cumulants
         self._ticket: Ticket | None = None
         self._w = np.zeros(spec.num_cumulants, np.float32)

@@ -23,7 +23,7 @@ from sfdist.evaluation.scores import Evaluation, Played
 from sfdist.evaluation.suite import Suite
 from sfdist.rllib.episodes import EpisodeQueue, QueuedEpisodes, Ticket
 from sfdist.rllib.module import module_spec
-from sfdist.seeding import GlobalRandomness, repeatable_torch
+from sfdist.seeding import repeatable_torch, seeded_globals
 
 _MOST_ENVS = 25
 # The runner holds every step of a `sample` call, so a call gets only so many episodes.
@@ -110,6 +110,6 @@ def _build_runner(spec: ModelSpec, make_env: Any, envs: int) -> SingleAgentEnvRu
     # RLlib warns of its own use of a deprecated class whenever a module is built.
     logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     # Building a runner may reseed the global generators, which training in this process uses.
-    with torch.random.fork_rng(devices=[]), GlobalRandomness(0).active(), warnings.catch_warnings():
+    with seeded_globals(0), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Overriding environment")
         return SingleAgentEnvRunner(config=config)

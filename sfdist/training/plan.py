@@ -7,7 +7,7 @@ from typing import Self
 import psutil
 
 from sfdist.agent.learner import Learner
-from sfdist.agent.model import Model, ModelSpec
+from sfdist.agent.model import ModelSpec, require_whole_state
 from sfdist.collector import Collector
 from sfdist.config.schema import Config
 from sfdist.envs.factory import EnvFactory
@@ -40,7 +40,7 @@ class Plan:
         factory = EnvFactory(config.env)
         env = factory.probe()
         spec = ModelSpec.for_run(config, env)
-        Model(spec)
+        require_whole_state(spec, env.observations.examples(4))
         suite = Suite.for_run(config, env.num_cumulants, factory.time_limit)
         row_bytes = bytes_per_row(env)
         shard_capacity = math.ceil(_capacity(config, row_bytes) / config.replay.shards)

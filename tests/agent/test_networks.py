@@ -23,7 +23,7 @@ def encode(space, observations, **settings):
         (spaces.Box(0, 255, (200, 120, 3), np.uint8), True),
         (spaces.Box(0, 255, (4, 84, 84), np.uint8), True),
         (spaces.Box(0, 1, (7, 7, 12)), True),
-        (spaces.Box(0, 5, (6, 9), np.int64), True),
+        (spaces.Box(0, 5, (6, 9), np.uint16), True),
         (spaces.MultiBinary((5, 5)), True),
         (spaces.Box(0, 1, (2, 9)), False),
         (spaces.Box(0, np.inf, (9,)), False),

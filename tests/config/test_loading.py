@@ -77,8 +77,8 @@ def test_a_new_kind_drops_the_old_kinds_keys(tmp_path):
 
 def test_a_runs_own_config_reads_back_the_same(tmp_path):
     config = sfdist.Config(wandb={"name": "1e3", "group": "é: no"}, env={"kwargs": {"x": "1e-3"}})
-    run_folder.claim(tmp_path, config)
-    assert sfdist.load_config(tmp_path / "config.yaml") == config
+    with run_folder.claim(tmp_path, config):
+        assert sfdist.load_config(tmp_path / "config.yaml") == config
 
 
 @pytest.mark.parametrize(

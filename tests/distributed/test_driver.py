@@ -9,6 +9,7 @@ import runs
 import toys
 
 import sfdist
+from sfdist.distributed.reservation import Reservation
 
 ON_RAY = ("collectors.count=2", "collectors.cpus=0.25")
 
@@ -45,6 +46,17 @@ def test_a_short_run_learns_with_the_users_own_parts(tmp_path):
     # Collectors get the learner's weights: an episode of a random walk takes four steps.
     lengths = [row["collect/episode_length"] for row in late if "collect/episode_length" in row]
     assert sum(lengths) / len(lengths) < 2.6
+
+
+def test_a_run_holds_no_cpu_until_it_can_have_all_that_it_needs():
+    first, second = (Reservation([{"CPU": 1}, {"CPU": 0}, {"CPU": 0.5}]) for _ in range(2))
+    first.wait(60)
+    with pytest.raises(sfdist.SfdistError, match="did not come free"):
+        second.wait(0.1)
+    assert ray.available_resources()["CPU"] == 0.5
+    first.release()
+    second.wait(60)
+    second.release()
 
 
 def test_a_hanging_environment_ends_the_run(tmp_path):

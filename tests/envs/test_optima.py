@@ -20,6 +20,10 @@ def test_deep_sea_treasure_by_hand():
     np.testing.assert_allclose(found, [-1, 23.7 * 0.99**18], rtol=1e-6)
 
 
+def test_a_front_is_not_trusted_under_a_limit_that_was_never_registered():
+    assert np.isnan(optima([[1] * 6], id="fruit-tree-v0", max_episode_steps=3)).all()
+
+
 def test_four_room_respects_the_time_limit():
     # The nearest item, of the second kind, is eight steps away.
     assert optima([[0, 1, 0]], max_episode_steps=8) == pytest.approx(0.5**7)

@@ -67,6 +67,12 @@ def test_a_folder_with_a_run_is_never_written_to(fork_run):
     assert contents() == before
 
 
+def test_a_run_that_fails_at_once_gives_its_folder_back(tmp_path):
+    with pytest.raises(sfdist.SfdistError, match="NaN or infinite reward"):
+        weights(tmp_path, "env.id=toys:Faulty-v0", "env.kwargs.fault=nan reward")
+    assert not list(tmp_path.iterdir())
+
+
 def test_runs_get_new_folders_and_the_callers_config_is_left_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     config = runs.small("total_steps=1")

@@ -125,6 +125,30 @@ class Faulty(gym.Env):
         return obs, reward, False, False, {}
 
 
+class Lottery(OneState):
+    """Draws its pay once, from the global generator."""
+
+    def __init__(self):
+        super().__init__(pay=np.random.random(2))
+
+
+def pool(dim):
+    """A task sampler that draws its tasks once, from the global generator."""
+    tasks = np.random.random((5, dim))
+    return lambda rng, count: rng.choice(tasks, count)
+
+
+class Forgetful(torch.nn.Module):
+    """An encoder with a random constant that its state_dict leaves out."""
+
+    def __init__(self, space):
+        super().__init__()
+        self.frequencies = torch.randn(space.shape[0], 4)
+
+    def forward(self, obs):
+        return (obs @ self.frequencies).sin()
+
+
 def movement(obs, action, next_obs, reward, info):
     return [next_obs - obs, action, reward]
 
@@ -153,7 +177,7 @@ class Lookup(torch.nn.Module):
         return self.layers(obs - self.start)
 
 
-for kind in (Fork, Counter, OneState, Nested, Scalar, Faulty):
+for kind in (Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
 gym.register("Endless-v0", entry_point=OneState)
 gym.register(

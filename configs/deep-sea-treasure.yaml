@@ -5,5 +5,7 @@ env:
   id: deep-sea-treasure-v0
 tasks:
   kind: simplex
+replay:
+  samples_per_insert: 16
 evaluation:
   episodes: 1 # the environment is deterministic

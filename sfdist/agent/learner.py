@@ -67,9 +67,8 @@ class Learner:
     def _update(self, batch: Batch, phi: Tensor, z: Tensor) -> Tensor:
         psi, one_z = self.model.psi, z[:, None]
         with torch.no_grad():
-            next_online = psi(batch.next_obs, one_z)[:, 0]
-            next_target = self._target(batch.next_obs, one_z)[:, 0]
-        target = losses.td_target(phi, batch.terminated, z, next_online, next_target, self._gamma)
+            next_psi = self._target(batch.next_obs, one_z)[:, 0]
+        target = losses.td_target(phi, batch.terminated, z, next_psi, self._gamma)
         predicted = losses.of_action(psi(batch.obs, one_z)[:, 0], batch.action)
         vector_loss, value_loss = losses.td_losses(predicted, target, z, psi.scale)
 

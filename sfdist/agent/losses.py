@@ -11,22 +11,15 @@ def of_action(psi: Tensor, action: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def td_target(
-    phi: Tensor,
-    terminated: Tensor,
-    z: Tensor,
-    next_psi_online: Tensor,
-    next_psi_target: Tensor,
-    gamma: float,
-) -> Tensor:
-    """phi + gamma psi_target(s', a', z), where a' = argmax_a z . psi_online(s', a, z).
+def td_target(phi: Tensor, terminated: Tensor, z: Tensor, next_psi: Tensor, gamma: float) -> Tensor:
+    """phi + gamma psi(s', a', z), where a' = argmax_a z . psi(s', a, z).
 
     Only termination stops the bootstrap: after a time-out the future still has its value.
 
-    phi, z: [batch, d], terminated: [batch], next_psi_*: [batch, actions, d] -> [batch, d]
+    phi, z: [batch, d], terminated: [batch], next_psi: [batch, actions, d] -> [batch, d]
     """
-    greedy = (next_psi_online * z[:, None]).sum(-1).argmax(1)
-    return phi + gamma * ~terminated[:, None] * of_action(next_psi_target, greedy)
+    greedy = (next_psi * z[:, None]).sum(-1).argmax(1)
+    return phi + gamma * ~terminated[:, None] * of_action(next_psi, greedy)
 
 
 def td_losses(psi: Tensor, target: Tensor, z: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:

@@ -81,7 +81,7 @@ class CollectorsConfig(Section):
 class ReplayConfig(Section):
     capacity: Annotated[Count, Field(ge=1000)] | None = None
     shards: Count = 1
-    samples_per_insert: Positive = 16.0
+    samples_per_insert: Positive = 10.0
 
 
 class LearnerConfig(Section):

@@ -4,26 +4,25 @@ from torch import tensor
 
 from sfdist.agent import losses
 
-# Along z = (1, -1), the online network prefers action 1 (2 against -8). The target network, and
-# the sum of the components, would both prefer action 0.
+# Along z = (1, -1), action 1 is the better (-4 against -10). The sum of the components, and each
+# one alone, would prefer action 0.
 Z = tensor([[1.0, -1.0]])
-ONLINE = tensor([[[1.0, 9.0], [3.0, 1.0]]])
-TARGET = tensor([[[100.0, 0.0], [4.0, 8.0]]])
+NEXT_PSI = tensor([[[90.0, 100.0], [4.0, 8.0]]])
 PHI = tensor([[1.0, 2.0]])
 
 
-def test_the_online_network_picks_for_z_and_the_target_network_values():
-    target = losses.td_target(PHI, tensor([False]), Z, ONLINE, TARGET, gamma=0.5)
+def test_the_next_action_is_greedy_for_z():
+    target = losses.td_target(PHI, tensor([False]), Z, NEXT_PSI, gamma=0.5)
     assert target.tolist() == [[1 + 0.5 * 4, 2 + 0.5 * 8]]
 
 
 def test_termination_leaves_phi_alone():
-    assert losses.td_target(PHI, tensor([True]), Z, ONLINE, TARGET, 0.5).tolist() == [[1, 2]]
+    assert losses.td_target(PHI, tensor([True]), Z, NEXT_PSI, 0.5).tolist() == [[1, 2]]
 
 
 def test_no_gradient_flows_through_the_target():
-    phi, online, target = (x.clone().requires_grad_() for x in (PHI, ONLINE, TARGET))
-    assert not losses.td_target(phi, tensor([False]), Z, online, target, 0.5).requires_grad
+    phi, next_psi = (x.clone().requires_grad_() for x in (PHI, NEXT_PSI))
+    assert not losses.td_target(phi, tensor([False]), Z, next_psi, 0.5).requires_grad
 
 
 def test_both_losses_by_hand():

@@ -21,6 +21,7 @@ SMALL = (
     "collectors.envs=4",
     "network.hidden=[32, 32]",
     "learner.batch_size=64",
+    "replay.samples_per_insert=16",
     "learner.device=cpu",
     "evaluation.num_tasks=6",
     "evaluation.episodes=2",

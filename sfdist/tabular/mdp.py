@@ -44,17 +44,30 @@ class FiniteMDP:
 
     @cached_property
     def is_terminal(self) -> np.ndarray:
-        stays = np.all([matrix.diagonal() == 1 for matrix in self.transitions], axis=0)
+        stays = np.all([matrix.diagonal() >= 1 - 1e-15 for matrix in self.transitions], axis=0)
         return stays & ~self.features.any(axis=(0, 2))
 
     def rewards(self, w: ArrayLike | None = None) -> np.ndarray:
         """w . phi as [A, S]. With a single feature, `w` may be left out."""
+        return self.features @ self.checked_task(w)
+
+    def checked_task(self, w: ArrayLike | None) -> np.ndarray:
         weights = np.ones(1) if w is None else np.asarray(w, dtype=np.float64)
         if weights.shape != self.features.shape[2:]:
             raise InputError(
                 f"w must have one weight for each of {self.features.shape[2]} features"
             )
-        return self.features @ weights
+        return weights
+
+    def fit_task(self, rewards: ArrayLike) -> np.ndarray:
+        """The w whose w . phi is nearest to rewards [A, S], by least squares."""
+        target = _checked_features(rewards, (self.num_actions, self.num_states))
+        if target.shape[2] != 1:
+            raise InputError(f"rewards must have shape {target.shape[:2]}, not {target.shape}")
+        return np.linalg.lstsq(self.features.reshape(target.size, -1), target.ravel())[0]
+
+    def with_gamma(self, gamma: float) -> "FiniteMDP":
+        return FiniteMDP(self.transitions, self.features, gamma, self.start)
 
     def expect_next(self, values: np.ndarray) -> np.ndarray:
         """P^a values for every action: [S, ...] -> [A, S, ...]."""
@@ -111,7 +124,7 @@ def _checked_transitions(transitions: Any) -> list[Matrix]:
 
 
 def _checked_features(features: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
-    array = _numbers(features, "rewards")
+    array = _numbers(features, "rewards").copy()
     name = "features" if array.ndim == 3 else "rewards"
     if array.ndim > 3 or array.shape[:2] != shape or not array.size:
         raise InputError(

@@ -50,6 +50,12 @@ def successor_features(mdp: FiniteMDP, policy: ArrayLike) -> np.ndarray:
     return mdp.features + mdp.gamma * mdp.expect_next(values)
 
 
+def state_values(mdp: FiniteMDP, policy: ArrayLike, w: ArrayLike | None = None) -> np.ndarray:
+    """v(s) = E_a w . psi(s, a), as [S]. With a single feature, `w` may be left out."""
+    q = successor_features(mdp, policy) @ mdp.checked_task(w)
+    return (policy_matrix(mdp, policy) * q).sum(0)
+
+
 def bellman_operator(mdp: FiniteMDP, policy: ArrayLike, psi: np.ndarray) -> np.ndarray:
     """(T psi)(s, a) = phi(s, a) + gamma E psi(s', a'), for psi [A, S, d]."""
     values = np.einsum("as,asd->sd", policy_matrix(mdp, policy), psi)

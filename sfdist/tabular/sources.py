@@ -1,0 +1,153 @@
+"""From a name or a file to a finite MDP, with its size checked before it is built."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.lib import format as npy
+from scipy import sparse
+
+from sfdist.errors import InputError, suggestion, user_code_failed
+from sfdist.tabular.examples import column_world, random_block_mdp, random_partition, trip_mdp
+from sfdist.tabular.mdp import FiniteMDP
+
+MOST_STATES = 5000
+MOST_ENTRIES = 10**8  # actions x states x states, which is 800 MB
+
+_BUILT_IN_SIZES: dict[str, dict[str, int]] = {
+    "column-world": {"rows": 30, "columns": 3},
+    "random": {"states": 50, "blocks": 5, "actions": 4},
+    "trip": {},
+}
+
+
+def load_mdp(
+    source: str | os.PathLike[str],
+    gamma: float = 0.9,
+    seed: int = 0,
+    kwargs: Mapping[str, Any] | None = None,
+) -> FiniteMDP:
+    """A built-in MDP, an `.npz` file, or the `P` table of a Gymnasium toy-text environment."""
+    name, kwargs = str(source), dict(kwargs or {})
+    try:
+        if name in _BUILT_IN_SIZES:
+            return _built_in(name, gamma, seed, kwargs)
+        if name.lower().endswith(".npz") or Path(name).is_file():
+            _checked_sizes({}, kwargs)
+            return _from_file(Path(name).expanduser(), gamma)
+        return _from_table(name, gamma, kwargs)
+    except InputError as error:
+        raise InputError(f"mdp={name}: {error}") from None
+
+
+def _check_size(actions: int, states: int) -> None:
+    if states > MOST_STATES or actions * states**2 > MOST_ENTRIES:
+        raise InputError(
+            f"{states:,} states and {actions:,} actions are too many. The limits are "
+            f"{MOST_STATES:,} states and {MOST_ENTRIES:,} for actions x states x states"
+        )
+
+
+def _checked_sizes(defaults: dict[str, int], kwargs: dict[str, Any]) -> dict[str, int]:
+    for key, value in kwargs.items():
+        if key not in defaults:
+            raise InputError(f"takes no argument {key}; it takes {', '.join(defaults) or 'none'}")
+        if type(value) not in (int, float) or not (value >= 1 and float(value).is_integer()):
+            raise InputError(f"{key} must be a positive integer, not {value!r}")
+    return defaults | {key: int(value) for key, value in kwargs.items()}
+
+
+def _built_in(name: str, gamma: float, seed: int, kwargs: dict[str, Any]) -> FiniteMDP:
+    sizes = _checked_sizes(_BUILT_IN_SIZES[name], kwargs)
+    if name == "trip":
+        return trip_mdp().with_gamma(gamma)
+    if name == "column-world":
+        _check_size(4, sizes["rows"] * sizes["columns"])
+        return column_world(sizes["rows"], sizes["columns"], gamma)
+    _check_size(sizes["actions"], sizes["states"])
+    rng = np.random.default_rng(seed)
+    labels = random_partition(sizes["states"], sizes["blocks"], rng)
+    return random_block_mdp(labels, sizes["actions"], rng, gamma)
+
+
+def _from_file(path: Path, gamma: float) -> FiniteMDP:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_headers(archive)
+        with np.load(path, allow_pickle=False) as arrays:
+            return FiniteMDP(arrays["transitions"], arrays["rewards"], gamma, arrays.get("start"))
+    except OSError as error:
+        raise InputError(str(error.strerror or error)) from None
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        raise InputError(f"cannot be read as arrays saved by numpy.savez: {error}") from None
+
+
+def _check_headers(archive: zipfile.ZipFile) -> None:
+    """The arrays' shapes are read without their data, which may be too large to hold."""
+    found = [name.removesuffix(".npy") for name in archive.namelist()]
+    for name in ("transitions", "rewards"):
+        if name not in found:
+            raise InputError(
+                f"has no array {name}, only {found}; save it with "
+                "numpy.savez(path, transitions=..., rewards=...)"
+            )
+    for name in (name for name in ("transitions", "rewards", "start") if name in found):
+        with archive.open(f"{name}.npy") as file:
+            is_old = npy.read_magic(file) == (1, 0)
+            shape, _, _ = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
+        if name == "transitions" and len(shape) == 3 and shape[1] == shape[2]:
+            _check_size(shape[0], shape[1])
+        if np.prod(shape, dtype=float) > MOST_ENTRIES:
+            raise InputError(
+                f"{name} has shape {shape}, over the limit of {MOST_ENTRIES:,} entries"
+            )
+
+
+def _from_table(env_id: str, gamma: float, kwargs: dict[str, Any]) -> FiniteMDP:
+    """Terminated transitions lead to one added state, the last, which is absorbing."""
+    env = _make(env_id, kwargs)
+    if not hasattr(env, "P"):
+        raise InputError("has no table P of transitions, as FrozenLake, Taxi and CliffWalking do")
+    states, actions = int(env.observation_space.n), int(env.action_space.n)
+    _check_size(actions, states)
+    transitions = [sparse.dok_array((states + 1, states + 1)) for _ in range(actions)]
+    rewards, ever_ends = np.zeros((actions, states + 1)), False
+    for action, matrix in enumerate(transitions):
+        matrix[states, states] = 1
+        for state in range(states):
+            for chance, following, reward, terminated in env.P[state][action]:
+                matrix[state, states if terminated else following] += chance
+                rewards[action, state] += chance * reward
+                ever_ends |= bool(terminated)
+    kept = states + ever_ends
+    start = getattr(env, "initial_state_distrib", None)
+    return FiniteMDP(
+        [matrix.tocsr()[:kept, :kept] for matrix in transitions],
+        rewards[:, :kept],
+        gamma,
+        None if start is None else np.append(start, 0)[:kept],
+    )
+
+
+def _make(env_id: str, kwargs: dict[str, Any]) -> Any:
+    try:
+        return gym.make(env_id, disable_env_checker=True, **kwargs).unwrapped
+    except (gym.error.Error, ModuleNotFoundError) as error:
+        hint = suggestion(env_id, [*_BUILT_IN_SIZES, *gym.registry]) or f" {error}"
+        raise InputError(
+            f"is not {', '.join(_BUILT_IN_SIZES)}, an .npz file or a Gymnasium id.{hint}"
+        ) from None
+    except Exception as error:
+        if kwargs:
+            cause = str(error).split(" was raised")[0]
+            raise InputError(
+                f"cannot be made with {kwargs}: {type(error).__name__}: {cause}"
+            ) from None
+        raise user_code_failed(f"Making {env_id}", error) from None

@@ -43,6 +43,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.set_defaults(command=_train)
 
+    features = commands.add_parser(
+        "model-features",
+        help="learn Model Features of a finite MDP",
+        usage="sfdist model-features [CONFIG] [key=value ...]",
+        epilog="example: sfdist model-features mdp=FrozenLake-v1",
+    )
+    features.add_argument("words", nargs="*", metavar="...", help="a YAML file, and settings")
+    features.set_defaults(command=_model_features)
+
     evaluate = commands.add_parser(
         "evaluate",
         help="play test tasks with a saved agent",
@@ -70,6 +79,17 @@ def _train(parsed: argparse.Namespace) -> None:
     from sfdist.jobs.train import train
 
     train(config)
+
+
+def _model_features(parsed: argparse.Namespace) -> None:
+    from sfdist.config.loading import load
+    from sfdist.config.model_features import ModelFeaturesConfig
+
+    config = load(ModelFeaturesConfig, *_split(parsed.words))
+
+    from sfdist.jobs.model_features import run
+
+    run(config)
 
 
 def _evaluate(parsed: argparse.Namespace) -> None:

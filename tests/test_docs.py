@@ -7,7 +7,9 @@ import runs
 import yaml
 
 import sfdist
+from sfdist import tabular
 from sfdist.config.loading import fields_of
+from sfdist.config.model_features import ModelFeaturesConfig
 
 
 def page(name):
@@ -15,12 +17,18 @@ def page(name):
 
 
 @pytest.mark.parametrize(
-    ("schema", "name", "heading"), [(sfdist.Config, "configuration.md", "## Keys of `train`")]
+    ("schema", "name", "heading"),
+    [
+        (sfdist.Config, "configuration.md", "## Keys of `train`"),
+        (ModelFeaturesConfig, "model-features.md", "## Keys"),
+    ],
 )
 def test_every_key_is_listed_with_its_default(schema, name, heading):
     section = page(name).split(heading)[1].split("\n## ")[0]
     listed = re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", section, re.MULTILINE)
     defaults = {key: f.get_default(call_default_factory=True) for key, f in fields_of(schema)}
+    if schema is not sfdist.Config:  # the page points to the keys that all runs share
+        defaults = {k: v for k, v in defaults.items() if not k.startswith(("wandb", "run_dir"))}
     assert {key: yaml.safe_load(value) for key, value in listed} == defaults
 
 
@@ -34,6 +42,12 @@ def test_every_public_name_is_listed():
     members = [name for name in vars(sfdist.Agent) if not name.startswith("_")]
     for name in [f"sfdist.{name}" for name in sfdist.__all__] + members:
         assert f"`{name}" in page("python.md")
+
+
+def test_the_tabular_page_lists_every_public_name_and_its_example_runs(capsys):
+    assert all(f"`{name}" in page("tabular.md") for name in tabular.__all__)
+    exec(re.findall("```python\n(.*?)```", page("tabular.md"), re.DOTALL)[0], {})
+    assert capsys.readouterr().out == "0.7071 0.9293\n"
 
 
 def test_the_examples_of_users_parts_train(tmp_path, monkeypatch):

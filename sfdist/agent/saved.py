@@ -8,6 +8,7 @@ import safetensors.numpy
 
 from sfdist import checkpoint
 from sfdist.agent.model import Model, ModelSpec
+from sfdist.errors import InputError
 from sfdist.transitions import Weights
 
 
@@ -32,5 +33,7 @@ def save_agent(run_dir: Path, spec: ModelSpec, snapshot: Snapshot) -> None:
 
 def read_agent(run_dir: Path) -> tuple[ModelSpec, Snapshot]:
     saved = checkpoint.load_latest(run_dir)
+    if "agent.json" not in saved.files:
+        raise InputError(f"{run_dir}: holds no agent; use sfdist.tabular.ModelFeatures.load")
     spec = ModelSpec.from_json(json.loads(saved.files["agent.json"]))
     return spec, Snapshot(safetensors.numpy.load(saved.files["agent.safetensors"]), saved.env_steps)

@@ -21,6 +21,7 @@ Source = str | os.PathLike[str]
 # When an override changes the key on the left, the file's keys on the right no longer apply.
 _DEPENDENT_KEYS = {
     "tasks.kind": ("tasks.fixed", "tasks.kwargs"),
+    "mdp": ("mdp_kwargs",),
     "network.encoder": ("network.encoder_kwargs",),
 }
 

@@ -57,6 +57,7 @@ class EnvFactory:
 
 def _import_registrations(env_id: str) -> None:
     importlib.import_module("mo_gymnasium")
+    importlib.import_module("sfdist.tabular.env")
     module, _, _ = env_id.rpartition(":")
     if not module:
         return

@@ -1,6 +1,7 @@
-"""The best discounted return of a task, where that is known."""
+"""What is known exactly of an environment: its finite MDP, and the best return of a task."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +11,9 @@ from sfdist.envs.factory import DEFAULT_TIME_LIMIT, EnvFactory
 from sfdist.envs.four_room import FourRoomSolver
 from sfdist.errors import SfdistError, user_code_failed
 from sfdist.seeding import GlobalRandomness
+from sfdist.tabular.env import FiniteMDPEnv
+from sfdist.tabular.mdp import FiniteMDP
+from sfdist.tabular.planning import optimal_q
 
 _NEUTRAL_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
 
@@ -19,12 +23,12 @@ def optimal_returns(factory: EnvFactory, gamma: float, tasks: np.ndarray) -> np.
     from mo_gymnasium.envs.four_room import four_room  # slow to import, as it needs pygame
 
     unknown = np.full(len(tasks), np.nan)
-    if factory.config.cumulants != "reward":
-        return unknown
-    with GlobalRandomness(0).active(), contextlib.closing(factory.make()) as adapter:
-        env: Any = adapter.gym_env
-        while isinstance(env, _NEUTRAL_WRAPPERS):  # any other wrapper may change the rewards
-            env = env.env
+    with _source_of_rewards(factory) as env:
+        if type(env) is FiniteMDPEnv:
+            mdp = env.mdp.with_gamma(gamma)
+            return np.array(
+                [mdp.start @ optimal_q(mdp, w, factory.time_limit).max(0) for w in tasks]
+            )
         if type(env) is four_room.FourRoom and np.array_equal(env.maze, four_room.MAZE):
             solver = FourRoomSolver(env.maze, gamma)
             return np.array([solver.optimum(task, factory.time_limit) for task in tasks])
@@ -34,6 +38,25 @@ def optimal_returns(factory: EnvFactory, gamma: float, tasks: np.ndarray) -> np.
         if not hasattr(env, "pareto_front") or is_cut_short or not is_covered.any():
             return unknown
         return np.where(is_covered, (tasks @ _front(env, gamma, tasks.shape[1]).T).max(1), np.nan)
+
+
+def exact_mdp(factory: EnvFactory, gamma: float) -> FiniteMDP | None:
+    """The MDP whose states are the environment's observations, if there is one."""
+    with _source_of_rewards(factory) as env:
+        return env.mdp.with_gamma(gamma) if type(env) is FiniteMDPEnv else None
+
+
+@contextlib.contextmanager
+def _source_of_rewards(factory: EnvFactory) -> Iterator[Any]:
+    """The outermost layer of the environment that may change its rewards, or None."""
+    if factory.config.cumulants != "reward":
+        yield None
+        return
+    with GlobalRandomness(0).active(), contextlib.closing(factory.make()) as adapter:
+        env = adapter.gym_env
+        while isinstance(env, _NEUTRAL_WRAPPERS):
+            env = env.env
+        yield env
 
 
 def _front(env: Any, gamma: float, dim: int) -> np.ndarray:

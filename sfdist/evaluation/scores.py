@@ -1,6 +1,6 @@
 """From played episodes to the figures that docs/metrics.md defines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +27,7 @@ class Evaluation:
     optimum: np.ndarray  # [tasks], NaN where unknown
     played: dict[CandidateChoice, Played]
     default_choice: CandidateChoice
+    psi_errors: dict[str, float] = field(default_factory=dict)
 
     def metrics(self) -> dict[str, float]:
         """The agent's own choice of candidates as `eval/`, and each as `eval/CHOICE/`."""
@@ -41,7 +42,7 @@ class Evaluation:
                 row[f"eval/{choice}/{name}"] = value
                 if choice == self.default_choice:
                     row[f"eval/{name}"] = value
-        return row
+        return row | self.psi_errors
 
     def task_rows(self) -> list[dict[str, Any]]:
         return [

@@ -18,7 +18,8 @@ from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.envs.factory import EnvFactory
-from sfdist.envs.optima import optimal_returns
+from sfdist.envs.optima import exact_mdp, optimal_returns
+from sfdist.evaluation.accuracy import psi_errors
 from sfdist.evaluation.scores import Evaluation, Played
 from sfdist.evaluation.suite import Suite
 from sfdist.rllib.episodes import EpisodeQueue, QueuedEpisodes, Ticket
@@ -45,6 +46,7 @@ class RLlibEvaluator:
         self._spec = spec
         self._suite = suite
         self._optimum = optimal_returns(factory, spec.gamma, suite.tasks)
+        self._mdp = exact_mdp(factory, spec.gamma)
         self._queue = EpisodeQueue()
         step_bytes = spec.env.observations.dtype.itemsize + _BYTES_BESIDE_AN_OBSERVATION
         self._episodes_per_call = max(_BYTES_PER_CALL // (step_bytes * factory.time_limit), 1)
@@ -57,11 +59,12 @@ class RLlibEvaluator:
     def evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
         state = {f"model.{name}": value.copy() for name, value in snapshot.weights.items()}
         self._runner.set_state({COMPONENT_RL_MODULE: state})
-        episodes = self._suite.episodes if final else 1
+        tasks, episodes = self._suite.tasks, self._suite.episodes if final else 1
         with repeatable_torch(seed=0, threads=1):
             played = {choice: self._play(choice, episodes) for choice in CANDIDATE_CHOICES}
-        tasks = self._suite.tasks
-        return Evaluation(snapshot.env_steps, tasks, self._optimum, played, self._spec.candidates)
+            errors = psi_errors(self._module.model, self._mdp, tasks) if self._mdp else {}
+        choice = self._spec.candidates
+        return Evaluation(snapshot.env_steps, tasks, self._optimum, played, choice, errors)
 
     def close(self) -> None:
         self._runner.stop()

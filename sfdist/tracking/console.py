@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-_SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_LINES = 10
 
 
 def console() -> Console:
@@ -49,7 +49,7 @@ class ProgressDisplay:
         )
         if self._bar is not None:
             self._bar.update(self._task, completed=steps, description=text)
-        elif "eval/return" in row or time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
+        elif "eval/return" in row or time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES:
             self._printed_at = time.monotonic()
             say(text)
 

@@ -15,6 +15,7 @@ _COLUMNS = {
     "undiscounted_return": ("undiscounted", ".4g"),
     "value_gap": ("value gap", "+.3g"),
     "worst_regret": ("worst regret", ".3g"),
+    "worst_score": ("worst score", ".1%"),
 }
 _MOST_TASKS_LISTED = 12
 
@@ -34,6 +35,11 @@ def show_results(summary: dict[str, Any]) -> None:
             f"Worst task: {_vector(worst['task'])} returns {worst['return']:.4g} "
             f"of an optimal {worst['optimum']:.4g}."
         )
+    if "eval/psi_error" in summary:
+        say(
+            f"psi is {summary['eval/psi_error']:.1%} from the exact psi of its own policy, "
+            f"and {summary['eval/worst_psi_error']:.1%} in its worst component."
+        )
     if "eval/optimum" not in summary:
         unknown = sum(row["optimum"] is None for row in rows)
         say(f"No score: the optimum is unknown for {unknown} of the tasks.")
@@ -43,7 +49,7 @@ def show_results(summary: dict[str, Any]) -> None:
 
 def _by_candidates(summary: dict[str, Any]) -> Table:
     columns = {name: form for name, form in _COLUMNS.items() if f"eval/{name}" in summary}
-    table = _table("candidates", *(heading for heading, _ in columns.values()))
+    table = new_table("candidates", *(heading for heading, _ in columns.values()))
     for choice in CANDIDATE_CHOICES:
         cells = (format(summary[f"eval/{choice}/{name}"], f) for name, (_, f) in columns.items())
         table.add_row(choice + " *" * (choice == summary["candidates"]), *cells)
@@ -51,14 +57,14 @@ def _by_candidates(summary: dict[str, Any]) -> Table:
 
 
 def _by_task(rows: list[dict[str, Any]]) -> Table:
-    table = _table("task", "return", "undiscounted", "predicted", "optimum")
+    table = new_table("task", "return", "undiscounted", "predicted", "optimum")
     for row in rows:
         values = (row[k] for k in ("return", "undiscounted_return", "predicted_value", "optimum"))
         table.add_row(_vector(row["task"]), *("" if v is None else f"{v:.4g}" for v in values))
     return table
 
 
-def _table(first: str, *others: str) -> Table:
+def new_table(first: str, *others: str) -> Table:
     table = Table(first, box=box.SIMPLE_HEAD)
     for heading in others:
         table.add_column(heading, justify="right")

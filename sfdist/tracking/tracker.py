@@ -40,6 +40,10 @@ class Tracker:
         if self._wandb:
             self._wandb.log_table(name, rows)
 
+    def log_image(self, path: Path) -> None:
+        if self._wandb:
+            self._wandb.log_image(path)
+
     def __enter__(self) -> Self:
         return self
 

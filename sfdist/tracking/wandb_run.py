@@ -42,6 +42,9 @@ class WandbRun:
         table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
         self._run.summary[name] = table  # in the summary, so that the history is the rows alone
 
+    def log_image(self, path: Path) -> None:
+        self._run.summary[path.stem] = wandb.Image(str(path))
+
     def close(self, failed: bool) -> None:
         self._run.finish(exit_code=int(failed))
 

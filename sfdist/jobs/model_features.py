@@ -1,0 +1,135 @@
+"""`sfdist model-features`."""
+
+import math
+import time
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sfdist import run_folder
+from sfdist.config.model_features import ModelFeaturesConfig
+from sfdist.reports import model_features as plots
+from sfdist.tabular import (
+    FiniteMDP,
+    ModelFeatures,
+    bisimulation,
+    learn_model_features,
+    load_mdp,
+    partition_of,
+)
+from sfdist.tabular.model_features.model import require_suitable
+from sfdist.tabular.model_features.transfer import CHANGES, TransferStudy, reference_policies
+from sfdist.tracking.console import say
+from sfdist.tracking.model_features import LossDisplay, show_results
+from sfdist.tracking.tracker import Tracker
+
+
+class History:
+    """Measures and logs each model that the learner shows it."""
+
+    def __init__(self, mdp: FiniteMDP, tracker: Tracker) -> None:
+        self._mdp, self._tracker = mdp, tracker
+        self._policies = reference_policies(mdp)
+        self._started = time.perf_counter()
+        self.rows: list[dict[str, float]] = []
+
+    def record(self, updates: int, model: ModelFeatures) -> None:
+        if not self.rows:
+            self.first_phi = model.phi
+        errors = model.errors(self._mdp)
+        row: dict[str, Any] = {
+            "env_steps": 0,  # the MDP is given, not sampled
+            "wall_s": time.perf_counter() - self._started,
+            "updates": updates,
+            "loss": model.loss(self._mdp),
+            "reward_error": errors.reward,
+            "successor_error": errors.successor,
+            "transition_norm": model.transition_norm,
+            "bound": model.bound(self._mdp),
+        }
+        for name, policy in self._policies.items():
+            if fit := model.assess(self._mdp, policy):
+                row |= {f"value_error/{name}": fit.value_error, f"policy_bound/{name}": fit.bound}
+        self.rows.append({k: v for k, v in row.items() if v is not None and math.isfinite(v)})
+        self._tracker.log(self.rows[-1])
+
+    def summary(self) -> dict[str, Any]:
+        last = self.rows[-1]
+        return {name: value for name, value in last.items() if "/" not in name} | {
+            "bound": last.get("bound"),
+            "value_errors": {name: last.get(f"value_error/{name}") for name in self._policies},
+            "policy_bounds": {name: last.get(f"policy_bound/{name}") for name in self._policies},
+        }
+
+
+def run(config: ModelFeaturesConfig) -> None:
+    config.run_dir = run_dir = run_folder.choose(
+        config.run_dir, f"model-features-{Path(config.mdp).stem}"
+    )
+    mdp = load_mdp(config.mdp, config.gamma, config.seed, config.mdp_kwargs)
+    require_suitable(mdp)
+    say(f"Learning {config.mdp}: {mdp.num_states} states, {mdp.num_actions} actions")
+    with (
+        run_folder.claim(run_dir, config),
+        Tracker(config, run_dir, LossDisplay(), step="updates") as tracker,
+    ):
+        history = History(mdp, tracker)
+        model = learn_model_features(
+            mdp, config.dim, config.schedule, config.seed, config.tolerance, history.record
+        )
+        model.save(run_dir)
+        # The truth is worked out only now: it checks the learner and never helps it.
+        exact, partition = bisimulation(mdp, config.tolerance), partition_of(model)
+        trials = _transfer(config, model, exact)
+        summary = history.summary() | {
+            "dim": model.phi.shape[1],
+            "blocks": int(partition.max()) + 1,
+            "exact_blocks": int(exact.max()) + 1,
+            "partition_is_exact": bool((partition == exact).all()),
+            "notes": _notes(config, mdp, model.phi.shape[1], int(exact.max()) + 1),
+            "partition": partition.tolist(),
+            "exact_partition": exact.tolist(),
+            "transfer": trials,
+        }
+        figures = {
+            "features": plots.features(history.first_phi, model.phi, exact),
+            "value_errors": plots.value_errors(history.rows),
+        }
+        if trials:
+            tracker.log_table("transfer_trials", trials)
+            figures["transfer"] = plots.transfer(trials)
+        (run_dir / "figures").mkdir(exist_ok=True)
+        for name, figure in figures.items():
+            figure.savefig(path := run_dir / "figures" / f"{name}.png")
+            tracker.log_image(path)
+    run_folder.write_json(run_dir / "summary.json", summary)
+    show_results(summary)
+    say(f"Run folder: {run_dir}")
+
+
+def _transfer(
+    config: ModelFeaturesConfig, model: ModelFeatures, exact: np.ndarray
+) -> list[dict[str, Any]]:
+    if not config.transfer.count or not exact.any():
+        return []
+    from sfdist.distributed.tasks import run_all  # Ray is slow to import
+
+    actions, method = len(model.rewards), config.transfer.method
+    study = TransferStudy(model.phi, exact, actions, config.gamma, method, config.seed)
+    return run_all(study.trial, list(product(CHANGES, range(config.transfer.count))))
+
+
+def _notes(config: ModelFeaturesConfig, mdp: FiniteMDP, learned: int, blocks: int) -> list[str]:
+    notes, dim = [], config.dim or learned
+    count = f"the MDP has {blocks} block(s) at tolerance={config.tolerance:g}"
+    if not mdp.features.any():
+        notes.append("The MDP has no reward, so all states are equivalent: it has no partition.")
+    elif dim < blocks:
+        notes.append(f"dim={dim} is too small: {count}, so the clusters only approximate them.")
+    elif dim > blocks:
+        notes.append(f"dim={dim} is too large: {count}, so dim={blocks} is enough.")
+    if blocks == 1 and config.transfer.count:
+        notes.append("Transfer was skipped, since it needs two blocks or more.")
+    return notes

@@ -7,7 +7,7 @@ import torch
 
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.networks import to_tensors
-from sfdist.agent.tasks import TaskSampler, unit
+from sfdist.agent.tasks import unit
 from sfdist.config.schema import Config
 from sfdist.envs.factory import EnvFactory
 from sfdist.seeding import GlobalRandomness, draw_seed, stream
@@ -24,7 +24,7 @@ class CollectorReport:
     steps: int
     weights_version: int
     episodes: int  # that ended; the sums are over these
-    return_sum: float
+    return_sum: float | None  # None if no task was played
     length_sum: int
 
 
@@ -54,21 +54,25 @@ class Exploration:
 
 
 class Collector:
-    def __init__(self, config: Config, spec: ModelSpec, factory: EnvFactory, index: int) -> None:
+    def __init__(
+        self, config: Config, spec: ModelSpec, factory: EnvFactory, index: int, warmup_updates: int
+    ) -> None:
         count, dim = config.collectors.envs, spec.env.num_cumulants
         self._spec = spec
         self._rng = stream(config.seed, "collector", index)
         self._global_randomness = GlobalRandomness(draw_seed(self._rng))
-        self._sampler = TaskSampler(config.tasks, dim)
         self._model = Model(spec)
-        self.weights_version = 0  # the learner's updates; at 0 there is no policy to follow
+        self._sampler = self._model.task_sampler(config.tasks)
+        self.weights_version = 0  # the learner's updates
+        self._warmup_updates = warmup_updates  # up to which there is no policy to follow
         epsilons = config.collectors.epsilon * np.geomspace(1, 1 / _EPSILON_RANGE, count)
         self._exploration = Exploration(epsilons, spec.env.num_actions, self._rng)
         self._env_ids = index * count + np.arange(count)
 
         self._obs = np.zeros(count, spec.env.observations.dtype)
-        self._task = np.zeros((count, dim), np.float32)
-        self._z = np.zeros((count, 1 + _SAMPLED_CANDIDATES, dim), np.float32)  # the task first
+        self._task = np.zeros((count, dim), np.float32)  # stays zero if phi knows no reward
+        # As tasks, the one played first. Their z follow from the current weights at each step.
+        self._candidates = np.zeros((count, 1 + _SAMPLED_CANDIDATES, self._sampler.dim), np.float32)
         self._episode_return = np.zeros(count)
         self._episode_length = np.zeros(count, np.int64)
         self._envs = [factory.make() for _ in range(count)]
@@ -96,11 +100,12 @@ class Collector:
                     return_sum += float(self._episode_return[ended].sum())
                     length_sum += int(self._episode_length[ended].sum())
                     self._begin_episodes(ended)
+        returns = return_sum if self._model.features.has_tasks else None
         env_id = np.resize(self._env_ids, steps)
         by_env = np.argsort(env_id, kind="stable")
         return (
             Rollout(rows[by_env], env_id[by_env], is_first[by_env]),
-            CollectorReport(steps, self.weights_version, episodes, return_sum, length_sum),
+            CollectorReport(steps, self.weights_version, episodes, returns, length_sum),
         )
 
     def close(self) -> None:
@@ -116,20 +121,28 @@ class Collector:
             step = self._envs[i].step(action)
             rows.next_obs[i], rows.cumulants[i], rows.terminated[i], rows.truncated[i] = step
         self._obs[:count] = rows.next_obs
+        if not self._model.features.has_tasks:  # else the replay fills with standing still
+            self._draw_tasks(np.flatnonzero(rows.obs == rows.next_obs))
         self._episode_return[:count] += (rows.cumulants * rows.task).sum(1)
         self._episode_length[:count] += 1
         return np.flatnonzero(rows.terminated | rows.truncated)
 
     def _greedy_actions(self) -> np.ndarray | None:
-        if not self.weights_version:
+        if self.weights_version <= self._warmup_updates:
             return None
-        z = torch.from_numpy(self._z)
+        with torch.no_grad():
+            z = self._model.features.directions(torch.from_numpy(self._candidates))
         return self._model.action_values(to_tensors(self._obs), z[:, 0], z).argmax(1).numpy()
 
-    def _begin_episodes(self, envs: np.ndarray) -> None:
-        shape = (len(envs), *self._z.shape[1:])
+    def _draw_tasks(self, envs: np.ndarray) -> None:
+        shape = (len(envs), *self._candidates.shape[1:])
         tasks = self._sampler.sample(self._rng, shape[0] * shape[1]).reshape(shape)
-        self._task[envs], self._z[envs] = tasks[:, 0], unit(tasks)
+        self._candidates[envs] = unit(tasks)
+        if self._model.features.has_tasks:
+            self._task[envs] = tasks[:, 0]
+
+    def _begin_episodes(self, envs: np.ndarray) -> None:
+        self._draw_tasks(envs)
         self._episode_return[envs] = self._episode_length[envs] = 0
         for i in envs:
             self._obs[i] = self._envs[i].reset(draw_seed(self._rng))

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sfdist.errors import InputError, user_code_failed
+from sfdist.errors import InputError, SfdistError, user_code_failed
 
 
 def resolve(path: str, key: str) -> Callable[..., Any]:
@@ -20,9 +20,16 @@ def resolve(path: str, key: str) -> Callable[..., Any]:
 
 def construct(path: str, key: str, argument: Any, kwargs: Mapping[str, Any]) -> Any:
     """Call `path(argument, **kwargs)`."""
-    factory = resolve(path, key)
+    return call(resolve(path, key), path, key, argument, kwargs)
+
+
+def call(
+    factory: Callable[..., Any], path: str, key: str, argument: Any, kwargs: Mapping[str, Any]
+) -> Any:
     try:
         return factory(argument, **kwargs)
+    except SfdistError:
+        raise
     except Exception as error:
         if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
             raise InputError(f"{key}: cannot build {path} with {dict(kwargs)}: {error}") from None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sfdist.transitions import EnvSpec, Rollout, Transitions
+from sfdist.transitions import EnvSpec, Rollout, Transitions, TransitionsWithGoals
 
 _NO_STEP = 0
 
@@ -33,7 +33,14 @@ class Replay:
     no link can point at a row that has been overwritten.
     """
 
-    def __init__(self, spec: EnvSpec, capacity: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        capacity: int,
+        rng: np.random.Generator,
+        mean_steps_to_goal: float | None = None,
+    ) -> None:
+        self._mean_steps_to_goal = mean_steps_to_goal
         self._rows = np.zeros(capacity, _row_dtype(spec))
         self._rows_to_next = np.full(capacity, _NO_STEP, np.int32)
         self._capacity = capacity
@@ -65,15 +72,41 @@ class Replay:
         )
 
     def sample(self, count: int) -> Transitions:
+        """Rows to learn from."""
+        slot = self._draw(count, self._rng)
+        rows = self._transitions(slot)
+        if self._mean_steps_to_goal is None:
+            return rows
+        goal = self._walk(slot, self._rng.geometric(1 / self._mean_steps_to_goal, count))
+        return TransitionsWithGoals(**vars(rows), later_obs=self._rows["obs"][goal])
+
+    def peek(self, count: int, rng: np.random.Generator) -> Transitions:
+        """Rows drawn alike, but by another generator, so that training is not disturbed."""
+        return self._transitions(self._draw(count, rng))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if not self._written:
             raise ValueError("the replay is empty")
         slot = np.empty(count, np.int64)
         redraw = np.arange(count)
         while len(redraw):  # an episode's last observation begins no step
-            slot[redraw] = self._rng.integers(min(self._written, self._capacity), size=len(redraw))
+            slot[redraw] = rng.integers(min(self._written, self._capacity), size=len(redraw))
             redraw = redraw[self._rows_to_next[slot[redraw]] == _NO_STEP]
-        rows = self._rows.take(slot)
-        following = self._rows.take((slot + self._rows_to_next[slot]) % self._capacity)
+        return slot
+
+    def _next(self, slot: np.ndarray) -> np.ndarray:
+        return (slot + self._rows_to_next[slot]) % self._capacity
+
+    def _walk(self, slot: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """So many steps on from each slot, or as far as its episode goes."""
+        reached, walking = slot.copy(), np.arange(len(slot))
+        for taken in range(1, int(steps.max(initial=0)) + 1):
+            reached[walking] = self._next(reached[walking])
+            walking = walking[steps[walking] > taken]
+        return reached
+
+    def _transitions(self, slot: np.ndarray) -> Transitions:
+        rows, following = self._rows.take(slot), self._rows.take(self._next(slot))
         return Transitions(
             obs=rows["obs"].copy(),
             action=rows["action"].astype(np.int64),

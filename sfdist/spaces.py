@@ -23,6 +23,7 @@ class ObservationLayout:
         self._paths = [path for path, _ in found]
         self.leaves = [leaf for _, leaf in found]
         self.fields = [f"leaf{index}" for index in range(len(found))]
+        self.suffixes = ["".join(f".{key}" for key in path) for path in self._paths]
         self.dtype = np.dtype(
             [
                 (field, leaf.dtype, leaf.shape)
@@ -55,6 +56,11 @@ class ObservationLayout:
 
     def pack(self, observations: Iterable[Any]) -> np.ndarray:
         return np.array([self.record(obs) for obs in observations], dtype=self.dtype)
+
+    def unpack(self, records: np.ndarray) -> Iterator[Any]:
+        """Copies of the observations, as the environment gave them."""
+        columns = (records[field].copy() for field in self.fields)
+        return map(self.join, zip(*columns, strict=True))
 
     def examples(self, count: int) -> np.ndarray:
         """Records drawn from the space, the same every time."""

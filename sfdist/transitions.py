@@ -27,6 +27,14 @@ class EnvSpec:
             "num_cumulants": self.num_cumulants,
         }
 
+    def difference_from(self, other: "EnvSpec", rewards_too: bool) -> str | None:
+        """The first aspect in which the two differ, with both values."""
+        theirs = other.to_json()
+        for aspect, mine in self.to_json().items():
+            if mine != theirs[aspect] and (rewards_too or aspect != "num_cumulants"):
+                return f"{aspect}: {mine!s:.200}, not {theirs[aspect]!s:.200}"
+        return None
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         layout = ObservationLayout(space_from_json(data["observation_space"]))
@@ -58,14 +66,28 @@ class Transitions:
         )
 
     @classmethod
-    def concatenate(cls, parts: list[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+    def of_steps(
+        cls, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray, cumulants: np.ndarray
+    ) -> Self:
+        """Steps that are only to be labelled, so their endings and tasks do not matter."""
+        never = np.zeros(len(action), bool)
+        return cls(obs, action, cumulants, next_obs, never, never, np.zeros_like(cumulants))
+
+    @staticmethod
+    def concatenate(parts: "list[Transitions]") -> "Transitions":
+        kind = type(parts[0])
+        return kind(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(kind)))
 
     def __len__(self) -> int:
         return len(self.action)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class TransitionsWithGoals(Transitions):
+    later_obs: np.ndarray  # [rows] records, from one or more steps on in the same episode
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ BAD_INPUT = [
     (["env.id=mo-mountaincarcontinuous-v0"], "has continuous actions"),
     (["env.id=CartPole-v1"], "a scalar, but features.kind=given needs a vector reward"),
     (["env.cumulants=info:parts"], "has no key 'parts'"),
-    (["env.cumulants=toys:nothing"], "env.cumulants: cannot import toys:nothing"),
+    (["env.cumulants=toys:absent"], "env.cumulants: cannot import toys:absent"),
     (["tasks.kind=spere"], "Did you mean sphere?"),
     (["tasks.kind=fixed", "tasks.fixed=[[1, 0]]"], "tasks.fixed: task 1, [1.0, 0.0], has length 2"),
     (["tasks.fixed=[[1, 0, 0]]"], "tasks.fixed needs tasks.kind=fixed"),

@@ -71,4 +71,4 @@ def test_what_a_users_constructor_draws_is_the_same_in_every_copy():
         [plan.collector(0).collect(200)[0].transitions for plan in plans]
     )
     assert len(np.unique(rows.cumulants, axis=0)) == 1
-    assert len(np.unique([*rows.task, *plans[0].suite.tasks], axis=0)) == 5
+    assert len(np.unique([*rows.task, *plans[0].suite.weights], axis=0)) == 5

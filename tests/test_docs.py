@@ -50,6 +50,17 @@ def test_the_tabular_page_lists_every_public_name_and_its_example_runs(capsys):
     assert capsys.readouterr().out == "0.7071 0.9293\n"
 
 
+def test_the_example_of_a_users_features_trains_and_loads(tmp_path, monkeypatch):
+    code = re.findall("```python\n(.*?)```", page("features.md"), re.DOTALL)[-1]
+    (tmp_path / "own_kind.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = ("features.kind=own_kind:InverseDynamics", f"run_dir={tmp_path}/run")
+    assert sfdist.train(runs.small(*settings)).summary["eval/explained"] > 0.9
+    assert sfdist.load(tmp_path / "run").features(0, 7, -1).shape == (16,)
+    logged = {name for row in runs.rows(tmp_path / "run") for name in row if "eval/" not in name}
+    assert logged <= set(re.findall("`(.+?)`", page("metrics.md")))
+
+
 def test_the_examples_of_users_parts_train(tmp_path, monkeypatch):
     code = re.findall("```python\n(.*?)```", page("extending.md"), re.DOTALL)
     (tmp_path / "from_docs.py").write_text("\n".join(code))

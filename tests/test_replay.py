@@ -67,6 +67,22 @@ def test_an_observation_takes_one_row_even_across_rollouts():
     assert len(replay) == 800  # 1,600 rows, were each step to hold both its observations
 
 
+@given(st.integers(16, 200), st.sampled_from([0, 0.2]))
+def test_a_goal_lies_later_in_the_same_episode(capacity, end_chance):
+    rng = np.random.default_rng(0)
+    replay, streams = Replay(SPEC, capacity, rng, mean_steps_to_goal=4), Streams(rng, end_chance)
+    for _ in range(20):
+        replay.add(streams.rollout([0, 0, 0, 1, 1]))
+    rows, distances = replay.sample(300), set()
+    for obs, goal in zip(rows.obs["leaf0"], rows.later_obs["leaf0"], strict=True):
+        for steps in itertools.count(1):
+            obs = streams.truth[obs][1]  # a KeyError, were the episode to end before the goal
+            if obs == goal:
+                distances.add(steps)
+                break
+    assert distances >= {1, 2}
+
+
 def test_sampling_is_uniform_over_steps():
     rng = np.random.default_rng(0)
     replay = Replay(SPEC, 100, rng)

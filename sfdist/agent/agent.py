@@ -2,6 +2,7 @@
 
 import os
 import typing
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sfdist.agent.features.learned import LearnedPhi
+from sfdist.agent.inference import TaskFit, fit_tasks
 from sfdist.agent.model import Model
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import read_agent
+from sfdist.agent.steps import checked_column, checked_records, checked_steps
 from sfdist.agent.tasks import unit
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.errors import InputError
@@ -32,7 +36,7 @@ class Agent:
     @property
     def training_tasks(self) -> np.ndarray:
         """The saved candidates [n, d], as unit vectors."""
-        return self._model.training_tasks.numpy().copy()
+        return self._model.training_candidates().numpy().copy()
 
     def act(self, obs: Any, w: ArrayLike, candidates: Candidates = None) -> int:
         """The GPI action for the reward w . phi.
@@ -66,9 +70,16 @@ class Agent:
             ].numpy()
 
     def features(self, obs: Any, action: int, next_obs: Any) -> np.ndarray:
-        raise InputError(
-            "this agent's features are given, not learned: they are the environment's cumulants"
-        )
+        """The learned phi of one step, as [d]."""
+        self._learned("agent.features")
+        return self._model.phi(checked_steps(self._env, [obs], [action], [next_obs]))[0]
+
+    def state_features(self, obs: Any) -> np.ndarray:
+        """f(obs) of the `model` kind, which is alike for states that behave alike."""
+        if (states := self._model.state_features) is None:
+            raise InputError("agent.state_features needs features.kind=model")
+        with torch.no_grad():
+            return states(to_tensors(self._records([obs])))[0].numpy()
 
     def infer_task(
         self,
@@ -79,19 +90,59 @@ class Agent:
         reward: ArrayLike,
         cumulants: ArrayLike | None = None,
     ) -> np.ndarray:
-        """The w whose w . phi fits the rewards best. Given features are read from `cumulants`."""
-        if cumulants is None:
-            raise InputError("this agent's features are given, so infer_task needs cumulants=")
-        phi, rewards = self._vectors(cumulants, "cumulants", 2), np.asarray(reward, np.float64)
-        if rewards.shape != (len(phi),) or not np.isfinite(rewards).all():
-            raise InputError(f"reward must be {len(phi)} finite numbers, one a row of cumulants")
-        return np.linalg.lstsq(phi, rewards)[0]
+        """The w whose w . phi fits the rewards best. Warns if it fits them badly."""
+        fit = self.fit_task(
+            obs=obs, action=action, next_obs=next_obs, reward=reward, cumulants=cumulants
+        )
+        if fit.doubt:
+            warnings.warn(f"infer_task: {fit.doubt}", stacklevel=2)
+        return fit.w
+
+    def fit_task(
+        self,
+        *,
+        obs: Sequence[Any] | None = None,
+        action: ArrayLike | None = None,
+        next_obs: Sequence[Any] | None = None,
+        reward: ArrayLike,
+        cumulants: ArrayLike | None = None,
+    ) -> TaskFit:
+        """That `w`, with the share of the reward that is `explained`."""
+        is_learned = self._model.spec.features.is_learned
+        if not is_learned:
+            if cumulants is None:
+                raise InputError("this agent's features are given, so infer_task needs cumulants=")
+            phi = self._vectors(cumulants, "cumulants", 2)
+        elif obs is None or action is None or next_obs is None:
+            raise InputError(
+                "this agent's features are learned, so infer_task needs obs=, action= and next_obs="
+            )
+        else:
+            phi = self._model.phi(checked_steps(self._env, obs, action, next_obs))
+        return fit_tasks(phi, checked_column(reward, "reward", len(phi))[:, None], is_learned)[0]
+
+    def goal_task(self, obs: Any) -> np.ndarray:
+        """The unit w of a reward for being at this observation."""
+        features = self._learned("agent.goal_task")
+        if features.has_tasks:
+            raise InputError(
+                "agent.goal_task needs features learned with no reward, such as laplacian or hilp"
+            )
+        actions = self._env.first_action + np.arange(self._env.num_actions)
+        staying = checked_steps(self._env, [obs] * len(actions), actions, [obs] * len(actions))
+        phi = torch.tensor(self._model.phi(staying).mean(0))
+        return unit(features.goal_weights(phi).double().numpy())
+
+    def _learned(self, what: str) -> LearnedPhi:
+        if not isinstance(self._model.features, LearnedPhi):
+            raise InputError(
+                f"{what}: this agent's features are given, not learned: they are the "
+                "environment's cumulants"
+            )
+        return self._model.features
 
     def _records(self, observations: Iterable[Any]) -> np.ndarray:
-        records = self._env.observations.pack(observations)
-        if not self._env.observations.all_finite(records):
-            raise InputError("the observation holds a NaN or infinity")
-        return records
+        return checked_records(self._env, observations)
 
     def _candidates(self, candidates: Candidates, batch: int) -> CandidateChoice | Tensor | None:
         if candidates is None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,7 @@ class Batch:
     terminated: Tensor
 
     @classmethod
-    def of(cls, rows: Transitions, device: torch.device) -> Self:
+    def of(cls, rows: Transitions, device: torch.device | str) -> Self:
         return cls(
             obs=to_tensors(rows.obs, device),
             action=torch.tensor(rows.action, device=device),
@@ -28,7 +29,7 @@ class Batch:
             terminated=torch.tensor(rows.terminated, device=device),
         )
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
         return type(self)(
             obs=[leaf[rows] for leaf in self.obs],
             action=self.action[rows],

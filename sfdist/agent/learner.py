@@ -1,37 +1,49 @@
-"""Trains psi from replayed rows. Needs torch and numpy alone."""
+"""Trains psi, and phi if it is learned, from replayed rows. Needs torch and numpy alone."""
 
 import contextlib
 import copy
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from sfdist.agent import losses
 from sfdist.agent.batch import Batch
+from sfdist.agent.features.learned import LearnedPhi
+from sfdist.agent.features.learner import FeatureLearner
 from sfdist.agent.model import Model, ModelSpec
-from sfdist.agent.tasks import TaskSampler, relabel
+from sfdist.agent.schedule import Schedule, learning_rate
+from sfdist.agent.tasks import relabel
 from sfdist.config.schema import Config
 from sfdist.errors import SfdistError
 from sfdist.seeding import draw_seed, stream
-from sfdist.transitions import Transitions
+from sfdist.transitions import Transitions, Weights
 
-_WARMUP_UPDATES = 100
-_FINAL_RATE_SHARE = 0.01
 _WEIGHT_DECAY = 0.05
 _SCALE_MEMORY = 1000  # updates
 _SMALLEST_SCALE = 1e-12
+_ROWS_PER_NEAR_GOAL = 4
+_GOAL_POOL, _OFFERED_SHARE = 256, 1 / 8
 
 
 class Learner:
-    def __init__(self, config: Config, spec: ModelSpec, total_updates: int, device: str) -> None:
+    def __init__(
+        self, config: Config, spec: ModelSpec, schedule: Schedule, device: str, source: Weights
+    ) -> None:
         self._config = config.learner
         self._gamma = config.gamma
-        self._total_updates = total_updates
+        self._schedule = schedule
         self._device = torch.device(device)
         self._rng = stream(config.seed, "learner")
-        self._tasks = TaskSampler(config.tasks, spec.env.num_cumulants)
-        self.model = Model(spec, draw_seed(self._rng)).to(self._device)
+        self.model = Model(spec, draw_seed(self._rng))
+        self.model.start_from(source)
+        self.model.to(self._device)
+        self._tasks = self.model.task_sampler(config.tasks)
+        self._features = None
+        if isinstance(self.model.features, LearnedPhi):
+            self._features = FeatureLearner(self.model.features, config, schedule)
         self._target = copy.deepcopy(self.model.psi).requires_grad_(False)
         self.model.train()
         self._optimiser = torch.optim.AdamW(
@@ -44,25 +56,52 @@ class Learner:
 
     def train(self, rows: Transitions) -> dict[str, float]:
         """One update for each `batch_size` rows. Returns the mean of their metrics."""
-        block = Batch.of(rows, self._device)
-        z = torch.tensor(
-            relabel(rows.task, self._tasks, self._config.z_spread, self._rng), device=self._device
-        )
-        with torch.no_grad():
-            phi = self.model.features(block)
-        self._rescale(phi)
-        size = self._config.batch_size
-        batches = (slice(start, start + size) for start in range(0, len(rows), size))
+        block, size = Batch.of(rows, self._device), self._config.batch_size
+        batches = [slice(start, start + size) for start in range(0, len(rows), size)]
         with _without_denormals():
-            results = torch.stack([self._update(block[i], phi[i], z[i]) for i in batches])
+            phi, metrics = block.cumulants, dict[str, float]()
+            if self._features:
+                phi, metrics = self._features.train(rows, block, self.updates)
+            skipped = min(max(self._schedule.warmup_updates - self.updates, 0), len(batches))
+            self.updates += skipped
+            if skipped == len(batches):
+                return metrics
+            z = self._policy_indices(rows, block, phi)
+            self._rescale(phi)
+            results = torch.stack([self._update(block[i], phi[i], z[i]) for i in batches[skipped:]])
         self._require_finite(results)
         vector_loss, value_loss, value = results.mean(0).tolist()
-        return {
+        return metrics | {
             "learner/vector_loss": vector_loss,
             "learner/value_loss": value_loss,
             "learner/mean_value": value,
             "learner/learning_rate": self._learning_rate(),
         }
+
+    @torch.no_grad()
+    def _policy_indices(self, rows: Transitions, block: Batch, phi: Tensor) -> Tensor:
+        """A fresh z for each row. Without tasks, a goal stands in for the one that was played."""
+        features, spread = self.model.features, self._config.z_spread
+        if isinstance(features, LearnedPhi) and not features.has_tasks:
+            goals = self._goals(features, block, phi).cpu().numpy()
+            z = relabel(goals, self._tasks, spread / math.sqrt(features.dim), self._rng)
+        else:
+            z = relabel(rows.task, self._tasks, spread, self._rng)
+        return features.directions(torch.tensor(z, device=self._device))
+
+    def _goals(self, features: LearnedPhi, block: Batch, phi: Tensor) -> Tensor:
+        """The `w` of another row's state: for some rows, the most alike of a few.
+
+        Every value rests on the last steps to the goal, which chance alone would seldom train. A
+        row's own later states would not do, as they would make psi count on luck.
+        """
+        goals = features.goal_weights(phi)[self._rng.permutation(len(phi))]
+        rows = block[slice(None, None, _ROWS_PER_NEAR_GOAL)]
+        here = features(replace(rows, next_obs=rows.obs))
+        likeness = here @ goals[:_GOAL_POOL].T
+        offered = torch.tensor(self._rng.random(likeness.shape) < _OFFERED_SHARE, device=phi.device)
+        goals[::_ROWS_PER_NEAR_GOAL] = goals[likeness.masked_fill(~offered, -math.inf).argmax(1)]
+        return goals
 
     def _update(self, batch: Batch, phi: Tensor, z: Tensor) -> Tensor:
         psi, one_z = self.model.psi, z[:, None]
@@ -80,7 +119,8 @@ class Learner:
 
         with torch.no_grad():
             torch._foreach_lerp_(self._target_state, self._online_state, self._config.target_rate)
-            self._target_square.lerp_(target.square().mean(0), 1 / min(self.updates, _SCALE_MEMORY))
+            share = 1 / min(self.updates - self._schedule.warmup_updates, _SCALE_MEMORY)
+            self._target_square.lerp_(target.square().mean(0), share)
             return torch.stack([vector_loss, value_loss, (predicted * z).sum(-1).mean()])
 
     def _rescale(self, phi: Tensor) -> None:
@@ -94,9 +134,8 @@ class Learner:
         self._target.rescale(scale)
 
     def _learning_rate(self) -> float:
-        warmed = min((self.updates + 1) / _WARMUP_UPDATES, 1)
-        left = max(1 - self.updates / self._total_updates, _FINAL_RATE_SHARE)
-        return self._config.learning_rate * warmed * left
+        first, last = self._schedule.warmup_updates, self._schedule.total_updates
+        return learning_rate(self._config.learning_rate, self.updates - first, last - first)
 
     def _require_finite(self, results: Tensor) -> None:
         failed = (~results.isfinite().all(1)).nonzero()

@@ -1,6 +1,6 @@
 """Everything that an agent has learned, and the description from which it is rebuilt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from sfdist.agent import gpi
-from sfdist.agent.features import build_features
-from sfdist.agent.networks import PsiNetwork, to_tensors
+from sfdist.agent.batch import Batch
+from sfdist.agent.features import build_features, learned_kind
+from sfdist.agent.features.learned import LearnedPhi
+from sfdist.agent.features.model import SampledModelFeatures
+from sfdist.agent.networks import AbstractionFirst, PsiNetwork, to_tensors
 from sfdist.agent.tasks import TaskSampler, unit
-from sfdist.config.schema import CandidateChoice, Config, FeaturesConfig, NetworkConfig
+from sfdist.config.schema import CandidateChoice, Config, FeaturesConfig, NetworkConfig, TasksConfig
 from sfdist.errors import InputError
 from sfdist.seeding import seeded_globals, stream
-from sfdist.transitions import EnvSpec, Weights
+from sfdist.transitions import EnvSpec, Transitions, Weights
+
+_CHUNK_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,23 @@ class ModelSpec:
     features: FeaturesConfig
     gamma: float
     candidates: CandidateChoice
-    training_tasks: list[list[float]]  # unit vectors
+    training_tasks: list[list[float]]  # unit vectors; without rewards, in phi's own space
 
     @classmethod
     def for_run(cls, config: Config, env: EnvSpec) -> Self:
-        sampler = TaskSampler(config.tasks, env.num_cumulants)
+        features = config.features
+        if features.is_learned:
+            dim = features.dim or learned_kind(features).default_dim or env.num_cumulants
+            features = features.model_copy(update={"dim": dim})
+        spec = cls(env, config.network, features, config.gamma, config.gpi.candidates, [])
+        sampler = Model(spec).task_sampler(config.tasks)
         tasks = sampler.representatives(stream(config.seed, "candidates"), config.gpi.samples)
-        choice = config.gpi.candidates
-        return cls(env, config.network, config.features, config.gamma, choice, unit(tasks).tolist())
+        return replace(spec, training_tasks=unit(tasks).tolist())
+
+    @property
+    def dim(self) -> int:
+        """Of phi."""
+        return Model(self).features.dim
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -59,10 +73,37 @@ class Model(nn.Module):
         super().__init__()
         self.spec = spec
         with seeded_globals(seed):
-            self.features = build_features(spec.env, spec.features)
+            self.features = build_features(spec.env, spec.features, spec.network, spec.gamma)
             self.psi = PsiNetwork(spec.env, self.features.dim, spec.network)
+            if spec.features.source and (states := self.state_features):
+                dim, width = spec.features.dim or 0, spec.network.hidden[0]
+                self.psi.encoder = AbstractionFirst(states, dim, self.psi.encoder, width)
         self.register_buffer("training_tasks", torch.tensor(spec.training_tasks), persistent=False)
         self.eval()
+
+    @property
+    def state_features(self) -> nn.Module | None:
+        """The network f of Model Features."""
+        kind = getattr(self.features, "kind", None)
+        return kind.states if isinstance(kind, SampledModelFeatures) else None
+
+    def task_sampler(self, config: TasksConfig) -> TaskSampler:
+        """Of the tasks that are trained on. Features that know no reward have their own."""
+        if self.features.has_tasks:
+            return TaskSampler(config, self.spec.env.num_cumulants)
+        return TaskSampler(TasksConfig(kind="sphere"), self.features.dim)
+
+    @torch.no_grad()
+    def phi(self, rows: Transitions) -> np.ndarray:
+        """The features [rows, d] of any number of steps."""
+        if not isinstance(self.features, LearnedPhi):
+            return rows.cumulants
+        parts = (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
+        return torch.cat([self.features(Batch.of(part, "cpu")) for part in parts]).numpy()
+
+    @torch.no_grad()
+    def training_candidates(self) -> Tensor:
+        return self.features.directions(self.training_tasks)
 
     @torch.no_grad()
     def action_values(
@@ -71,7 +112,7 @@ class Model(nn.Module):
         """GPI's values [batch, actions] for unit w [batch, d], over unit z [batch, n, d]."""
         if not isinstance(candidates, Tensor):
             choice = candidates or self.spec.candidates
-            candidates = gpi.candidates_for(choice, w, self.training_tasks)
+            candidates = gpi.candidates_for(choice, w, self.training_candidates())
         return gpi.action_values(self.psi(obs, candidates), w)
 
     def weights(self) -> Weights:
@@ -79,6 +120,19 @@ class Model(nn.Module):
 
     def load_weights(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+    def start_from(self, features: Weights) -> None:
+        """Take the features of another run, but for what belongs to its MDP."""
+        if isinstance(self.features, LearnedPhi) and features:
+            is_refitted = self.features.is_refitted
+            shared = {k: torch.tensor(v) for k, v in features.items() if not is_refitted(k)}
+            own = {k: v for k, v in self.features.state_dict().items() if is_refitted(k)}
+            try:
+                self.features.load_state_dict(shared | own)
+            except RuntimeError as error:
+                raise InputError(f"features.source: its weights do not fit: {error}") from None
+            if isinstance(self.psi.encoder, AbstractionFirst) and self.state_features:
+                self.psi.encoder.states.load_state_dict(self.state_features.state_dict())
 
 
 def require_whole_state(spec: ModelSpec, obs: np.ndarray) -> None:
@@ -92,4 +146,11 @@ def require_whole_state(spec: ModelSpec, obs: np.ndarray) -> None:
             f"network.encoder: two copies of {spec.network.encoder} with the same state_dict give "
             "different outputs. Keep random tensors with register_buffer, and add noise only in "
             "training mode"
+        )
+    cumulants = np.zeros((len(obs), spec.env.num_cumulants), np.float32)
+    steps = Transitions.of_steps(obs, np.zeros(len(obs), np.int64), obs[::-1], cumulants)
+    if not np.allclose(trained.phi(steps), copy.phi(steps), equal_nan=True):
+        raise InputError(
+            f"features.kind: two copies of {spec.features.kind} with the same state_dict give "
+            "different features. Keep random tensors with register_buffer"
         )

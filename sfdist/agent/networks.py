@@ -1,6 +1,8 @@
 """The network psi(s, a, z)."""
 
+import copy
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import torch
@@ -27,10 +29,7 @@ class PsiNetwork(nn.Module):
         self.z_gain = nn.Linear(dim, hidden[0])
         self.z_shift = nn.Linear(dim, hidden[0], bias=False)
         nn.init.ones_(self.z_gain.bias)
-        layers: list[nn.Module] = [nn.LayerNorm(hidden[0]), nn.ReLU(inplace=True)]
-        for before, after in pairwise(hidden):
-            layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(inplace=True)]
-        self.trunk = nn.Sequential(*layers)
+        self.trunk = nn.Sequential(*hidden_layers(hidden))
         self.head = nn.Linear(hidden[-1], (1 + spec.num_actions) * dim)
         # A feature that has never been seen then predicts exactly zero, whatever its scale.
         nn.init.zeros_(self.head.weight)
@@ -52,6 +51,36 @@ class PsiNetwork(nn.Module):
         self.head.weight.mul_(ratio[:, None])
         self.head.bias.mul_(ratio)
         self.scale.copy_(scale)
+
+
+class AbstractionFirst(nn.Module):
+    """Encodes an observation by fixed state features, and by the rest only as far as that helps.
+
+    What psi learns in one state then holds at once in all that have the same features.
+    """
+
+    def __init__(self, states: nn.Module, dim: int, encoder: nn.Module, width: int) -> None:
+        super().__init__()
+        self.states = copy.deepcopy(states).requires_grad_(False)
+        self.linear = nn.Linear(dim, width)
+        self.encoder = encoder
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.states.eval()
+        return self
+
+    def forward(self, obs: list[Tensor]) -> Tensor:
+        return self.linear(self.states(obs)) + self.gate * self.encoder(obs)
+
+
+def hidden_layers(hidden: list[int]) -> list[nn.Module]:
+    """From an encoder's output, of width hidden[0], to the last hidden layer."""
+    layers: list[nn.Module] = [nn.LayerNorm(hidden[0]), nn.ReLU(inplace=True)]
+    for before, after in pairwise(hidden):
+        layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(inplace=True)]
+    return layers
 
 
 def to_tensors(records: np.ndarray, device: torch.device | str = "cpu") -> list[Tensor]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from sfdist.config.files import parse_yaml, read_yaml
-from sfdist.config.schema import Config
+from sfdist.config.schema import TASK_KEYS, Config
 from sfdist.errors import InputError, suggestion
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -23,7 +23,8 @@ _DEPENDENT_KEYS = {
     "tasks.kind": ("tasks.fixed", "tasks.kwargs"),
     "mdp": ("mdp_kwargs",),
     "network.encoder": ("network.encoder_kwargs",),
-}
+    "features.kind": ("features.kwargs",),
+} | {key: tuple(set(TASK_KEYS) - {key}) for key in TASK_KEYS}
 
 
 def load_config(source: Source | None = None, *overrides: str) -> Config:

@@ -9,6 +9,7 @@ from sfdist.config.values import Count, Natural, Positive, Real, Section, TaskLi
 
 CandidateChoice = Literal["task", "training", "both"]
 CANDIDATE_CHOICES: tuple[CandidateChoice, ...] = get_args(CandidateChoice)
+TASK_KEYS = ("evaluation.tasks", "evaluation.goals", "evaluation.reward", "evaluation.transitions")
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
 
@@ -17,6 +18,12 @@ def _cumulant_source(source: str) -> str:
     if source != "reward" and ":" not in source:
         raise ValueError(f"must be reward, info:KEY or module:function, not {source}")
     return source
+
+
+def _goals(goals: Any) -> Any:
+    if goals not in (None, "all") and not (isinstance(goals, list) and goals):
+        raise ValueError(f"must be all, or a list of observations such as [{goals}]")
+    return goals
 
 
 def _project_name(name: str) -> str:
@@ -50,8 +57,28 @@ class TasksConfig(Section):
 
 
 class FeaturesConfig(Section):
-    kind: Literal["given"] = "given"
-    dim: Count | None = None
+    kind: Annotated[str, kind_of("given", "reward", "model", "laplacian", "hilp")] = "given"
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    dim: Annotated[Count, Field(le=1024)] | None = None
+    learning_rate: Positive = 2e-3
+    warmup_steps: Natural | None = None
+    freeze_after_steps: Natural | None = None
+    source: Annotated[Path, Field(strict=False)] | None = None
+
+    @property
+    def is_learned(self) -> bool:
+        return self.kind != "given"
+
+    @model_validator(mode="after")
+    def _there_is_something_to_learn(self) -> Self:
+        if self.source is not None:
+            return self
+        for key in ("kwargs", "warmup_steps", "freeze_after_steps"):
+            if not self.is_learned and getattr(self, key) not in (None, {}):
+                raise ValueError(f"features.{key} is for learned features, but the kind is given")
+        if self.freeze_after_steps == 0:
+            raise ValueError("features.freeze_after_steps=0 needs a features.source to start from")
+        return self
 
 
 class NetworkConfig(Section):
@@ -100,9 +127,20 @@ class LearnerConfig(Section):
 
 class EvaluationConfig(Section):
     tasks: TaskList | None = None
+    goals: Annotated[Any, AfterValidator(_goals)] = None
+    reward: str | None = None
+    transitions: Annotated[Path, Field(strict=False)] | None = None
     num_tasks: Count = 50
     episodes: Count | None = None
     every_steps: Count | None = None
+    labelled_steps: Annotated[Count, Field(le=1_000_000)] = 5000
+
+    @model_validator(mode="after")
+    def _tasks_are_named_one_way(self) -> Self:
+        named = [key for key in TASK_KEYS if getattr(self, key.split(".")[1]) is not None]
+        if len(named) > 1:
+            raise ValueError(f"{' and '.join(named)} each name the test tasks; give only one")
+        return self
 
 
 class CheckpointConfig(Section):

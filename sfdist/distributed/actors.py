@@ -48,6 +48,9 @@ class ShardActor:
     def sample(self, count: int) -> Transitions:
         return self._replay.sample(count)
 
+    def peek(self, count: int, rng: np.random.Generator) -> Transitions:
+        return self._replay.peek(count, rng)
+
 
 class CollectorActor:
     def start(self, parcel: Parcel, index: int, shard: Handle) -> None:
@@ -95,18 +98,32 @@ class LearnerActor:
         return self._learner.train(fetch, env_steps)
 
     def _request_block(self, shard_sizes: list[int]) -> "list[ray.ObjectRef[Transitions]]":
-        counts = self._rng.multinomial(self._block_rows, np.divide(shard_sizes, sum(shard_sizes)))
-        shares = zip(self._shards, counts.tolist(), strict=True)
-        return [shard.sample.remote(count) for shard, count in shares if count]
+        shares = _shares(self._block_rows, self._shards, shard_sizes, self._rng)
+        return [shard.sample.remote(count) for shard, count in shares]
 
 
 class EvaluatorActor:
-    def start(self, parcel: Parcel) -> None:
+    def start(self, parcel: Parcel, shards: list[Handle]) -> None:
         os.nice(10)  # it reserves no CPU, so it yields to the learner
         from sfdist.rllib.evaluator import RLlibEvaluator  # the other actors are spared RLlib
 
         plan = parcel.open()
         self._evaluator = RLlibEvaluator(plan.spec, plan.factory, plan.suite)
+        self._shards, self._labelled_steps = shards, plan.suite.labelled_steps
+        self._rng = stream(plan.config.seed, "labelled")
 
-    def evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
-        return self._evaluator.evaluate(snapshot, final)
+    def evaluate(self, snapshot: Snapshot, final: bool, shard_sizes: list[int]) -> Evaluation:
+        shares = _shares(self._labelled_steps, self._shards, shard_sizes, self._rng)
+        parts = ray.get([shard.peek.remote(n, self._rng.spawn(1)[0]) for shard, n in shares])
+        labelled = None
+        if parts:
+            labelled = Transitions.concatenate(parts)[self._rng.permutation(self._labelled_steps)]
+        return self._evaluator.evaluate(snapshot, final, labelled)
+
+
+def _shares(
+    rows: int, shards: list[Handle], sizes: list[int], rng: np.random.Generator
+) -> list[tuple[Handle, int]]:
+    """How many rows to draw from which shards, for a draw that is uniform over all of them."""
+    counts = rng.multinomial(rows, np.divide(sizes, sum(sizes))).tolist()
+    return [(shard, count) for shard, count in zip(shards, counts, strict=True) if count]

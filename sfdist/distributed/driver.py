@@ -62,7 +62,7 @@ class Driver:
         self._learner = self._spawn(LearnerActor, **self._reservation.options(0))
         expect(self._learner.start.remote(parcel, self.device, shards), "starting the learner")
         self._evaluator = self._spawn(EvaluatorActor, num_cpus=0)
-        expect(self._evaluator.start.remote(parcel), "starting the evaluator")
+        expect(self._evaluator.start.remote(parcel, shards), "starting the evaluator")
         self._add_collector(parcel, shards, _LEAST_START_S, **self._reservation.options(1))
         while self._calls:
             self._calls.settle_one()
@@ -116,9 +116,9 @@ class Driver:
     def _evaluate(self, then: Any, final: bool) -> None:
         self._evaluator_is_idle = False
         suite = self._plan.suite
-        most_steps = len(suite.tasks) * suite.episodes * self._plan.factory.time_limit
+        most_steps = len(suite.labels) * suite.episodes * self._plan.factory.time_limit
         allowed_s = self._plan.config.timeout_s * most_steps / _EVALUATION_STEPS_PER_TIMEOUT
-        evaluation = self._evaluator.evaluate.remote(self._snapshot, final)
+        evaluation = self._evaluator.evaluate.remote(self._snapshot, final, self._shard_sizes)
         self._calls.expect(evaluation, "an evaluation", then, at_least_s=allowed_s)
 
     def _on_ready(self, index: int, _: None) -> None:

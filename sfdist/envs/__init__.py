@@ -1,1 +1,14 @@
-"""Gymnasium environments as sfdist sees them, and what is known exactly about them."""
+"""Gymnasium environments as sfdist sees them. Importing this registers the built-in ones."""
+
+import gymnasium as gym
+
+for name, entry_point, time_limit in (
+    ("FourRoomsGrid", "grid:four_rooms_grid", 60),
+    ("Scavenger", "scavenger:Scavenger", 50),
+):
+    gym.register(
+        f"sfdist/{name}-v0",
+        f"sfdist.envs.{entry_point}",
+        max_episode_steps=time_limit,
+        disable_env_checker=True,  # it objects to vector rewards
+    )

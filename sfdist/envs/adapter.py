@@ -25,7 +25,7 @@ class Step(NamedTuple):
 class CumulantEnv:
     """Never resets by itself, counts actions from zero and copies every observation."""
 
-    def __init__(self, env: gym.Env[Any, Any], name: str, source: str) -> None:
+    def __init__(self, env: gym.Env[Any, Any], name: str, source: str, takes_scalar: bool) -> None:
         if not isinstance(env.action_space, gym.spaces.Discrete):
             kind = "continuous" if isinstance(env.action_space, gym.spaces.Box) else "composite"
             raise InputError(
@@ -39,6 +39,7 @@ class CumulantEnv:
         self.num_cumulants: int | None = None  # the first step tells, and the rest must agree
         self._name = name
         self._source = source
+        self._takes_scalar = takes_scalar
         self._function: CumulantFunction | None = None
         if source != "reward" and not source.startswith("info:"):
             self._function = plugins.resolve(source, "env.cumulants")
@@ -100,10 +101,13 @@ class CumulantEnv:
             cumulants = np.array(given, dtype=np.float64)
         except (TypeError, ValueError):
             raise InputError(f"{self._gave(given)}, which is not a vector of numbers") from None
-        if cumulants.ndim == 0:
+        if cumulants.ndim == 0 and self._takes_scalar:
+            cumulants = cumulants[None]
+        elif cumulants.ndim == 0:
             raise InputError(
                 f"{self._gave(given)}, a scalar, but features.kind=given needs a vector reward. "
-                "Set env.cumulants to info:KEY or module:function to take it from elsewhere"
+                "Set env.cumulants to info:KEY or module:function to take it from elsewhere, "
+                "or learn the features with features.kind=laplacian"
             )
         if self.num_cumulants is None:
             self.num_cumulants = max(cumulants.size, 1)

@@ -20,8 +20,9 @@ DEFAULT_TIME_LIMIT = 500
 class EnvFactory:
     """Carries the registration with it, so an id registered in the driver works in every actor."""
 
-    def __init__(self, config: EnvConfig) -> None:
+    def __init__(self, config: EnvConfig, takes_scalar: bool = False) -> None:
         self.config = config
+        self._takes_scalar = takes_scalar  # a scalar reward then counts as one cumulant
         self._registration = _find_registration(config.id)
         if "max_episode_steps" in config.kwargs:
             raise InputError("env.kwargs.max_episode_steps: set env.max_episode_steps instead")
@@ -45,7 +46,7 @@ class EnvFactory:
             if isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
                 raise InputError(f"env.kwargs: {str(error).split(' was raised')[0]}") from None
             raise user_code_failed(f"Making {self.config.id}", error) from None
-        return CumulantEnv(env, self.config.id, self.config.cumulants)
+        return CumulantEnv(env, self.config.id, self.config.cumulants, self._takes_scalar)
 
     def probe(self) -> EnvSpec:
         """Take one step, to learn the spaces and to meet a broken environment early."""

@@ -5,8 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sfdist.agent.inference import TaskFit
 from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import CandidateChoice
+from sfdist.transitions import Transitions
 
 _NEGLIGIBLE = 1e-9  # of the largest optimum; a ratio to less than this means nothing
 
@@ -23,11 +25,13 @@ class Played:
 @dataclass(frozen=True)
 class Evaluation:
     snapshot_steps: int
-    tasks: np.ndarray
+    tasks: list[Any]  # their labels
     optimum: np.ndarray  # [tasks], NaN where unknown
     played: dict[CandidateChoice, Played]
     default_choice: CandidateChoice
     psi_errors: dict[str, float] = field(default_factory=dict)
+    fits: list[TaskFit] = field(default_factory=list)  # for each task, if `w` was inferred
+    labelled: Transitions | None = None  # the steps that it was inferred from; only at the end
 
     def metrics(self) -> dict[str, float]:
         """The agent's own choice of candidates as `eval/`, and each as `eval/CHOICE/`."""
@@ -37,6 +41,11 @@ class Evaluation:
         }
         if not np.isnan(self.optimum).any():
             row["eval/optimum"] = float(self.optimum.mean())
+        if self.fits:
+            explained = np.array([fit.explained for fit in self.fits])
+            row["eval/unrewarded_tasks"] = int(np.isnan(explained).sum())
+            if not np.isnan(explained).all():
+                row["eval/explained"] = float(np.nanmean(explained))
         for choice, played in self.played.items():
             for name, value in figures(played, self.optimum).items():
                 row[f"eval/{choice}/{name}"] = value
@@ -48,24 +57,34 @@ class Evaluation:
         return [
             {
                 "index": index,
-                "task": task.tolist(),
+                "task": task,
                 "candidates": choice,
                 "return": float(played.discounted[index].mean()),
                 "undiscounted_return": float(played.undiscounted[index].mean()),
                 "predicted_value": float(played.predicted[index].mean()),
                 "optimum": None if np.isnan(optimum) else float(optimum),
             }
+            | (_fit_columns(self.fits[index]) if self.fits else {})
             for choice, played in self.played.items()
             for index, (task, optimum) in enumerate(zip(self.tasks, self.optimum, strict=True))
         ]
 
     def summary(self) -> dict[str, Any]:
-        return self.metrics() | {"candidates": self.default_choice, "tasks": self.task_rows()}
+        found = self.metrics() | {"candidates": self.default_choice, "tasks": self.task_rows()}
+        return found | ({"warnings": self._warnings()} if self.fits else {})
+
+    def _warnings(self) -> list[str]:
+        doubts = enumerate(fit.doubt for fit in self.fits)
+        return [f"task {index}, {self.tasks[index]}: {doubt}" for index, doubt in doubts if doubt]
 
 
 class Evaluator(Protocol):
-    def evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
+    def evaluate(self, snapshot: Snapshot, final: bool, labelled: Transitions | None) -> Evaluation:
         """Play every episode if `final`, else the first of each task."""
+
+
+def _fit_columns(fit: TaskFit) -> dict[str, Any]:
+    return {"w": fit.w.tolist(), "explained": None if np.isnan(fit.explained) else fit.explained}
 
 
 def figures(played: Played, optimum: np.ndarray) -> dict[str, float]:

@@ -1,36 +1,92 @@
 """The test tasks and episodes. Nothing here depends on the training seed, so runs compare."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from sfdist.agent.inference import TaskFit, fit_tasks
+from sfdist.agent.model import Model
 from sfdist.agent.tasks import TaskSampler, as_tasks
 from sfdist.config.schema import Config, TasksConfig
+from sfdist.evaluation.examples import Examples, read_examples
+from sfdist.evaluation.tasks import FunctionTask, Task, WeightedTask, goal_tasks
 from sfdist.seeding import draw_seed, stream
+from sfdist.transitions import EnvSpec, Transitions
 
 _STEPS_PER_TASK = 1000  # sets the default number of episodes
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 20
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """What the agent is told of a task, and what it is then paid."""
+
+    w: np.ndarray
+    pay: Callable[[Transitions], np.ndarray]
+    fit: TaskFit | None = None  # None if `w` is the task itself
+
+
+@dataclass(frozen=True)
 class Suite:
-    tasks: np.ndarray  # [tasks, cumulants]
+    tasks: Sequence[Task] | Examples
     episodes: int  # for each task
+    labelled_steps: int  # of the agent's own, from which each `w` is inferred; 0 if none is needed
 
     @classmethod
-    def for_run(cls, config: Config, dim: int, time_limit: int) -> Self:
-        settings = config.evaluation
-        if settings.tasks is not None:
-            tasks = as_tasks(settings.tasks, dim, "evaluation.tasks")
-        else:
-            sampler = _held_out_sampler(config.tasks, dim)
-            tasks = sampler.sample(stream(0, "test tasks"), settings.num_tasks).astype(np.float64)
+    def for_run(cls, config: Config, env: EnvSpec, time_limit: int) -> Self:
+        settings, is_learned = config.evaluation, config.features.is_learned
         default = min(max(_STEPS_PER_TASK // time_limit, _FEWEST_EPISODES), _MOST_EPISODES)
-        return cls(tasks, settings.episodes or default)
+        episodes, labelled = settings.episodes or default, settings.labelled_steps
+        if settings.transitions is not None:
+            return cls(read_examples(settings.transitions, env, is_learned), episodes, 0)
+        if settings.reward is not None:
+            return cls([FunctionTask(settings.reward, env)], episodes, labelled)
+        if settings.goals is not None:
+            return cls(goal_tasks(settings.goals, env.observations), episodes, labelled)
+        tasks = [WeightedTask(weights) for weights in _weights(config, env.num_cumulants)]
+        return cls(tasks, episodes, labelled if is_learned else 0)
+
+    @property
+    def labels(self) -> list[object]:
+        if isinstance(self.tasks, Examples):
+            return [self.tasks.label]
+        return [task.label for task in self.tasks]
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """[tasks, cumulants], if the tasks are of that kind."""
+        tasks = [] if isinstance(self.tasks, Examples) else self.tasks
+        found = [task.weights for task in tasks if isinstance(task, WeightedTask)]
+        return np.array(found) if found else None
+
+    def attempts(self, model: Model, labelled: Transitions | None) -> list[Attempt]:
+        """An inferred `w` comes from the rewards of the labelled steps and from nothing else."""
+        tasks, is_learned = self.tasks, model.spec.features.is_learned
+        if isinstance(tasks, Examples):
+            (fit,) = fit_tasks(model.phi(tasks.rows), tasks.rewards[:, None], is_learned)
+            return [Attempt(fit.w, lambda rows: model.phi(rows) @ fit.w, fit)]
+        if labelled is None:
+            assert not self.labelled_steps
+            assert self.weights is not None
+            return [Attempt(w, task.rewards) for w, task in zip(self.weights, tasks, strict=True)]
+        rewards = np.column_stack([task.rewards(labelled) for task in tasks])
+        fits = fit_tasks(model.phi(labelled), rewards, is_learned)
+        return [Attempt(fit.w, task.rewards, fit) for fit, task in zip(fits, tasks, strict=True)]
 
     def reset_seed(self, task: int, episode: int) -> int:
         return draw_seed(stream(episode, "test episode", task))
+
+
+def _weights(config: Config, dim: int) -> np.ndarray:
+    settings = config.evaluation
+    if settings.tasks is not None:
+        return as_tasks(settings.tasks, dim, "evaluation.tasks")
+    if dim == 1 and config.features.is_learned:
+        return np.ones((1, 1))  # the environment's own scalar reward
+    sampler = _held_out_sampler(config.tasks, dim)
+    return sampler.sample(stream(0, "test tasks"), settings.num_tasks).astype(np.float64)
 
 
 def _held_out_sampler(training: TasksConfig, dim: int) -> TaskSampler:

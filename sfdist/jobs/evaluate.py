@@ -7,14 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from sfdist import run_folder
+from sfdist.agent.model import Model
 from sfdist.agent.saved import read_agent
 from sfdist.config.loading import load_config
+from sfdist.config.schema import TASK_KEYS
 from sfdist.envs.factory import EnvFactory
 from sfdist.errors import InputError
 from sfdist.evaluation.suite import Suite
 from sfdist.tracking.console import say
 from sfdist.tracking.results import show_results
-from sfdist.transitions import EnvSpec
+from sfdist.training.labelled import collect_labelled, read_labelled
 
 _CHANGEABLE = ("evaluation.", "env.", "gpi.candidates=")
 
@@ -32,32 +34,33 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
                 "evaluation.*, env.* and gpi.candidates"
             )
     keys = {setting.partition("=")[0] for setting in settings}
-    if "evaluation.num_tasks" in keys and "evaluation.tasks" not in keys:
-        config.evaluation.tasks = None  # else the run's own list would win
-    factory = EnvFactory(config.env)
-    _require_same_spaces(spec.env, factory.probe(), config.env.id)
-    suite = Suite.for_run(config, spec.env.num_cumulants, factory.time_limit)
+    if "evaluation.num_tasks" in keys and keys.isdisjoint(TASK_KEYS):
+        for key in TASK_KEYS:  # else the run's own tasks would win
+            setattr(config.evaluation, key.removeprefix("evaluation."), None)
+    factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
+    env = factory.probe()
+    if difference := env.difference_from(spec.env, rewards_too=Model(spec).features.has_tasks):
+        raise InputError(
+            f"env.id: {config.env.id} differs from the training environment in {difference}"
+        )
+    spec = replace(spec, env=env, candidates=config.gpi.candidates)
+    suite, labelled = Suite.for_run(config, env, factory.time_limit), None
+    if count := suite.labelled_steps:
+        if not any(key.startswith("env.") for key in keys):
+            labelled = read_labelled(run_dir, count)
+        say(f"Inferring w from {count:,} {'replayed' if labelled else 'fresh'} steps.")
+        labelled = labelled or collect_labelled(config, spec, factory, snapshot, count)
 
     from sfdist.rllib.evaluator import RLlibEvaluator  # RLlib takes seconds to import
 
-    spec = replace(spec, candidates=config.gpi.candidates)
     with closing(RLlibEvaluator(spec, factory, suite)) as evaluator:
-        summary = evaluator.evaluate(snapshot, final=True).summary()
+        summary = evaluator.evaluate(snapshot, final=True, labelled=labelled).summary()
     show_results(summary)
+    if config.evaluation.transitions:
+        say("These are returns of the fitted reward w . phi, as the file gives no other.")
     path = (
         run_dir / "evaluate" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09d}.json"
     )
     path.parent.mkdir(exist_ok=True)
     run_folder.write_json(path, {"overrides": settings} | summary)
     say(f"Every task's figures: {path}")
-
-
-def _require_same_spaces(trained: EnvSpec, found: EnvSpec, name: str) -> None:
-    for (aspect, before), now in zip(
-        trained.to_json().items(), found.to_json().values(), strict=True
-    ):
-        if before != now:
-            raise InputError(
-                f"env.id: {name} differs from the training environment in {aspect}: "
-                f"{now!s:.200}, not {before!s:.200}"
-            )

@@ -83,7 +83,8 @@ def _announce(plan: Plan, device: str) -> None:
     count = config.collectors.count
     where = f"{count} Ray collector(s)" if count else "one process"
     say(
-        f"Training on {config.env.id} ({env.num_actions} actions, {env.num_cumulants} cumulants) "
+        f"Training on {config.env.id} ({env.num_actions} actions, {env.num_cumulants} cumulants, "
+        f"{config.features.kind} features) "
         f"with {where} and the learner on {device}, into {config.run_dir}"
     )
     if not (config.env.max_episode_steps or plan.factory.registered_time_limit):

@@ -16,15 +16,16 @@ from sfdist.agent.tasks import unit
 from sfdist.envs.adapter import Record
 from sfdist.envs.factory import EnvFactory
 from sfdist.errors import SfdistError
+from sfdist.evaluation.suite import Attempt
 from sfdist.rllib.module import action_space, observation_space
 from sfdist.seeding import GlobalRandomness
-from sfdist.transitions import EnvSpec
+from sfdist.transitions import EnvSpec, Transitions
 
 
 @dataclass(frozen=True)
 class Ticket:
     place: tuple[int, int]  # the task's index and the episode's
-    task: np.ndarray
+    attempt: Attempt
     reset_seed: int
 
 
@@ -36,17 +37,17 @@ class EpisodeQueue:
 
 
 class QueuedEpisodes(gym.Env[dict[str, Any], int]):
-    """Shows the task beside each observation and pays its scalar reward."""
+    """Shows `w` beside each observation and pays the task's scalar reward."""
 
-    def __init__(self, factory: EnvFactory, spec: EnvSpec, queue: EpisodeQueue) -> None:
-        self.observation_space = observation_space(spec)
+    def __init__(self, factory: EnvFactory, spec: EnvSpec, dim: int, queue: EpisodeQueue) -> None:
+        self.observation_space = observation_space(spec, dim)
         self.action_space = action_space(spec)
         self._queue = queue
         self._randomness = GlobalRandomness(0)
         self._env = factory.make()
         self._env.num_cumulants = spec.num_cumulants
         self._ticket: Ticket | None = None
-        self._w = np.zeros(spec.num_cumulants, np.float32)
+        self._w = np.zeros(dim, np.float32)
         self._obs: Record = tuple(
             np.zeros(leaf.shape or (), leaf.dtype) for leaf in spec.observations.leaves
         )
@@ -54,7 +55,7 @@ class QueuedEpisodes(gym.Env[dict[str, Any], int]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._ticket = ticket = self._queue.waiting.popleft() if self._queue.waiting else None
         if ticket is not None:
-            self._w = unit(ticket.task).astype(np.float32)
+            self._w = unit(ticket.attempt.w).astype(np.float32)
             self._randomness = GlobalRandomness(ticket.reset_seed)
             try:
                 with self._randomness.active():
@@ -66,14 +67,19 @@ class QueuedEpisodes(gym.Env[dict[str, Any], int]):
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._ticket is None or self._queue.failure:
             return self._observation(), 0.0, False, self._queue.failure is not None, {}
+        action -= self._env.first_action
         try:
             with self._randomness.active():
-                step = self._env.step(action - self._env.first_action)
+                step = self._env.step(action)
+                both = np.array([self._obs, step.obs], self._env.layout.dtype)
+                row = Transitions.of_steps(
+                    both[:1], np.array([action], np.int64), both[1:], step.cumulants[None]
+                )
+                reward = float(self._ticket.attempt.pay(row)[0])
         except SfdistError as error:
             self._queue.failure = error
             return self._observation(), 0.0, False, True, {}
         self._obs = step.obs
-        reward = float(self._ticket.task @ step.cumulants)
         return self._observation(), reward, step.terminated, step.truncated, {}
 
     def close(self) -> None:

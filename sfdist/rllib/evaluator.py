@@ -18,13 +18,15 @@ from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.envs.factory import EnvFactory
-from sfdist.envs.optima import exact_mdp, optimal_returns
+from sfdist.envs.optima import exact_mdp
 from sfdist.evaluation.accuracy import psi_errors
+from sfdist.evaluation.optima import suite_optima
 from sfdist.evaluation.scores import Evaluation, Played
-from sfdist.evaluation.suite import Suite
+from sfdist.evaluation.suite import Attempt, Suite
 from sfdist.rllib.episodes import EpisodeQueue, QueuedEpisodes, Ticket
 from sfdist.rllib.module import module_spec
 from sfdist.seeding import repeatable_torch, seeded_globals
+from sfdist.transitions import Transitions
 
 _MOST_ENVS = 25
 # The runner holds every step of a `sample` call, so a call gets only so many episodes.
@@ -45,38 +47,49 @@ class RLlibEvaluator:
     def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
         self._spec = spec
         self._suite = suite
-        self._optimum = optimal_returns(factory, spec.gamma, suite.tasks)
-        self._mdp = exact_mdp(factory, spec.gamma)
+        self._optimum = suite_optima(suite, factory, spec.gamma)
+        self._mdp = None if spec.features.is_learned else exact_mdp(factory, spec.gamma)
         self._queue = EpisodeQueue()
         step_bytes = spec.env.observations.dtype.itemsize + _BYTES_BESIDE_AN_OBSERVATION
         self._episodes_per_call = max(_BYTES_PER_CALL // (step_bytes * factory.time_limit), 1)
-        envs = min(_MOST_ENVS, self._episodes_per_call, len(suite.tasks) * suite.episodes)
+        envs = min(_MOST_ENVS, self._episodes_per_call, len(suite.labels) * suite.episodes)
         self._runner = _build_runner(
-            spec, partial(QueuedEpisodes, factory, spec.env, self._queue), envs
+            spec, partial(QueuedEpisodes, factory, spec.env, spec.dim, self._queue), envs
         )
         self._module: Any = self._runner.module
 
-    def evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
+    def evaluate(
+        self, snapshot: Snapshot, final: bool, labelled: Transitions | None = None
+    ) -> Evaluation:
         state = {f"model.{name}": value.copy() for name, value in snapshot.weights.items()}
         self._runner.set_state({COMPONENT_RL_MODULE: state})
-        tasks, episodes = self._suite.tasks, self._suite.episodes if final else 1
+        model, episodes = self._module.model, self._suite.episodes if final else 1
         with repeatable_torch(seed=0, threads=1):
-            played = {choice: self._play(choice, episodes) for choice in CANDIDATE_CHOICES}
-            errors = psi_errors(self._module.model, self._mdp, tasks) if self._mdp else {}
-        choice = self._spec.candidates
-        return Evaluation(snapshot.env_steps, tasks, self._optimum, played, choice, errors)
+            attempts = self._suite.attempts(model, labelled)
+            played = {c: self._play(attempts, c, episodes) for c in CANDIDATE_CHOICES}
+            tasks = self._suite.weights
+            errors = psi_errors(model, self._mdp, tasks) if self._mdp and tasks is not None else {}
+        return Evaluation(
+            snapshot.env_steps,
+            self._suite.labels,
+            self._optimum,
+            played,
+            self._spec.candidates,
+            errors,
+            [attempt.fit for attempt in attempts if attempt.fit],
+            labelled if final else None,
+        )
 
     def close(self) -> None:
         self._runner.stop()
 
-    def _play(self, choice: CandidateChoice, episodes: int) -> Played:
+    def _play(self, attempts: list[Attempt], choice: CandidateChoice, episodes: int) -> Played:
         self._module.candidates = choice
-        tasks = self._suite.tasks
         tickets = [
-            Ticket(place, tasks[place[0]], self._suite.reset_seed(*place))
-            for place in np.ndindex(len(tasks), episodes)
+            Ticket(place, attempts[place[0]], self._suite.reset_seed(*place))
+            for place in np.ndindex(len(attempts), episodes)
         ]
-        played = Played(*np.full((3, len(tasks), episodes), np.nan))
+        played = Played(*np.full((3, len(attempts), episodes), np.nan))
         for start in range(0, len(tickets), self._episodes_per_call):
             self._queue.waiting.extend(tickets[start : start + self._episodes_per_call])
             ended = self._runner.sample(num_episodes=len(self._queue.waiting), explore=False)
@@ -88,7 +101,7 @@ class RLlibEvaluator:
                 played.discounted[place] = rewards @ self._spec.gamma ** np.arange(len(rewards))
                 played.undiscounted[place] = rewards.sum()
                 value = self._predicted_value(episode.get_observations(0), choice)
-                played.predicted[place] = value * np.linalg.norm(tasks[place[0]])
+                played.predicted[place] = value * np.linalg.norm(attempts[place[0]].w)
         return played
 
     def _predicted_value(self, obs: dict[str, Any], choice: CandidateChoice) -> float:

@@ -17,7 +17,7 @@ from sfdist.transitions import EnvSpec, Weights
 
 
 class GPIModule(TorchRLModule):
-    """Takes observations {"observation": the environment's own, "w": the task}, gives actions."""
+    """Takes {"observation": the environment's own, "w": weights on phi}, and gives actions."""
 
     def setup(self) -> None:
         self.model = Model(ModelSpec.from_json(self.model_config["agent"]))  # type: ignore[index]
@@ -35,8 +35,8 @@ class GPIModule(TorchRLModule):
         return {Columns.ACTIONS: values.argmax(1) + env.first_action}
 
 
-def observation_space(env: EnvSpec) -> spaces.Dict:
-    w = spaces.Box(-np.inf, np.inf, (env.num_cumulants,))
+def observation_space(env: EnvSpec, dim: int) -> spaces.Dict:
+    w = spaces.Box(-np.inf, np.inf, (dim,))
     return spaces.Dict(observation=env.observations.space, w=w)
 
 
@@ -47,7 +47,7 @@ def action_space(env: EnvSpec) -> spaces.Discrete:
 def module_spec(spec: ModelSpec) -> RLModuleSpec:
     return RLModuleSpec(
         module_class=GPIModule,
-        observation_space=observation_space(spec.env),
+        observation_space=observation_space(spec.env, spec.dim),
         action_space=action_space(spec.env),
         inference_only=True,
         model_config={"agent": spec.to_json()},

@@ -18,6 +18,7 @@ _COLUMNS = {
     "worst_score": ("worst score", ".1%"),
 }
 _MOST_TASKS_LISTED = 12
+_MOST_WARNINGS = 3
 
 
 def show_results(summary: dict[str, Any]) -> None:
@@ -32,7 +33,7 @@ def show_results(summary: dict[str, Any]) -> None:
     if "eval/worst_task" in summary:
         worst = rows[summary["eval/worst_task"]]
         say(
-            f"Worst task: {_vector(worst['task'])} returns {worst['return']:.4g} "
+            f"Worst task: {_name(worst['task'])} returns {worst['return']:.4g} "
             f"of an optimal {worst['optimum']:.4g}."
         )
     if "eval/psi_error" in summary:
@@ -40,6 +41,15 @@ def show_results(summary: dict[str, Any]) -> None:
             f"psi is {summary['eval/psi_error']:.1%} from the exact psi of its own policy, "
             f"and {summary['eval/worst_psi_error']:.1%} in its worst component."
         )
+    if "eval/explained" in summary:
+        say(
+            f"w was inferred, and the features explain {summary['eval/explained']:.1%} of a reward."
+        )
+    warnings = summary.get("warnings", [])
+    for warning in warnings[:_MOST_WARNINGS]:
+        say(f"Warning: {warning}.")
+    if len(warnings) > _MOST_WARNINGS:
+        say(f"The saved results hold {len(warnings) - _MOST_WARNINGS} more such warnings.")
     if "eval/optimum" not in summary:
         unknown = sum(row["optimum"] is None for row in rows)
         say(f"No score: the optimum is unknown for {unknown} of the tasks.")
@@ -60,7 +70,7 @@ def _by_task(rows: list[dict[str, Any]]) -> Table:
     table = new_table("task", "return", "undiscounted", "predicted", "optimum")
     for row in rows:
         values = (row[k] for k in ("return", "undiscounted_return", "predicted_value", "optimum"))
-        table.add_row(_vector(row["task"]), *("" if v is None else f"{v:.4g}" for v in values))
+        table.add_row(_name(row["task"]), *("" if v is None else f"{v:.4g}" for v in values))
     return table
 
 
@@ -71,5 +81,5 @@ def new_table(first: str, *others: str) -> Table:
     return table
 
 
-def _vector(values: list[float]) -> str:
-    return f"({', '.join(f'{value:.3g}' for value in values)})"
+def _name(task: list[float] | str) -> str:
+    return task if isinstance(task, str) else f"({', '.join(f'{value:.3g}' for value in task)})"

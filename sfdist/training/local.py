@@ -9,7 +9,7 @@ from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import LearnerConfig
 from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation, Evaluator
-from sfdist.seeding import repeatable_torch
+from sfdist.seeding import repeatable_torch, stream
 from sfdist.training.feeding import FedLearner
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
@@ -42,8 +42,13 @@ class LocalRunner:
                     collector.load_weights(snapshot.weights, pacer.updates)
                     recorder.learned(learned, snapshot)
                     if recorder.claim_evaluation(snapshot.env_steps):
-                        recorder.evaluated(evaluator.evaluate(snapshot, final=False))
-            return snapshot, evaluator.evaluate(snapshot, final=True)
+                        recorder.evaluated(self._evaluate(evaluator, snapshot, final=False))
+            return snapshot, self._evaluate(evaluator, snapshot, final=True)
+
+    def _evaluate(self, evaluator: Evaluator, snapshot: Snapshot, final: bool) -> Evaluation:
+        count = self._plan.suite.labelled_steps
+        rng = stream(self._plan.config.seed, "labelled", snapshot.env_steps)
+        return evaluator.evaluate(snapshot, final, self._replay.peek(count, rng) if count else None)
 
 
 def _device(config: LearnerConfig) -> str:

@@ -49,12 +49,14 @@ class Meter:
         if self._staleness:
             row["system/weight_staleness"] = float(np.mean(self._staleness))
         if episodes := sum(report.episodes for report in self._collected):
-            row["collect/return"] = sum(r.return_sum for r in self._collected) / episodes
+            if returns := [r.return_sum for r in self._collected if r.return_sum is not None]:
+                row["collect/return"] = sum(returns) / episodes
             row["collect/episode_length"] = sum(r.length_sum for r in self._collected) / episodes
         if self._learned:
-            for name in self._learned[0].metrics:
-                values = [report.metrics[name] for report in self._learned]
-                row[name] = float(np.average(values, weights=updates))
+            for name in {name: None for report in self._learned for name in report.metrics}:
+                known = [report for report in self._learned if name in report.metrics]
+                values, weights = [r.metrics[name] for r in known], [r.updates for r in known]
+                row[name] = float(np.average(values, weights=weights))
             total = sum(sum(report.seconds.values()) for report in self._learned)
             for name in self._learned[0].seconds:
                 spent = sum(report.seconds[name] for report in self._learned)

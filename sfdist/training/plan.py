@@ -6,8 +6,11 @@ from typing import Self
 
 import psutil
 
+from sfdist.agent.features import learned_kind
 from sfdist.agent.learner import Learner
-from sfdist.agent.model import ModelSpec, require_whole_state
+from sfdist.agent.model import Model, ModelSpec, require_whole_state
+from sfdist.agent.schedule import Schedule
+from sfdist.agent.transfer import adopt_source
 from sfdist.collector import Collector
 from sfdist.config.schema import Config
 from sfdist.envs.factory import EnvFactory
@@ -16,6 +19,7 @@ from sfdist.evaluation.suite import Suite
 from sfdist.replay import Replay, bytes_per_row
 from sfdist.seeding import stream
 from sfdist.training.pacing import Pace
+from sfdist.transitions import Weights
 
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
@@ -23,6 +27,7 @@ _MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should w
 _STEPS_PER_ENV_IN_ROLLOUT = 16
 _MOST_UPDATES_IN_BLOCK = 32
 _WARMUP_STEPS = 5000
+_LONGEST_GOAL_HORIZON = 100
 
 
 @dataclass(frozen=True)
@@ -33,23 +38,28 @@ class Plan:
     suite: Suite
     shard_capacity: int
     pace: Pace
+    schedule: Schedule
+    source: Weights  # the features of `features.source`
 
     @classmethod
     def check(cls, config: Config) -> Self:
         """Try each of the user's parts once, so that bad input is met before any training."""
-        factory = EnvFactory(config.env)
+        takes_scalar = config.features.is_learned or config.features.source is not None
+        factory = EnvFactory(config.env, takes_scalar)
         env = factory.probe()
+        source = adopt_source(config, env)
         spec = ModelSpec.for_run(config, env)
         require_whole_state(spec, env.observations.examples(4))
-        suite = Suite.for_run(config, env.num_cumulants, factory.time_limit)
+        (model := Model(spec)).start_from(source)
+        suite = Suite.for_run(config, env, factory.time_limit)
         row_bytes = bytes_per_row(env)
         shard_capacity = math.ceil(_capacity(config, row_bytes) / config.replay.shards)
-        return cls(
-            config, factory, spec, suite, shard_capacity, _pace(config, row_bytes, shard_capacity)
-        )
+        pace = _pace(config, row_bytes, shard_capacity)
+        schedule = Schedule.for_run(config, pace.total_updates, model.features.has_tasks)
+        return cls(config, factory, spec, suite, shard_capacity, pace, schedule, source)
 
     def collector(self, index: int) -> Collector:
-        return Collector(self.config, self.spec, self.factory, index)
+        return Collector(self.config, self.spec, self.factory, index, self.schedule.warmup_updates)
 
     def shard(self, index: int) -> Replay:
         needed = self.shard_capacity * bytes_per_row(self.spec.env)
@@ -58,10 +68,13 @@ class Plan:
                 f"replay.capacity: a shard of {self.shard_capacity:,} rows needs "
                 f"{needed / 1e9:,.1f} GB, but its machine has {memory / 1e9:,.1f} GB"
             )
-        return Replay(self.spec.env, self.shard_capacity, stream(self.config.seed, "replay", index))
+        rng, features = stream(self.config.seed, "replay", index), self.config.features
+        needs_goals = features.is_learned and learned_kind(features).needs_goals
+        horizon = 1 / max(1 - self.config.gamma, 1 / _LONGEST_GOAL_HORIZON)
+        return Replay(self.spec.env, self.shard_capacity, rng, horizon if needs_goals else None)
 
     def learner(self, device: str) -> Learner:
-        return Learner(self.config, self.spec, self.pace.total_updates, device)
+        return Learner(self.config, self.spec, self.schedule, device, self.source)
 
 
 def _capacity(config: Config, row_bytes: int) -> int:

@@ -11,6 +11,7 @@ from sfdist.evaluation.scores import Evaluation
 from sfdist.tracking.jsonl import append_line
 from sfdist.tracking.tracker import Tracker
 from sfdist.training.feeding import LearnerReport
+from sfdist.training.labelled import save_labelled
 from sfdist.training.meter import Meter
 from sfdist.training.plan import Plan
 
@@ -59,6 +60,8 @@ class Recorder:
         return True
 
     def evaluated(self, evaluation: Evaluation) -> None:
+        if evaluation.labelled is not None:
+            save_labelled(self._run_dir, evaluation.labelled)
         line = {"snapshot_steps": evaluation.snapshot_steps, "tasks": evaluation.task_rows()}
         append_line(self._run_dir / "evaluations.jsonl", line)
         self._tracker.log(self._stamp() | evaluation.metrics())

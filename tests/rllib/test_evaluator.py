@@ -27,7 +27,7 @@ def test_rllib_returns_equal_a_plain_loop(env_id, bytes_per_call, monkeypatch):
     env = gym.make(env_id, max_episode_steps=12, disable_env_checker=True)
     for choice, played in evaluate(plan).played.items():
         for place in np.ndindex(6, 5):
-            task, rewards, done = plan.suite.tasks[place[0]], [], False
+            task, rewards, done = plan.suite.weights[place[0]], [], False
             obs, _ = env.reset(seed=plan.suite.reset_seed(*place))
             zs = [task] * (choice != "training") + list(agent.training_tasks) * (choice != "task")
             predicted = max((agent.successor_features(obs, z) @ task).max() for z in zs)

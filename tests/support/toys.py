@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+import sfdist
+
 
 class Fork(gym.Env):
     """A corridor of five cells, entered in the middle. Each end pays its own component."""
@@ -132,6 +134,67 @@ class Lottery(OneState):
         super().__init__(pay=np.random.random(2))
 
 
+class MirroredFork(Fork):
+    """The same corridor, with the pay of its ends swapped."""
+
+    def step(self, action):
+        obs, parts, *rest = super().step(action)
+        return obs, parts[::-1], *rest
+
+
+class Raffle(gym.Env):
+    """One step. State 0 pays one time in ten, and the rarer state 1 always."""
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = int(self.np_random.random() < 0.1)
+        return self.state, {}
+
+    def step(self, action):
+        return 0, float(self.state or self.np_random.random() < 0.1), True, False, {}
+
+
+class Ring(gym.Env):
+    """Twelve cells in a circle, with no reward. The actions are back, stay and on."""
+
+    observation_space = spaces.Discrete(12)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell = int(self.np_random.integers(12))
+        return self.cell, {}
+
+    def step(self, action):
+        self.cell = (self.cell + action - 1) % 12
+        return self.cell, 0.0, False, False, {}
+
+
+class FaultyFeatures(sfdist.Features):
+    def __init__(self, spec, fault):
+        super().__init__(spec)
+        self.fault, self.constant = fault, torch.nn.Parameter(torch.ones(spec.dim))
+
+    def forward(self, obs, action, next_obs):
+        return self.constant.expand(len(action), -1)
+
+    def loss(self, batch):
+        if self.fault == "raise":
+            raise RuntimeError("the lens cracked")
+        return self.constant.sum() * np.nan
+
+
+def left_end(obs, action, next_obs):
+    return 3 * (obs == -1 and action == 7 and next_obs == -2)
+
+
+def nothing(obs, action, next_obs):
+    return 0
+
+
 def pool(dim):
     """A task sampler that draws its tasks once, from the global generator."""
     tasks = np.random.random((5, dim))
@@ -177,7 +240,7 @@ class Lookup(torch.nn.Module):
         return self.layers(obs - self.start)
 
 
-for kind in (Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery):
+for kind in (Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery, MirroredFork, Raffle, Ring):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
 gym.register("Endless-v0", entry_point=OneState)
 gym.register(

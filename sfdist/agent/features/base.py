@@ -1,17 +1,77 @@
-"""What the learner needs of any kind of features."""
+"""The interface of a kind of learned features. docs/features.md shows a whole one."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from sfdist.agent.batch import Batch
+from sfdist.agent.encoders import build_encoder
+from sfdist.agent.networks import hidden_layers
+from sfdist.config.schema import NetworkConfig
+from sfdist.transitions import EnvSpec
+
+Observations = list[Tensor]  # one tensor [batch, ...] for each array in an observation
+
+
+class FeatureSpec:
+    """The sizes that a kind is built for, and networks in the run's own style."""
+
+    def __init__(self, env: EnvSpec, network: NetworkConfig, dim: int, gamma: float) -> None:
+        self._env, self._network = env, network
+        self.dim, self.gamma = dim, gamma
+        self.num_actions, self.task_dim = env.num_actions, env.num_cumulants
+        self.width = network.hidden[0]
+
+    def encoder(self) -> nn.Module:
+        """Observations -> [batch, width]"""
+        return build_encoder(self._env.observations, self._network)
+
+    def head(self, size: int) -> nn.Sequential:
+        """[batch, width] -> [batch, size]"""
+        hidden = self._network.hidden
+        return nn.Sequential(*hidden_layers(hidden), nn.Linear(hidden[-1], size))
+
+
+@dataclass(frozen=True)
+class FeatureBatch:
+    """All that a kind may learn from. The cumulants are not in it."""
+
+    obs: Observations
+    action: Tensor
+    next_obs: Observations
+    terminated: Tensor
+
+
+@dataclass(frozen=True)
+class RewardBatch(FeatureBatch):
+    w: Tensor  # [batch, dim], for the task that was played
+    reward: Tensor  # [batch], of that task; of size one on average where it is not zero
+    weight: Tensor  # [batch]; rewarded rows are drawn more often, and this undoes it in a mean
+
+
+@dataclass(frozen=True)
+class GoalBatch(FeatureBatch):
+    later_obs: Observations  # from later in the same episode
 
 
 class Features(nn.Module, ABC):
-    def __init__(self, dim: int) -> None:
+    """A kind says what it learns from, and gets a FeatureBatch, RewardBatch or GoalBatch."""
+
+    needs_rewards: ClassVar[bool] = False
+    needs_goals: ClassVar[bool] = False
+    default_dim: ClassVar[int | None] = 96  # None: one for each weight of a task
+    # Parameters that belong to one MDP, so are neither frozen nor transferred.
+    refitted: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, spec: FeatureSpec) -> None:
         super().__init__()
-        self.dim = dim
+        self.dim = spec.dim
 
     @abstractmethod
-    def forward(self, batch: Batch) -> Tensor:
-        """phi of each row: [batch, dim]."""
+    def forward(self, obs: Observations, action: Tensor, next_obs: Observations) -> Tensor:
+        """phi: [batch, dim]"""
+
+    @abstractmethod
+    def loss(self, batch: Any) -> Tensor:
+        """The scalar to minimise."""

@@ -1,0 +1,67 @@
+"""Any kind of learned features, at a steady scale and with the way from a task to its `w`."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sfdist.agent.batch import Batch
+from sfdist.agent.features.base import Features
+from sfdist.errors import InputError, SfdistError, user_code_failed
+
+_FLOOR = 1e-6  # of the mean eigenvalue; weaker directions are not blown up
+
+
+class LearnedPhi(nn.Module):
+    """With rewards, these fix phi's scale. Without, phi is whitened."""
+
+    whitening: Tensor
+    moment: Tensor
+
+    def __init__(self, kind: Features, name: str, task_dim: int) -> None:
+        super().__init__()
+        self.kind, self.name, self.dim = kind, name, kind.dim
+        self.has_tasks = kind.needs_rewards
+        if self.has_tasks:
+            self.task_map = nn.Parameter(torch.eye(task_dim, self.dim))
+        else:
+            self.register_buffer("whitening", torch.eye(self.dim))
+            # E x x^T before the whitening
+            self.register_buffer("moment", torch.eye(self.dim, dtype=torch.float64))
+
+    def forward(self, batch: Batch) -> Tensor:
+        raw = self.raw(batch)
+        return raw if self.has_tasks else raw @ self.whitening
+
+    def raw(self, batch: Batch) -> Tensor:
+        try:
+            phi = self.kind(batch.obs, batch.action, batch.next_obs)
+        except SfdistError:
+            raise
+        except Exception as error:
+            raise user_code_failed(f"features.kind={self.name}", error) from None
+        if not isinstance(phi, Tensor) or phi.shape != (len(batch.action), self.dim):
+            raise InputError(f"features.kind: {self.name} must return a tensor [batch, {self.dim}]")
+        return phi
+
+    def directions(self, tasks: Tensor) -> Tensor:
+        """The unit `w` of each task. Without rewards, tasks are drawn in phi's own space."""
+        return functional.normalize(tasks @ self.task_map, dim=-1) if self.has_tasks else tasks
+
+    def goal_weights(self, phi: Tensor) -> Tensor:
+        """The least-squares `w`, up to scale, of a reward for the one step that has this phi."""
+        whitening = self.whitening.double()
+        return phi @ inverse_power(whitening @ self.moment @ whitening, 1, floor=1e-3)
+
+    def whiten(self) -> None:
+        """The symmetric root turns the features least, so psi has the least to relearn."""
+        self.whitening.copy_(inverse_power(self.moment, 0.5, _FLOOR))
+
+    def is_refitted(self, name: str) -> bool:
+        """Whether this entry of the state belongs to one MDP, so is not frozen or transferred."""
+        return name == "task_map" or name.removeprefix("kind.") in self.kind.refitted
+
+
+def inverse_power(moment: Tensor, power: float, floor: float) -> Tensor:
+    values, vectors = torch.linalg.eigh(moment.double())
+    values = values.clamp(min=0) + floor * values.mean() + 1e-30
+    return (vectors * values.pow(-power) @ vectors.T).float()

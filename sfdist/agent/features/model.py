@@ -1,0 +1,66 @@
+"""Model Features (Lehnert and Littman 2018) from samples, over many tasks.
+
+State features f must predict each task's reward, as f(s) R^a task, and their own successor features
+under the uniform policy, as f(s) F^a. What psi sums is phi = f(s) R^a.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sfdist.agent.features.base import Features, FeatureSpec, Observations, RewardBatch
+from sfdist.agent.features.reward import reward_loss
+
+_GAMMA = 0.9  # the paper's; every discount above zero makes the same states equivalent
+
+
+class SampledModelFeatures(Features):
+    needs_rewards = True
+    default_dim = 32
+    refitted = ("rewards", "successors")
+
+    def __init__(self, spec: FeatureSpec, successor_weight: float = 0.1) -> None:
+        super().__init__(spec)
+        self.dim = spec.task_dim
+        self._successor_weight = float(successor_weight)
+        head = spec.head(spec.dim)
+        # All states start alike, and part only as far as the loss needs them to.
+        nn.init.zeros_(head[-1].get_parameter("weight"))
+        nn.init.normal_(head[-1].get_parameter("bias"))
+        normalise = nn.RMSNorm(spec.dim, elementwise_affine=False)
+        self.states = nn.Sequential(spec.encoder(), head, normalise)
+        self.rewards = nn.Parameter(torch.zeros(spec.num_actions, spec.dim, spec.task_dim))
+        self.successors = nn.Parameter(torch.eye(spec.dim).repeat(spec.num_actions, 1, 1))
+
+    def forward(self, obs: Observations, action: Tensor, next_obs: Observations) -> Tensor:
+        return by_action(self.states(obs), self.rewards, action)
+
+    def loss(self, batch: RewardBatch) -> Tensor:
+        f = self.states(batch.obs)
+        with torch.no_grad():
+            next_f = self.states(batch.next_obs) * ~batch.terminated[:, None]
+        phi = by_action(f, self.rewards, batch.action)
+        rewards = reward_loss(phi, batch.w, batch.reward, batch.weight)
+        successors = successor_loss(f, batch.action, next_f, self.successors, batch.weight, _GAMMA)
+        return rewards + self._successor_weight * successors
+
+
+def by_action(f: Tensor, matrices: Tensor, action: Tensor) -> Tensor:
+    """f(s) M^a. f: [batch, n], matrices: [actions, n, m], action: [batch] -> [batch, m]"""
+    chosen = functional.one_hot(action, len(matrices)).T[..., None]
+    return (f @ matrices * chosen).sum(0)
+
+
+def successor_loss(
+    f: Tensor, action: Tensor, next_f: Tensor, successors: Tensor, weight: Tensor, gamma: float
+) -> Tensor:
+    """mean weight ((1 - gamma) f(s) + gamma f(s') F - f(s) F^a)^2, where F is the mean F^a.
+
+    This is the second term of the paper's loss (13), with F in units of 1 / (1 - gamma). The next
+    state's part is held fixed, or random transitions would bias it.
+
+    f, next_f: [batch, n], action, weight: [batch], successors: [actions, n, n]
+    """
+    following = (next_f @ successors.mean(0)).detach()
+    error = (1 - gamma) * f + gamma * following - by_action(f, successors, action)
+    return (weight * error.square().mean(-1)).mean()

@@ -1,0 +1,45 @@
+"""When each part of the agent learns, counted in the learner's updates."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from sfdist.config.schema import Config
+from sfdist.errors import InputError
+
+_RISING_UPDATES = 100
+_FINAL_RATE_SHARE = 0.01
+_WARMUP_SHARE_WITH_REWARDS, _WARMUP_SHARE_WITHOUT = 0.02, 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    total_updates: int
+    warmup_updates: int = 0  # these train phi alone, while collectors act at random
+    freeze_updates: int = 0  # phi learns in the updates before this one
+
+    @classmethod
+    def for_run(cls, config: Config, total_updates: int, has_tasks: bool) -> Self:
+        features, steps = config.features, config.total_steps
+        if not features.is_learned:
+            return cls(total_updates)
+        freeze = steps if features.freeze_after_steps is None else features.freeze_after_steps
+        warmup = features.warmup_steps
+        if warmup is None:
+            share = _WARMUP_SHARE_WITH_REWARDS if has_tasks else _WARMUP_SHARE_WITHOUT
+            warmup = int(share * steps) if has_tasks else min(int(share * steps), freeze)
+        if warmup >= steps:
+            raise InputError(
+                f"features.warmup_steps: {warmup:,} leaves none of total_steps={steps:,} for psi"
+            )
+        return cls(
+            total_updates,
+            warmup * total_updates // steps,
+            math.ceil(min(freeze, steps) * total_updates / steps),
+        )
+
+
+def learning_rate(peak: float, done: int, total: int) -> float:
+    """Rises over the first updates, and falls linearly over all."""
+    risen = min((done + 1) / _RISING_UPDATES, 1)
+    return peak * risen * max(1 - done / total, _FINAL_RATE_SHARE)

@@ -1,0 +1,47 @@
+"""Exact scores of a saved agent, on environments small enough to solve."""
+
+import sys
+
+import numpy as np
+from common import ROOT
+
+from sfdist import tabular
+
+sys.path.append(str(ROOT / "examples"))
+import orchard
+
+
+def orchard_mdp(gamma):
+    """One more state, the last, stands for the end."""
+    end = len(orchard.STATES)
+    transitions, features = np.zeros((4, end + 1, end + 1)), np.zeros((4, end + 1, 4))
+    transitions[:, end, end] = 1
+    for action, i in np.ndindex(4, end):
+        for chance, following, reward, ends in orchard.outcomes(orchard.STATES[i], action):
+            transitions[action, i, end if ends else orchard.STATES.index(following)] += chance
+            features[action, i] += chance * np.array(reward)
+    return tabular.FiniteMDP(transitions, features, gamma)
+
+
+def orchard_observations(coding="integers"):
+    return list(map(orchard.Orchard(coding).observe, orchard.STATES))
+
+
+def own_rows(summary):
+    """Each test task's row, for the agent's own choice of candidates."""
+    return [row for row in summary["tasks"] if row["candidates"] == summary["candidates"]]
+
+
+def score(mdp, tasks, policies):
+    """The mean value of each task's policy over the mean optimum, from every start."""
+    earned = best = 0
+    for task, policy in zip(tasks, policies, strict=True):
+        single = tabular.FiniteMDP(mdp.transitions, mdp.rewards(task), mdp.gamma, mdp.start)
+        everywhere = np.pad(policy, (0, mdp.num_states - len(policy)))
+        earned += mdp.start @ tabular.state_values(single, everywhere)
+        best += mdp.start @ tabular.optimal_q(single).max(0)
+    return earned / best
+
+
+def agent_score(agent, mdp, observations, tasks, ws):
+    return score(mdp, tasks, (agent.act_batch(observations, w) for w in ws))

@@ -163,3 +163,12 @@ def test_the_same_seed_gives_the_same_weights(trained, tmp_path):
     sfdist.train(sfdist.load_config(first / "config.yaml", f"run_dir={tmp_path}"))
     ours, theirs = (read_agent(run_dir)[1].weights for run_dir in (first, tmp_path))
     assert all(np.array_equal(ours[name], theirs[name]) for name in ours)
+
+
+@pytest.mark.parametrize("name", ["reward", "model", "laplacian", "hilp", "transferred"])
+def test_a_checkpoint_of_format_1_opens(name):
+    folder = runs.ROOT / "tests/fixtures/format-1-learned" / name
+    agent, expected = sfdist.load(folder), json.loads((folder / "expected.json").read_text())
+    np.testing.assert_allclose(agent.features(1, 8, 2), expected["phi"], rtol=1e-3, atol=1e-3)
+    psi = agent.successor_features(1, np.ones(agent.dim))
+    np.testing.assert_allclose(psi, expected["psi"], atol=1e-4)

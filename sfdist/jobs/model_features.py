@@ -25,6 +25,8 @@ from sfdist.tracking.console import say
 from sfdist.tracking.model_features import LossDisplay, show_results
 from sfdist.tracking.tracker import Tracker
 
+_NOTABLE_REWARD_GAP = 1e-3
+
 
 class History:
     """Measures and logs each model that the learner shows it."""
@@ -88,7 +90,7 @@ def run(config: ModelFeaturesConfig) -> None:
             "blocks": int(partition.max()) + 1,
             "exact_blocks": int(exact.max()) + 1,
             "partition_is_exact": bool((partition == exact).all()),
-            "notes": _notes(config, mdp, model.phi.shape[1], int(exact.max()) + 1),
+            "notes": _notes(config, mdp, model.phi.shape[1], exact),
             "partition": partition.tolist(),
             "exact_partition": exact.tolist(),
             "transfer": trials,
@@ -116,13 +118,16 @@ def _transfer(
         return []
     from sfdist.distributed.tasks import run_all  # Ray is slow to import
 
+    say(f"Refitting the frozen features to {len(CHANGES) * config.transfer.count} random MDPs.")
     actions, method = len(model.rewards), config.transfer.method
     study = TransferStudy(model.phi, exact, actions, config.gamma, method, config.seed)
     return run_all(study.trial, list(product(CHANGES, range(config.transfer.count))))
 
 
-def _notes(config: ModelFeaturesConfig, mdp: FiniteMDP, learned: int, blocks: int) -> list[str]:
-    notes, dim = [], config.dim or learned
+def _notes(
+    config: ModelFeaturesConfig, mdp: FiniteMDP, learned: int, exact: np.ndarray
+) -> list[str]:
+    notes, dim, blocks = [], config.dim or learned, int(exact.max()) + 1
     count = f"the MDP has {blocks} block(s) at tolerance={config.tolerance:g}"
     if not mdp.features.any():
         notes.append("The MDP has no reward, so all states are equivalent: it has no partition.")
@@ -130,6 +135,15 @@ def _notes(config: ModelFeaturesConfig, mdp: FiniteMDP, learned: int, blocks: in
         notes.append(f"dim={dim} is too small: {count}, so the clusters only approximate them.")
     elif dim > blocks:
         notes.append(f"dim={dim} is too large: {count}, so dim={blocks} is enough.")
+    if 1 < blocks == mdp.num_states:
+        notes.append("No two states are equivalent. If the MDP is an estimate, raise tolerance.")
+    rewards = mdp.rewards()
+    gap = max(np.ptp(rewards[:, exact == block], axis=1).max() for block in range(blocks))
+    if gap > _NOTABLE_REWARD_GAP:
+        notes.append(
+            f"Rewards that differ by {gap:.3g} count as equal, since tolerance is a share of the "
+            f"largest, {np.abs(rewards).max():.3g}. Lower tolerance to tell them apart."
+        )
     if blocks == 1 and config.transfer.count:
         notes.append("Transfer was skipped, since it needs two blocks or more.")
     return notes

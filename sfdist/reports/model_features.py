@@ -37,7 +37,8 @@ def value_errors(rows: Sequence[Mapping[str, float]]) -> Figure:
 
     for name, label in _POLICIES.items():
         axes.plot(updates, series(f"value_error/{name}"), ".-", markersize=4, label=label)
-    axes.plot(updates, series("bound"), "kv--", markersize=4, label="bound, where it applies")
+    bound = np.fmax.reduce([series(f"policy_bound/{name}") for name in _POLICIES])
+    axes.plot(updates, bound, "kv--", markersize=4, label="bound, where it applies")
     axes.set(xlabel="updates", ylabel="value error in the worst state", yscale="log")
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure
@@ -53,6 +54,7 @@ def transfer(trials: Sequence[Mapping[str, Any]]) -> Figure:
             for label, found in zip(_POLICIES.values(), errors, strict=True)
         ]
         axes.boxplot(errors, tick_labels=labels)
+        axes.yaxis.set_major_formatter("{x:.3g}")  # not a small common factor in the corner
         axes.set(title=title, ylabel="value error in the worst state")
     return figure
 

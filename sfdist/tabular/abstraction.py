@@ -41,6 +41,8 @@ def partition_matrix(labels: ArrayLike) -> np.ndarray:
 
 def weight_matrix(labels: ArrayLike, weights: ArrayLike | None = None) -> np.ndarray:
     """Omega [n, S] of Definition 4. The weights, equal by default, are scaled within each block."""
+    if weights is not None and np.shape(weights) != np.shape(labels):
+        raise InputError("weights must have one entry for each state")
     omega = partition_matrix(labels).T * (1 if weights is None else np.asarray(weights))
     if not ((omega >= 0).all() and omega.any(axis=1).all()):
         raise InputError("weights must be non-negative, with a positive one in every block")

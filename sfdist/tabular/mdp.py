@@ -13,6 +13,7 @@ from sfdist.errors import InputError
 Matrix = Any  # a numpy array or a scipy CSR array
 
 _ROW_SUM_TOLERANCE = 1e-5  # float32 rounding passes; a typed 0.333 does not
+_NEGATIVE_ROUNDING = 1e-7  # as 1 - p - q may leave
 
 
 class FiniteMDP:
@@ -53,9 +54,9 @@ class FiniteMDP:
 
     def checked_task(self, w: ArrayLike | None) -> np.ndarray:
         weights = np.ones(1) if w is None else np.asarray(w, dtype=np.float64)
-        if weights.shape != self.features.shape[2:]:
+        if weights.shape != self.features.shape[2:] or not np.isfinite(weights).all():
             raise InputError(
-                f"w must have one weight for each of {self.features.shape[2]} features"
+                f"w must have one finite weight for each of {self.features.shape[2]} features"
             )
         return weights
 
@@ -88,12 +89,15 @@ def as_distributions(rows: Matrix, name: str) -> Matrix:
     sums = rows.sum(axis=1)
     faults = {
         "holds a NaN or infinity": ~np.isfinite(sums),
-        "holds a negative probability": (rows < 0).sum(axis=1) > 0,
+        "holds a negative probability": (rows < -_NEGATIVE_ROUNDING).sum(axis=1) > 0,
         "sums to {sum:.7g}, not to 1": np.abs(sums - 1) > _ROW_SUM_TOLERANCE,
     }
     for row in np.flatnonzero(np.any(list(faults.values()), axis=0))[:1]:
         fault = next(text for text, where in faults.items() if where[row])
         raise InputError(f"{name.format(row=row)} {fault.format(sum=sums[row])}")
+    if (rows < 0).sum():
+        rows = rows * (rows > 0)
+        sums = rows.sum(axis=1)
     return sparse.diags_array(1 / sums) @ rows if sparse.issparse(rows) else rows / sums[:, None]
 
 

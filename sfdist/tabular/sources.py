@@ -80,6 +80,8 @@ def _from_file(path: Path, gamma: float) -> FiniteMDP:
         with zipfile.ZipFile(path) as archive:
             _check_headers(archive)
         with np.load(path, allow_pickle=False) as arrays:
+            if "gamma" in arrays and not np.allclose(arrays["gamma"], gamma):
+                raise InputError(f"holds gamma={arrays['gamma']}, but gamma is set to {gamma}")
             return FiniteMDP(arrays["transitions"], arrays["rewards"], gamma, arrays.get("start"))
     except OSError as error:
         raise InputError(str(error.strerror or error)) from None
@@ -115,6 +117,8 @@ def _from_table(env_id: str, gamma: float, kwargs: dict[str, Any]) -> FiniteMDP:
     env = _make(env_id, kwargs)
     if not hasattr(env, "P"):
         raise InputError("has no table P of transitions, as FrozenLake, Taxi and CliffWalking do")
+    if getattr(env, "fickle_passenger", False):
+        raise InputError("its table P leaves out fickle_passenger, so it is not this environment")
     states, actions = int(env.observation_space.n), int(env.action_space.n)
     _check_size(actions, states)
     transitions = [sparse.dok_array((states + 1, states + 1)) for _ in range(actions)]

@@ -51,6 +51,13 @@ def test_a_wrong_dim_is_named(tmp_path, capsys, dim, note, is_exact):
     )
 
 
+def test_rewards_that_a_huge_one_hides_are_named_and_a_lower_tolerance_parts_them(tmp_path):
+    np.savez(tmp_path / "m.npz", transitions=2 * [np.eye(3)], rewards=[[0, 1, 1], 3 * [-1e9]])
+    (note,) = run(tmp_path / "a", f"mdp={tmp_path}/m.npz")["notes"]
+    assert "differ by 1 count as equal" in note
+    assert run(tmp_path / "b", f"mdp={tmp_path}/m.npz", "tolerance=1e-11")["partition"] == [0, 1, 1]
+
+
 def test_an_mdp_with_no_reward_is_named(tmp_path, capsys):
     np.savez(tmp_path / "m.npz", transitions=[np.eye(3)], rewards=np.zeros((1, 3)))
     summary = run(tmp_path, f"mdp={tmp_path}/m.npz", "dim=2", "transfer.count=2")

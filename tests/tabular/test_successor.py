@@ -78,3 +78,39 @@ def test_undiscounted_the_optimal_policy_does_not_stand_still():
 def test_undiscounted_an_endless_sum_is_refused():
     with pytest.raises(InputError, match="not finite"):
         tabular.successor_features(tabular.load_mdp("column-world", gamma=1), np.full(90, 2))
+
+
+def chain(states, gamma, mask=0.0):
+    """Action 0 goes back and action 1 on. Going on from the last state pays 1."""
+    moves = [np.eye(states)[(np.arange(states) + step).clip(0, states - 1)] for step in (-1, 1)]
+    rewards = np.zeros((2, states))
+    rewards[1, -1], rewards[0, 0] = 1, mask
+    return tabular.FiniteMDP(moves, rewards, gamma)
+
+
+@pytest.mark.parametrize(
+    ("states", "gamma", "mask"), [(300, 0.9, 0), (9, 0.9, -3e38), (9, 0.99999, 0)]
+)
+def test_planning_is_right_for_faint_values_masked_actions_and_long_horizons(states, gamma, mask):
+    mdp = chain(states, gamma, mask)
+    assert tabular.optimal_policy(mdp).all()
+    exact = gamma ** np.arange(states)[::-1] / (1 - gamma)
+    np.testing.assert_allclose(tabular.optimal_q(mdp).max(0), exact, rtol=1e-9)
+
+
+def test_undiscounted_gpi_does_not_stand_still():
+    lake = tabular.load_mdp("FrozenLake-v1", gamma=1, kwargs={"is_slippery": False})
+    psi = tabular.successor_features(lake, tabular.optimal_policy(lake))
+    assert tabular.state_values(lake, tabular.gpi_policy([psi], mdp=lake))[0] == 1
+
+
+def test_undiscounted_a_value_that_no_policy_earns_is_refused():
+    # State 0 waits, or takes 1 and must then pay 2.
+    moves = [np.eye(3)[[0, 2, 2]], np.eye(3)[[1, 2, 2]]]
+    with pytest.raises(InputError, match="no policy earns"):
+        tabular.optimal_q(tabular.FiniteMDP(moves, [[0, -2, 0], [1, -2, 0]], gamma=1))
+
+
+def test_rounding_below_zero_is_taken_out():
+    mdp = tabular.FiniteMDP([[[1, -5e-17], [0, 1]]], [[0, 1]], gamma=0.5)
+    assert mdp.transitions[0].tolist() == [[1, 0], [0, 1]]

@@ -32,6 +32,8 @@ class EnvSpec:
         theirs = other.to_json()
         for aspect, mine in self.to_json().items():
             if mine != theirs[aspect] and (rewards_too or aspect != "num_cumulants"):
+                if aspect == "observation_space":
+                    mine, theirs[aspect] = self.observations.space, other.observations.space
                 return f"{aspect}: {mine!s:.200}, not {theirs[aspect]!s:.200}"
         return None
 

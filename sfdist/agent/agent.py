@@ -119,7 +119,8 @@ class Agent:
             )
         else:
             phi = self._model.phi(checked_steps(self._env, obs, action, next_obs))
-        return fit_tasks(phi, checked_column(reward, "reward", len(phi))[:, None], is_learned)[0]
+        rewards = checked_column(reward, "reward", len(phi))[:, None]
+        return fit_tasks(phi, rewards, is_learned, self._model.features.has_tasks)[0]
 
     def goal_task(self, obs: Any) -> np.ndarray:
         """The unit w of a reward for being at this observation."""

@@ -6,26 +6,20 @@ import numpy as np
 
 _RIDGE = 1e-5  # of each feature's summed square; given features have no noise to damp
 _LITTLE_EXPLAINED = 0.25
+_LEAST_ROWS_PER_FEATURE = 2
+_MOST_STEPS = 0.8
 
 
 @dataclass(frozen=True)
 class TaskFit:
     w: np.ndarray
     explained: float  # the share of the reward's variance that w . phi accounts for; NaN if it is 0
-
-    @property
-    def doubt(self) -> str | None:
-        if np.isnan(self.explained):
-            return "every reward is zero, so w is zero and names no task"
-        if self.explained < _LITTLE_EXPLAINED:
-            return (
-                f"the features explain only {self.explained:.0%} of the reward, "
-                "so acting on w may not earn it"
-            )
-        return None
+    doubt: str | None  # why acting on w may not earn the reward
 
 
-def fit_tasks(phi: np.ndarray, rewards: np.ndarray, is_learned: bool) -> list[TaskFit]:
+def fit_tasks(
+    phi: np.ndarray, rewards: np.ndarray, is_learned: bool, has_tasks: bool = True
+) -> list[TaskFit]:
     """argmin_w |phi w - r|^2 + ridge sum_k |phi_k|^2 w_k^2, with no intercept.
 
     phi: [rows, d], rewards: [rows, tasks]
@@ -35,11 +29,38 @@ def fit_tasks(phi: np.ndarray, rewards: np.ndarray, is_learned: bool) -> list[Ta
     targets = np.pad(rewards, ((0, len(penalty)), (0, 0)))
     weights = np.linalg.lstsq(np.vstack([phi, penalty]), targets)[0]
     # The fit's own freedom is discounted, or few rows would always look explained.
-    spare_rows = max(len(phi) - int(np.linalg.matrix_rank(phi)), 1)
-    return [
-        TaskFit(w, _explained(reward, phi @ w, spare_rows))
-        for w, reward in zip(weights.T, rewards.T, strict=True)
-    ]
+    rank = int(np.linalg.matrix_rank(phi))
+    fits = []
+    for w, reward in zip(weights.T, rewards.T, strict=True):
+        explained = _explained(reward, phi @ w, spare_rows=max(len(phi) - rank, 1))
+        doubt = _doubt(reward, explained, rank * is_learned, has_tasks)
+        fits.append(TaskFit(w, explained, doubt))
+    return fits
+
+
+def _doubt(reward: np.ndarray, explained: float, learned_rank: int, has_tasks: bool) -> str | None:
+    if np.isnan(explained):
+        return "every reward is zero, so w is zero and names no task"
+    if len(reward) < _LEAST_ROWS_PER_FEATURE * learned_rank:
+        return f"{len(reward)} steps are too few for these features, however well they seem to fit"
+    doubts = []
+    if explained < _LITTLE_EXPLAINED:
+        doubts += [
+            f"the features explain only {explained:.0%} of the reward, "
+            "so acting on w may not earn it"
+        ]
+    usual = np.median(reward)
+    is_step_cost = np.mean(reward == usual) > _MOST_STEPS and abs(usual) > reward.std() / 2
+    if is_step_cost and _varies(reward) and not has_tasks:
+        doubts += [
+            f"most steps pay {usual:.3g}, and psi's error on that may drown the rest. "
+            "If episodes never terminate, subtract it from every reward"
+        ]
+    return "; ".join(doubts) or None
+
+
+def _varies(reward: np.ndarray) -> bool:
+    return bool(np.ptp(reward) > 1e-6 * np.abs(reward).max())
 
 
 def _explained(reward: np.ndarray, fitted: np.ndarray, spare_rows: int) -> float:
@@ -47,5 +68,5 @@ def _explained(reward: np.ndarray, fitted: np.ndarray, spare_rows: int) -> float
     if not reward.any():
         return np.nan
     size = np.abs(reward).max()
-    whole = np.var(reward / size) if np.ptp(reward) > 1e-6 * size else 1.0
+    whole = np.var(reward / size) if _varies(reward) else 1.0
     return max(1 - float(np.square((reward - fitted) / size).sum() / spare_rows / whole), 0.0)

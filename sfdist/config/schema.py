@@ -20,6 +20,11 @@ def _cumulant_source(source: str) -> str:
     return source
 
 
+def _absolute(path: Path) -> Path:
+    """`evaluate` reads the saved path again, perhaps from another folder."""
+    return path.expanduser().absolute()
+
+
 def _goals(goals: Any) -> Any:
     if goals not in (None, "all") and not (isinstance(goals, list) and goals):
         raise ValueError(f"must be all, or a list of observations such as [{goals}]")
@@ -129,7 +134,7 @@ class EvaluationConfig(Section):
     tasks: TaskList | None = None
     goals: Annotated[Any, AfterValidator(_goals)] = None
     reward: str | None = None
-    transitions: Annotated[Path, Field(strict=False)] | None = None
+    transitions: Annotated[Path, Field(strict=False), AfterValidator(_absolute)] | None = None
     num_tasks: Count = 50
     episodes: Count | None = None
     every_steps: Count | None = None

@@ -6,13 +6,14 @@ import warnings
 from dataclasses import replace
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs import registration
 
 from sfdist.config.schema import EnvConfig
 from sfdist.envs.adapter import CumulantEnv
 from sfdist.errors import InputError, suggestion, user_code_failed
 from sfdist.seeding import GlobalRandomness, seeded_globals
-from sfdist.transitions import EnvSpec
+from sfdist.transitions import EnvSpec, Transitions
 
 DEFAULT_TIME_LIMIT = 500
 
@@ -49,11 +50,15 @@ class EnvFactory:
         return CumulantEnv(env, self.config.id, self.config.cumulants, self._takes_scalar)
 
     def probe(self) -> EnvSpec:
+        return self.first_step()[0]
+
+    def first_step(self) -> tuple[EnvSpec, Transitions]:
         """Take one step, to learn the spaces and to meet a broken environment early."""
         with GlobalRandomness(0).active(), contextlib.closing(self.make()) as env:
-            env.reset(seed=0)
-            step = env.step(0)
-        return EnvSpec(env.layout, env.num_actions, env.first_action, len(step.cumulants))
+            obs, step = env.reset(seed=0), env.step(0)
+        both = np.array([obs, step.obs], env.layout.dtype)
+        row = Transitions.of_steps(both[:1], np.zeros(1, np.int64), both[1:], step.cumulants[None])
+        return EnvSpec(env.layout, env.num_actions, env.first_action, len(step.cumulants)), row
 
 
 def _import_registrations(env_id: str) -> None:

@@ -23,7 +23,7 @@ class Examples:
 
 def read_examples(path: Path, env: EnvSpec, is_learned: bool) -> Examples:
     try:
-        with path.expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             rows = _steps(arrays, env) if is_learned else _cumulants(arrays, env)
             rewards = checked_column(_array(arrays, "reward"), "reward", len(rows))
     except OSError as error:
@@ -64,4 +64,6 @@ def _array(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
         raise InputError(f"has no array {name}, only {', '.join(arrays) or 'none'}")
     if not (array := arrays[name]).ndim:
         raise InputError(f"{name} must have one row for each step")
+    if array.dtype.names:
+        raise InputError(f"{name} holds records, as a run's own labelled steps do, not numbers")
     return array

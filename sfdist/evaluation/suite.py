@@ -63,17 +63,22 @@ class Suite:
 
     def attempts(self, model: Model, labelled: Transitions | None) -> list[Attempt]:
         """An inferred `w` comes from the rewards of the labelled steps and from nothing else."""
-        tasks, is_learned = self.tasks, model.spec.features.is_learned
+        tasks, kind = self.tasks, (model.spec.features.is_learned, model.features.has_tasks)
         if isinstance(tasks, Examples):
-            (fit,) = fit_tasks(model.phi(tasks.rows), tasks.rewards[:, None], is_learned)
+            (fit,) = fit_tasks(model.phi(tasks.rows), tasks.rewards[:, None], *kind)
             return [Attempt(fit.w, lambda rows: model.phi(rows) @ fit.w, fit)]
         if labelled is None:
             assert not self.labelled_steps
             assert self.weights is not None
             return [Attempt(w, task.rewards) for w, task in zip(self.weights, tasks, strict=True)]
         rewards = np.column_stack([task.rewards(labelled) for task in tasks])
-        fits = fit_tasks(model.phi(labelled), rewards, is_learned)
+        fits = fit_tasks(model.phi(labelled), rewards, *kind)
         return [Attempt(fit.w, task.rewards, fit) for fit, task in zip(fits, tasks, strict=True)]
+
+    def try_rewards(self, step: Transitions) -> None:
+        """So that a broken reward function is met before the training, not after it."""
+        for task in [] if isinstance(self.tasks, Examples) else self.tasks[:1]:
+            task.rewards(step)
 
     def reset_seed(self, task: int, episode: int) -> int:
         return draw_seed(stream(episode, "test episode", task))

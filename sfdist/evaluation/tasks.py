@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sfdist import plugins
+from sfdist.agent.steps import require_in_space
 from sfdist.errors import InputError, user_code_failed
 from sfdist.spaces import ObservationLayout
 from sfdist.transitions import EnvSpec, Transitions
@@ -85,7 +86,5 @@ def goal_tasks(goals: Any, layout: ObservationLayout) -> list[GoalTask]:
         records = layout.pack(goals)
     except InputError as error:
         raise InputError(f"evaluation.goals: {error}") from None
-    for goal in goals if isinstance(space, spaces.Discrete) else ():
-        if int(goal) not in space:
-            raise InputError(f"evaluation.goals: {goal} is not in {space}")
+    require_in_space(layout, records, "evaluation.goals")
     return [GoalTask(f"goal {goal}", records[i : i + 1]) for i, goal in enumerate(goals)]

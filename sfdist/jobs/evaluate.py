@@ -35,6 +35,8 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
             )
     keys = {setting.partition("=")[0] for setting in settings}
     if "evaluation.num_tasks" in keys and keys.isdisjoint(TASK_KEYS):
+        if spec.env.num_cumulants == 1 and spec.features.is_learned:
+            raise InputError("evaluation.num_tasks: a scalar reward has no tasks to draw from")
         for key in TASK_KEYS:  # else the run's own tasks would win
             setattr(config.evaluation, key.removeprefix("evaluation."), None)
     factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)

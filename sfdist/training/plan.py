@@ -46,12 +46,13 @@ class Plan:
         """Try each of the user's parts once, so that bad input is met before any training."""
         takes_scalar = config.features.is_learned or config.features.source is not None
         factory = EnvFactory(config.env, takes_scalar)
-        env = factory.probe()
+        env, step = factory.first_step()
         source = adopt_source(config, env)
         spec = ModelSpec.for_run(config, env)
         require_whole_state(spec, env.observations.examples(4))
         (model := Model(spec)).start_from(source)
         suite = Suite.for_run(config, env, factory.time_limit)
+        suite.try_rewards(step)
         row_bytes = bytes_per_row(env)
         shard_capacity = math.ceil(_capacity(config, row_bytes) / config.replay.shards)
         pace = _pace(config, row_bytes, shard_capacity)

@@ -8,6 +8,7 @@ from typing import Any
 from sfdist.agent.saved import Snapshot, save_agent
 from sfdist.collector import CollectorReport
 from sfdist.evaluation.scores import Evaluation
+from sfdist.tracking.console import say
 from sfdist.tracking.jsonl import append_line
 from sfdist.tracking.tracker import Tracker
 from sfdist.training.feeding import LearnerReport
@@ -19,6 +20,7 @@ _ROWS_PER_RUN = 100
 _MOST_SECONDS_BETWEEN_ROWS = 10
 _EVALUATIONS_PER_RUN = 8
 _FEWEST_STEPS_BETWEEN_EVALUATIONS = 25_000
+_SHARE_TO_FIND_A_REWARD = 0.1
 
 
 class Recorder:
@@ -29,7 +31,7 @@ class Recorder:
         self._tracker = tracker
         self._meter = Meter(config.learner.batch_size)
         self._started = time.perf_counter()
-        self._saved_at = -math.inf
+        self._saved_at, self._has_warned = -math.inf, False
         self._evaluate_every = config.evaluation.every_steps or max(
             math.ceil(config.total_steps / _EVALUATIONS_PER_RUN), _FEWEST_STEPS_BETWEEN_EVALUATIONS
         )
@@ -50,7 +52,8 @@ class Recorder:
             or meter.window_steps * _ROWS_PER_RUN >= self._config.total_steps
             or meter.window_seconds >= _MOST_SECONDS_BETWEEN_ROWS
         ):
-            self._tracker.log(self._stamp() | meter.row())
+            self._tracker.log(row := self._stamp() | meter.row())
+            self._warn_once_of_empty_features(row)
 
     def claim_evaluation(self, snapshot_steps: int) -> bool:
         """Whether to evaluate a snapshot of this age. Missed turns are not made up."""
@@ -69,6 +72,15 @@ class Recorder:
     def summary(self, final: Evaluation) -> dict[str, Any]:
         counts = {"updates": self._meter.updates, "episodes": self._meter.episodes}
         return self._stamp() | counts | final.summary()
+
+    def _warn_once_of_empty_features(self, row: dict[str, float]) -> None:
+        is_late = row["env_steps"] >= _SHARE_TO_FIND_A_REWARD * self._config.total_steps
+        if row.get("features/rank") == 0 and is_late and not self._has_warned:
+            self._has_warned = True
+            say(
+                "Warning: phi is still zero, as no training step has been rewarded. "
+                "features.kind=laplacian and hilp need no reward."
+            )
 
     def _stamp(self) -> dict[str, float]:
         return {"env_steps": self._meter.steps, "wall_s": time.perf_counter() - self._started}

@@ -57,6 +57,18 @@ def test_noise_and_silence_are_warned_of(agent, steps):
         assert not agent.infer_task(**steps, reward=np.zeros(200)).any()
 
 
+def test_too_few_steps_and_a_large_offset_are_warned_of(agent, steps):
+    few = {name: values[:5] for name, values in steps.items()}
+    assert "5 steps are too few" in agent.fit_task(**few, reward=np.arange(5)).doubt
+    assert "subtract it" in agent.fit_task(**steps, reward=np.eye(200)[0] - 1).doubt
+
+
+def test_a_goal_outside_a_discrete_space_is_refused():
+    spec = runs.plan("env.id=toys:Ring-v0", "features.kind=hilp").spec
+    with pytest.raises(sfdist.SfdistError, match=r"12 is not in Discrete\(12\)"):
+        sfdist.Agent(runs.random_snapshot(spec).to_model(spec), 0).goal_task(12)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -64,6 +76,7 @@ def test_noise_and_silence_are_warned_of(agent, steps):
         ({"action": [0] * 199}, "action must be 200 finite numbers"),
         ({"next_obs": []}, "next_obs has 0 rows"),
         ({"obs": None}, "needs obs="),
+        ({"obs": 2}, "must be a sequence"),
         ({"obs": []}, "no steps"),
         ({"reward": [0] * 199 + [np.nan]}, r"reward\[199\] is NaN"),
         ({"reward": np.ones((200, 2))}, r"not of shape \[200, 2\]"),

@@ -172,3 +172,14 @@ def test_a_checkpoint_of_format_1_opens(name):
     np.testing.assert_allclose(agent.features(1, 8, 2), expected["phi"], rtol=1e-3, atol=1e-3)
     psi = agent.successor_features(1, np.ones(agent.dim))
     np.testing.assert_allclose(psi, expected["psi"], atol=1e-4)
+
+
+def test_a_broken_reward_function_is_met_before_training():
+    with pytest.raises(sfdist.SfdistError, match="missing 2 required positional arguments"):
+        runs.plan("evaluation.reward=toys:movement")
+
+
+def test_features_that_never_see_a_reward_are_warned_of(tmp_path, capsys):
+    settings = ("env.id=toys:Ring-v0", "features.kind=reward", "total_steps=300")
+    sfdist.train(runs.small(*settings, f"run_dir={tmp_path}"))
+    assert capsys.readouterr().out.count("phi is still zero") == 1

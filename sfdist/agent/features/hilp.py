@@ -16,7 +16,7 @@ class HilpFeatures(Features):
 
     def __init__(self, spec: FeatureSpec, expectile: float = 0.9) -> None:
         super().__init__(spec)
-        if not 0 < expectile < 1:
+        if not (isinstance(expectile, float) and 0 < expectile < 1):
             raise InputError(f"features.kwargs: expectile must lie in (0, 1), not {expectile}")
         self._gamma, self._expectile = min(spec.gamma, _MOST_GAMMA), expectile
         self.states = nn.Sequential(spec.encoder(), spec.head(spec.dim))

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from sfdist.agent.features.base import Features, FeatureSpec, Observations, RewardBatch
 from sfdist.agent.features.reward import reward_loss
+from sfdist.errors import InputError
 
 _GAMMA = 0.9  # the paper's; every discount above zero makes the same states equivalent
 
@@ -22,7 +23,11 @@ class SampledModelFeatures(Features):
     def __init__(self, spec: FeatureSpec, successor_weight: float = 0.1) -> None:
         super().__init__(spec)
         self.dim = spec.task_dim
-        self._successor_weight = float(successor_weight)
+        if not (isinstance(successor_weight, int | float) and successor_weight >= 0):
+            raise InputError(
+                f"features.kwargs: successor_weight must be 0 or more, not {successor_weight}"
+            )
+        self._successor_weight = successor_weight
         head = spec.head(spec.dim)
         # All states start alike, and part only as far as the loss needs them to.
         nn.init.zeros_(head[-1].get_parameter("weight"))

@@ -30,5 +30,5 @@ def run(command, run_dir, *settings, cwd=ROOT):
     words = [program, command, *settings, "wandb.mode=disabled", f"run_dir={run_dir}"]
     done = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(done.stderr.strip().splitlines()[-1])
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit {done.returncode}")
     return json.loads((Path(run_dir) / "summary.json").read_text()), time.monotonic() - started

@@ -16,6 +16,7 @@ from sfdist.seeding import stream
 from sfdist.transitions import Transitions, TransitionsWithGoals
 
 _PSI_UPDATES_PER_UPDATE = 4
+_EARLY_SHARE = 0.25  # of the run, in which a phi with rewards is updated as often as psi
 _REFIT_SPEED = 3  # what still learns under a frozen phi is linear, and bears a higher rate
 _WEIGHT_DECAY = 0.05
 _MOMENT_MEMORY = 30_000  # rows
@@ -26,6 +27,9 @@ class FeatureLearner:
     def __init__(self, phi: LearnedPhi, config: Config, schedule: Schedule) -> None:
         self._phi, self._schedule = phi, schedule
         self._peak_rate = config.features.learning_rate
+        # Until phi shows where the rewards are, collectors find few of them.
+        early = _EARLY_SHARE * schedule.total_updates * phi.has_tasks
+        self._slowed_from = max(schedule.warmup_updates, early)
         self._batch_size = config.learner.batch_size
         self._rng = stream(config.seed, "features")
         self._optimiser = torch.optim.AdamW(phi.parameters(), weight_decay=_WEIGHT_DECAY)
@@ -60,8 +64,7 @@ class FeatureLearner:
         last = schedule.total_updates if is_frozen else schedule.freeze_updates
         peak = self._peak_rate * (_REFIT_SPEED if is_frozen else 1)
         for update in range(done, done + len(rows) // self._batch_size):
-            is_slowed = update >= schedule.warmup_updates and not is_frozen
-            if is_slowed and update % _PSI_UPDATES_PER_UPDATE:
+            if update >= self._slowed_from and not is_frozen and update % _PSI_UPDATES_PER_UPDATE:
                 continue
             if self._phi.has_tasks:
                 batch: FeatureBatch = self._rewarded(block, task, reward, chance)

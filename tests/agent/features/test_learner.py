@@ -7,7 +7,7 @@ import runs
 import torch
 
 from sfdist.agent.agent import Agent
-from sfdist.agent.features.learner import spread
+from sfdist.agent.features.learner import chances, spread
 from sfdist.errors import SfdistError
 
 KINDS = ["reward", "model", "laplacian", "hilp"]
@@ -130,6 +130,11 @@ def test_with_fewer_features_than_weights_the_map_from_task_to_w_is_learned():
     agent, _ = learn(learner, replay, blocks=50)
     w = learner.model.features.directions(torch.tensor([[0.6, 0.8], [0.8, 0.6]]))
     assert (w[:, 0].detach().numpy() * agent.features(0, 0, 0) > 0).tolist() == [False, True]
+
+
+def test_rows_are_drawn_half_by_being_rewarded_or_not_and_half_by_their_error():
+    found = chances(reward=np.array([2.0, 0, 0]), fitted=np.array([1.0, 3, 0]))
+    np.testing.assert_allclose(found, [(1 / 2 + 1 / 4) / 2, (1 / 4 + 3 / 4) / 2, 1 / 8])
 
 
 def test_a_collapse_shows_in_the_rank():

@@ -53,7 +53,7 @@ def draw_unrewarded(row, kind):
     basis = np.linalg.qr(phi)[0]
     smoothest_first = basis @ np.linalg.eigh(basis.T @ walk @ basis)[1][:, ::-1]
     for axes, rank in zip(row, (2, 4, 20), strict=False):
-        draw_cells(axes, smoothest_first[:, rank - 1], f"direction {rank} by smoothness")
+        draw_cells(axes, smoothest_first[:, rank - 1], f"smoothest, no. {rank}")
     draw_cells(row[3], phi @ agent.goal_task(GOAL), "w · φ of one goal")
 
 

@@ -97,15 +97,15 @@ def goals():
     for (kind,), results in in_pairs(measure, ("laplacian", "hilp")):
         *scores, seconds = zip(*results, strict=True)
         row(kind, *map(percents, scores), f"{max(seconds):.0f} s")
-    dim = sfdist.load(FOLDER / "grid-laplacian-0").dim
-    eigenvectors = np.linalg.eigh(sum(grid.transitions).toarray())[1][:, -dim:]
+    eigenvectors = np.linalg.eigh(sum(grid.transitions).toarray())[1]
     baselines = {
-        "exact eigenvectors": lambda seed: eigenvectors,
-        "random": lambda seed: np.random.default_rng(seed).normal(size=(len(cells), dim)),
+        "exact eigenvectors": lambda dim, seed: eigenvectors[:, -dim:],
+        "random": lambda dim, seed: np.random.default_rng(seed).normal(size=(len(cells), dim)),
     }
-    for name, phi in baselines.items():
-        scores = (planned(phi(seed), FOLDER / f"grid-laplacian-{seed}") for seed in SEEDS)
-        row(name, "", "", percents(scores), "")
+    for kind, (name, phi) in product(("laplacian", "hilp"), baselines.items()):
+        dim = sfdist.load(FOLDER / f"grid-{kind}-0").dim
+        scores = (planned(phi(dim, seed), FOLDER / f"grid-{kind}-{seed}") for seed in SEEDS)
+        row(f"{name}, {dim}", "", "", percents(scores), "")
 
 
 def block_transfer():

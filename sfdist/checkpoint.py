@@ -3,81 +3,170 @@
 import hashlib
 import json
 import os
+import secrets
 import shutil
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
-from sfdist.errors import InputError
+from sfdist.errors import InputError, SfdistWarning
 
-FORMAT_VERSION = 1
-_KEPT = 3  # a reader that has just found the newest must have time to open it
+FORMAT_VERSION = 2
+_RECENT, _KEPT_FOR_GOOD = "checkpoints", "agents"
+_RECENT_COUNT = 3
 _MANIFEST = "manifest.json"
+
+Digests = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    folder: Path
     env_steps: int
-    files: dict[str, bytes]
+    files: dict[str, bytes]  # those that were asked for and are there
 
 
-def save(run_dir: Path, checkpoint: Checkpoint) -> None:
-    """Write under a hidden name, flush to disk, then rename."""
-    folder = run_dir / "checkpoints"
-    partial = folder / ".partial"
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "env_steps": checkpoint.env_steps,
-        "sha256": {name: _digest(data) for name, data in checkpoint.files.items()},
-    }
-    for name, data in (*checkpoint.files.items(), (_MANIFEST, json.dumps(manifest).encode())):
-        with (partial / name).open("wb") as file:
-            file.write(data)
+@dataclass(frozen=True)
+class Draft:
+    """A hidden folder that any number of processes fill. Their digests meet in one copy."""
+
+    folder: Path
+    digests: Digests = field(default_factory=dict)
+
+    def write(self, name: str, content: bytes | Callable[[BinaryIO], None]) -> Digests:
+        with (self.folder / name).open("wb") as file:
+            if isinstance(content, bytes):
+                file.write(content)
+            else:
+                content(file)
             file.flush()
             os.fsync(file.fileno())
-    earlier = _saved(run_dir)
-    number = _number(earlier[-1]) + 1 if earlier else 1
-    partial.rename(folder / f"{number:06d}-step-{checkpoint.env_steps}")
-    for old in earlier[: 1 - _KEPT]:
-        shutil.rmtree(old.rename(partial))
+        self.digests[name] = _digest(self.folder / name)
+        return self.digests
 
 
-def load_latest(run_dir: Path) -> Checkpoint:
-    saved = _saved(run_dir)
-    if not saved:
-        cause = "holds no checkpoint" if run_dir.is_dir() else "no such folder"
-        raise InputError(f"{run_dir}: {cause}; give the run_dir of a run that has begun to learn")
-    return _read(saved[-1])
+class _DamageError(Exception):
+    pass
 
 
-def _read(folder: Path) -> Checkpoint:
+@contextmanager
+def saving(run_dir: Path, env_steps: int, keep_as: int | None = None) -> Iterator[Draft]:
+    """The draft becomes the newest checkpoint, or with `keep_as` one that is never removed."""
+    shelf = run_dir / (_RECENT if keep_as is None else _KEPT_FOR_GOOD)
+    for abandoned in shelf.glob(".partial*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    # A name of its own, since an actor of a killed run may still be writing to the last.
+    draft = Draft(shelf / f".partial-{secrets.token_hex(4)}")
+    draft.folder.mkdir(parents=True)
+    try:
+        yield draft
+        manifest = {"format_version": FORMAT_VERSION, "env_steps": env_steps}
+        draft.write(_MANIFEST, json.dumps(manifest | {"sha256": draft.digests}).encode())
+        earlier = _listed(shelf)
+        number = keep_as or max(map(_number, earlier), default=0) + 1
+        _sync(draft.folder)
+        draft.folder.rename(shelf / f"{number:06d}-step-{env_steps}")
+        _sync(shelf)
+        for old in earlier[: 1 - _RECENT_COUNT] if keep_as is None else ():
+            shutil.rmtree(old.rename(draft.folder), ignore_errors=True)
+    finally:
+        shutil.rmtree(draft.folder, ignore_errors=True)
+
+
+def newest_folder(run_dir: Path) -> Path | None:
+    return max(_listed(run_dir / _RECENT), key=_number, default=None)
+
+
+def kept_steps(run_dir: Path) -> list[int]:
+    return [_number(folder) for folder in _listed(run_dir / _KEPT_FOR_GOOD)]
+
+
+def load_latest(run_dir: Path, names: Collection[str], check_all: bool = False) -> Checkpoint:
+    """The newest whose named files, or all of them, are intact."""
+    tried, damage = set[Path](), list[str]()
+    while untried := [folder for folder in _listed(run_dir / _RECENT) if folder not in tried]:
+        tried.add(folder := untried[-1])
+        try:
+            found = _read(folder, names, check_all)
+        except _DamageError as error:
+            if folder.exists():  # else the run has moved on and removed it
+                damage.append(str(error))
+            continue
+        if damage:
+            message = f"{'; '.join(damage)}. Falling back to {folder.name}."
+            warnings.warn(message, SfdistWarning, stacklevel=2)
+        return found
+    if damage:
+        raise InputError(f"{run_dir}: every checkpoint is damaged: {'; '.join(damage)}")
+    cause = "holds no checkpoint" if run_dir.is_dir() else "no such folder"
+    raise InputError(f"{run_dir}: {cause}; give the run_dir of a run that has begun to learn")
+
+
+def load_step(run_dir: Path, names: Collection[str], step: int) -> Checkpoint:
+    """The one that was kept for this step, or that is exactly so old."""
+    kept, recent = _listed(run_dir / _KEPT_FOR_GOOD), _listed(run_dir / _RECENT)
+    by_step = {_env_steps(folder): folder for folder in kept + recent}
+    by_step |= {_number(folder): folder for folder in kept}
+    if step not in by_step:
+        offered = sorted({*map(_number, kept), *map(_env_steps, recent)})
+        raise InputError(
+            f"step: {run_dir} has no agent of step {step}, only of {offered}. "
+            "checkpoint.agent_every_steps keeps more"
+        )
+    try:
+        return _read(by_step[step], names, check_all=False)
+    except _DamageError as error:
+        raise InputError(str(error)) from None
+
+
+def _read(folder: Path, names: Collection[str], check_all: bool) -> Checkpoint:
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
-        is_newer = manifest["format_version"] > FORMAT_VERSION
-        if not is_newer:
-            digests, env_steps = manifest["sha256"], manifest["env_steps"]
-            files = {name: (folder / name).read_bytes() for name in digests}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder}: the checkpoint is damaged: {error}") from None
-    if is_newer:
-        raise InputError(
-            f"{folder}: has format {manifest['format_version']}, but this sfdist reads formats up "
-            f"to {FORMAT_VERSION}; upgrade sfdist"
-        )
-    for name, data in files.items():
-        if _digest(data) != digests[name]:
-            raise InputError(f"{folder / name}: the checkpoint is damaged: wrong checksum")
-    return Checkpoint(env_steps, files)
+        version = manifest["format_version"]
+        if version <= FORMAT_VERSION:
+            digests = manifest["sha256"]
+            if manifest["env_steps"] != _env_steps(folder):
+                raise ValueError("its manifest and its name disagree")
+            for name, digest in digests.items():
+                # A name that leads nowhere may be that of a wanted file, with a flipped bit.
+                matters = check_all or name in names or not (folder / name).exists()
+                if matters and _digest(folder / name) != digest:
+                    raise ValueError(f"wrong checksum of {name}")
+            files = {name: (folder / name).read_bytes() for name in digests if name in names}
+            return Checkpoint(folder, manifest["env_steps"], files)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _DamageError(f"{folder} is damaged: {error}") from None
+    raise InputError(
+        f"{folder}: has format {version}, but this sfdist reads formats up to {FORMAT_VERSION}; "
+        "upgrade sfdist"
+    )
 
 
-def _saved(run_dir: Path) -> list[Path]:
-    return sorted((run_dir / "checkpoints").glob("[0-9]*-step-*"), key=_number)
+def _listed(shelf: Path) -> list[Path]:
+    found = (path for path in shelf.glob("*-step-*") if path.name.replace("-step-", "").isdecimal())
+    return sorted(found, key=_number)
 
 
 def _number(folder: Path) -> int:
     return int(folder.name.partition("-")[0])
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def _env_steps(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _sync(folder: Path) -> None:
+    """Names too must reach the disk, before older checkpoints are removed."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -3,10 +3,14 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from sfdist.errors import InputError, SfdistError
+from sfdist.errors import InputError, SfdistError, SfdistWarning
+
+_FORMAT_WARNING = warnings.formatwarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parsed = _parser().parse_args([a.removeprefix("--") if "=" in a else a for a in arguments])
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     sys.path.insert(0, str(Path.cwd()))  # users' modules, as `python -m` would find them
+    warnings.formatwarning = _format_warning
     try:
         parsed.command(parsed)
     except (SfdistError, OSError) as error:
@@ -24,6 +29,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _format_warning(
+    message: Warning | str, category: type[Warning], *place: Any, **more: Any
+) -> str:
+    if issubclass(category, SfdistWarning):
+        return f"Warning: {message}\n"
+    return _FORMAT_WARNING(message, category, *place, **more)
 
 
 def _parser() -> argparse.ArgumentParser:

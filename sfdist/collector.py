@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from sfdist.agent.exploration import Exploration
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.tasks import unit
 from sfdist.config.schema import Config
 from sfdist.envs.factory import EnvFactory
-from sfdist.seeding import GlobalRandomness, draw_seed, stream
+from sfdist.seeding import GlobalRandomness, draw_seed, global_state, set_global_state
+from sfdist.state import State
 from sfdist.transitions import Rollout, Transitions, Weights
 
 _SAMPLED_CANDIDATES = 3  # beside the task itself, drawn afresh for each episode
 _EPSILON_RANGE = 20  # the most exploring environment's epsilon over the least's
-_ZIPF_EXPONENT = 2.0
-_LONGEST_REPEAT = 30
 
 
 @dataclass(frozen=True)
@@ -28,38 +28,19 @@ class CollectorReport:
     length_sum: int
 
 
-class Exploration:
-    """Epsilon-greedy in which a random action is repeated for a Zipf-distributed time."""
-
-    def __init__(self, epsilons: np.ndarray, num_actions: int, rng: np.random.Generator) -> None:
-        self._epsilons = epsilons
-        self._num_actions = num_actions
-        self._rng = rng
-        self._action = np.zeros(len(epsilons), np.int64)
-        self._steps_left = np.zeros(len(epsilons), np.int64)
-
-    def choose(self, greedy: np.ndarray | None) -> np.ndarray:
-        """One action for each environment. With no greedy actions yet, all explore."""
-        chance = self._rng.random(len(self._epsilons))
-        begins = (self._steps_left == 0) & ((chance < self._epsilons) | (greedy is None))
-        count = int(begins.sum())
-        self._action[begins] = self._rng.integers(self._num_actions, size=count)
-        self._steps_left[begins] = self._rng.zipf(_ZIPF_EXPONENT, count).clip(max=_LONGEST_REPEAT)
-        explores = self._steps_left > 0
-        self._steps_left -= explores
-        return self._action.copy() if greedy is None else np.where(explores, self._action, greedy)
-
-    def end_episode(self, env: int) -> None:
-        self._steps_left[env] = 0
-
-
 class Collector:
     def __init__(
-        self, config: Config, spec: ModelSpec, factory: EnvFactory, index: int, warmup_updates: int
+        self,
+        config: Config,
+        spec: ModelSpec,
+        factory: EnvFactory,
+        index: int,
+        warmup_updates: int,
+        rng: np.random.Generator,
     ) -> None:
         count, dim = config.collectors.envs, spec.env.num_cumulants
         self._spec = spec
-        self._rng = stream(config.seed, "collector", index)
+        self._rng = rng
         self._global_randomness = GlobalRandomness(draw_seed(self._rng))
         self._model = Model(spec)
         self._sampler = self._model.task_sampler(config.tasks)
@@ -75,6 +56,8 @@ class Collector:
         self._candidates = np.zeros((count, 1 + _SAMPLED_CANDIDATES, self._sampler.dim), np.float32)
         self._episode_return = np.zeros(count)
         self._episode_length = np.zeros(count, np.int64)
+        self._reset_seeds = [0] * count
+        self._episode_actions: list[list[int]] = [[] for _ in range(count)]
         self._envs = [factory.make() for _ in range(count)]
         for env in self._envs:
             env.num_cumulants = dim
@@ -108,6 +91,37 @@ class Collector:
             CollectorReport(steps, self.weights_version, episodes, returns, length_sum),
         )
 
+    def state_dict(self) -> State:
+        """An environment cannot be saved, but its episode can be played again."""
+        with self._global_randomness.active():
+            global_rngs = global_state()
+        return {
+            "reset_seeds": list(self._reset_seeds),
+            "actions": [list(actions) for actions in self._episode_actions],
+            "obs": self._obs.copy(),
+            "task": self._task.copy(),
+            "candidates": self._candidates.copy(),
+            "episode_return": self._episode_return.copy(),
+            "exploration": self._exploration.state_dict(),
+            "rng": self._rng.bit_generator.state,
+            "global_rngs": global_rngs,
+        }
+
+    def load_state_dict(self, state: State) -> int:
+        """Returns how many episodes did not repeat from their seed, and so began anew."""
+        self._reset_seeds, self._episode_actions = state["reset_seeds"], state["actions"]
+        self._episode_length[:] = list(map(len, self._episode_actions))
+        self._obs[:], self._episode_return[:] = state["obs"], state["episode_return"]
+        self._task[:], self._candidates[:] = state["task"], state["candidates"]
+        self._exploration.load_state_dict(state["exploration"])
+        self._rng.bit_generator.state = state["rng"]
+        with self._global_randomness.active():
+            lost = np.flatnonzero([not self._play_again(i) for i in range(len(self._envs))])
+            set_global_state(state["global_rngs"])
+            if len(lost):
+                self._begin_episodes(lost)
+        return len(lost)
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
@@ -119,6 +133,7 @@ class Collector:
         rows.action[:] = self._exploration.choose(self._greedy_actions())[:count]
         for i, action in enumerate(rows.action.tolist()):
             step = self._envs[i].step(action)
+            self._episode_actions[i].append(action)
             rows.next_obs[i], rows.cumulants[i], rows.terminated[i], rows.truncated[i] = step
         self._obs[:count] = rows.next_obs
         if not self._model.features.has_tasks:  # else the replay fills with standing still
@@ -126,6 +141,15 @@ class Collector:
         self._episode_return[:count] += (rows.cumulants * rows.task).sum(1)
         self._episode_length[:count] += 1
         return np.flatnonzero(rows.terminated | rows.truncated)
+
+    def _play_again(self, i: int) -> bool:
+        """Whether the episode so far leads to the same observation."""
+        obs = self._envs[i].reset(self._reset_seeds[i])
+        for action in self._episode_actions[i]:
+            obs, _, terminated, truncated = self._envs[i].step(action)
+            if terminated or truncated:
+                return False
+        return bool(np.array([obs], self._obs.dtype) == self._obs[i : i + 1])
 
     def _greedy_actions(self) -> np.ndarray | None:
         if self.weights_version <= self._warmup_updates:
@@ -145,5 +169,6 @@ class Collector:
         self._draw_tasks(envs)
         self._episode_return[envs] = self._episode_length[envs] = 0
         for i in envs:
-            self._obs[i] = self._envs[i].reset(draw_seed(self._rng))
+            self._reset_seeds[i], self._episode_actions[i] = draw_seed(self._rng), []
+            self._obs[i] = self._envs[i].reset(self._reset_seeds[i])
             self._exploration.end_episode(i)

@@ -13,6 +13,10 @@ class InputError(SfdistError, ValueError):
     """A key, file or argument is wrong."""
 
 
+class SfdistWarning(UserWarning):
+    """The work goes on, but not quite as the user would think."""
+
+
 def user_code_failed(what: str, error: Exception) -> SfdistError:
     """Carry the traceback of a user's code as text, so that it survives the trip from an actor."""
     return SfdistError(f"{what} raised:\n{''.join(traceback.format_exception(error)).rstrip()}")

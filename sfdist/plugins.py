@@ -1,8 +1,12 @@
 """Users' own classes and functions, named by import path."""
 
+import contextlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from sfdist.errors import InputError, SfdistError, user_code_failed
 
@@ -23,11 +27,34 @@ def construct(path: str, key: str, argument: Any, kwargs: Mapping[str, Any]) -> 
     return call(resolve(path, key), path, key, argument, kwargs)
 
 
+def unquoted(kwargs: Mapping[str, Any], taker: Callable[..., Any]) -> dict[str, Any]:
+    """Text becomes a number or a truth value where the default is one: "False" would be true."""
+    found = dict(kwargs)
+    texts = {name: value for name, value in kwargs.items() if isinstance(value, str)}
+    parameters = inspect.signature(taker).parameters if texts else {}
+    for name in texts.keys() & parameters.keys():
+        default, text = parameters[name].default, texts[name]
+        if isinstance(default, bool):
+            found[name] = {"true": True, "false": False}.get(text.lower(), text)
+        elif isinstance(default, int | float):
+            with contextlib.suppress(ValueError):
+                number = float(text)
+                found[name] = (
+                    int(number) if number.is_integer() and type(default) is int else number
+                )
+    return found
+
+
+def env_kwargs(registered: EnvSpec, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    entry = registered.entry_point
+    return unquoted(kwargs, entry if callable(entry) else load_env_creator(str(entry)))
+
+
 def call(
     factory: Callable[..., Any], path: str, key: str, argument: Any, kwargs: Mapping[str, Any]
 ) -> Any:
     try:
-        return factory(argument, **kwargs)
+        return factory(argument, **unquoted(kwargs, factory))
     except SfdistError:
         raise
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sfdist.state import State
 from sfdist.transitions import EnvSpec, Rollout, Transitions, TransitionsWithGoals
 
 _NO_STEP = 0
@@ -83,6 +84,41 @@ class Replay:
     def peek(self, count: int, rng: np.random.Generator) -> Transitions:
         """Rows drawn alike, but by another generator, so that training is not disturbed."""
         return self._transitions(self._draw(count, rng))
+
+    def state_dict(self) -> State:
+        """Holds views of the ring, not copies."""
+        return {
+            "rows": self._rows[: self._written],
+            "rows_to_next": self._rows_to_next[: self._written],
+            "written": self._written,
+            "newest_position": list(self._newest_position.items()),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        filled = len(state["rows"])
+        if filled == min(state["written"], self._capacity):
+            if filled == self._capacity:  # a full ring is taken over, so it is never there twice
+                self._rows = state["rows"]
+            self._rows[:filled], self._rows_to_next[:filled] = state["rows"], state["rows_to_next"]
+            self._written, self._newest_position = state["written"], dict(state["newest_position"])
+        else:  # the capacity has changed
+            self.take_share(state, share=0, shares=1)
+        self._rng.bit_generator.state = state["rng"]
+
+    def take_share(self, state: State, share: int, shares: int) -> None:
+        """Add one of so many equal parts of a saved ring. Together they hold each step once."""
+        filled = len(state["rows"])
+        oldest_first = np.arange(state["written"] - filled, state["written"])
+        position = np.array_split(oldest_first, shares)[share]
+        next_position = position + state["rows_to_next"][position % filled]
+        taken = np.union1d(position, next_position)  # with the observations that end its steps
+        rows_to_next = np.full(len(taken), _NO_STEP)
+        rows_to_next[: len(position)] = taken.searchsorted(next_position) - np.arange(len(position))
+        taken, rows_to_next = taken[-self._capacity :], rows_to_next[-self._capacity :]
+        slot = (self._written + np.arange(len(taken))) % self._capacity
+        self._rows[slot], self._rows_to_next[slot] = state["rows"][taken % filled], rows_to_next
+        self._written += len(taken)
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if not self._written:

@@ -1,29 +1,26 @@
-"""A run's folder: choosing it, claiming it and writing its summary."""
+"""A run's folder: choosing it, holding it against other processes and writing its files."""
 
+import errno
+import fcntl
 import json
+import os
 import re
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from sfdist import checkpoint
+from sfdist.config.files import to_yaml
+from sfdist.config.loading import CONFIG, STARTS, Schema, load
 from sfdist.config.schema import RunConfig
-from sfdist.errors import InputError
+from sfdist.errors import InputError, SfdistError
 
-CONFIG = "config.yaml"
-_RUN_ENTRIES = (
-    CONFIG,
-    "metrics.jsonl",
-    "evaluations.jsonl",
-    "summary.json",
-    "checkpoints",
-    "rllib",
-)
+SUMMARY, _LOCK = "summary.json", ".lock"
+_RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Result:
 
 
 def choose(requested: Path | None, name: str) -> Path:
-    """The absolute path that a new run may use. Nothing is written yet."""
+    """The absolute path of the run. Nothing is written yet."""
     if requested is None:
         label = re.sub(r"[^\w-]+", "-", name)
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
@@ -44,53 +41,98 @@ def choose(requested: Path | None, name: str) -> Path:
             f"run_dir: {requested} lies in Ray's copy of --working-dir, which Ray deletes; "
             "give an absolute path"
         )
-    for entry in _RUN_ENTRIES:
-        if (run_dir / entry).exists():
-            raise _taken(run_dir, entry)
     return run_dir
 
 
 @contextmanager
-def claim(run_dir: Path, config: RunConfig) -> Iterator[None]:
-    """Write the config. Of two runs that race for one folder, only one gets past here.
+def hold(run_dir: Path) -> Iterator[None]:
+    """Keep other processes out. The kernel frees the lock however this one ends.
 
     A run that fails with nothing to show gives the folder back, so a corrected command can use it.
     """
-    text = yaml.dump(
-        config.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False, allow_unicode=True
-    )
+    with ExitStack() as stack:
+        try:
+            is_new = not run_dir.exists()
+            run_dir.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(
+                stack.enter_context((run_dir / _LOCK).open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB
+            )
+        except BlockingIOError:
+            raise InputError(f"run_dir: another process is running in {run_dir}") from None
+        except OSError as error:
+            raise InputError(f"run_dir: cannot write to {run_dir}: {error.strerror}") from None
+        leftovers = [name for name in (CONFIG, STARTS) if not (run_dir / name).exists()]
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise SfdistError(_full_disk(run_dir, error)) from None
+        finally:
+            if not _results(run_dir):
+                for name in (*leftovers, _LOCK):
+                    (run_dir / name).unlink(missing_ok=True)
+                with suppress(OSError):
+                    if is_new:
+                        run_dir.rmdir()
+
+
+def earlier_config(run_dir: Path, schema: type[Schema]) -> Schema | None:
+    """Of the run that the folder holds, if it holds one."""
+    if not (run_dir / CONFIG).exists():
+        if results := _results(run_dir):
+            raise InputError(
+                f"run_dir: {run_dir} holds {results[0]} but no {CONFIG}; choose another folder"
+            )
+        return None
+    if not (_results(run_dir) or (run_dir / STARTS).exists()):
+        raise InputError(
+            f"run_dir: {run_dir} holds a {CONFIG} that no run wrote, and that a run would replace; "
+            "rename it or choose another folder"
+        )
     try:
-        run_dir.mkdir(parents=True, exist_ok=True)
-        with (run_dir / CONFIG).open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        if (run_dir / CONFIG).is_file():
-            raise _taken(run_dir, CONFIG) from None
-        raise InputError(f"run_dir: cannot write to {run_dir}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        if not any((run_dir / entry).exists() for entry in _RUN_ENTRIES if entry != CONFIG):
-            (run_dir / CONFIG).unlink(missing_ok=True)
+        return load(schema, run_dir / CONFIG, ())
+    except InputError as error:
+        first = str(error).splitlines()[0]
+        raise InputError(f"run_dir: {run_dir} holds a run of another kind ({first})") from None
+
+
+def write_config(run_dir: Path, config: RunConfig) -> None:
+    _replace(run_dir / CONFIG, to_yaml(config.model_dump(mode="json")))
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
+    _replace(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def read_summary(run_dir: Path) -> dict[str, Any] | None:
+    """That of a finished run."""
+    path = run_dir / SUMMARY
+    return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def _replace(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}")
-    partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
-def _taken(run_dir: Path, entry: str) -> InputError:
-    return InputError(f"run_dir: {run_dir} already holds a run ({entry}); choose another folder")
+def _results(run_dir: Path) -> list[str]:
+    return [name for name in _RESULTS if (run_dir / name).exists()]
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes text such as 1e3, which PyYAML leaves bare and the reader would take for a number."""
-
-
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+.0123456789")
-)
-_Dumper.add_representer(
-    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
-)
+def _full_disk(run_dir: Path, error: OSError) -> str:
+    newest = checkpoint.newest_folder(run_dir)
+    kept = (
+        f"The last good checkpoint, {newest.name}, is kept" if newest else "Nothing was saved yet"
+    )
+    return (
+        f"the disk of {run_dir} is full ({error.strerror}). {kept}. "
+        "Free some space or move the folder, then run the same command on it to go on"
+    )

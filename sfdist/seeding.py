@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from numpy.random import mtrand
 
+from sfdist.state import State
+
 
 def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
     """A generator that shares nothing with that of another purpose or index."""
@@ -18,6 +20,22 @@ def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
 
 def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31))
+
+
+def global_state() -> State:
+    """Of the generators that users' code draws from when it is handed none."""
+    return {
+        "python": random.getstate(),
+        "numpy": mtrand.get_state(legacy=False),
+        "torch": torch.get_rng_state().numpy(),
+    }
+
+
+def set_global_state(state: State) -> None:
+    version, words, gaussian = state["python"]
+    random.setstate((version, tuple(words), gaussian))
+    mtrand.set_state(state["numpy"])
+    torch.set_rng_state(torch.tensor(state["torch"]))
 
 
 @contextmanager

@@ -1,41 +1,77 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 from sfdist import checkpoint
-from sfdist.checkpoint import Checkpoint
-from sfdist.errors import InputError
+from sfdist.errors import InputError, SfdistWarning
+from sfdist.state import read_state, write_state
+
+
+def save(run_dir, steps, **files):
+    with checkpoint.saving(run_dir, steps) as draft:
+        for name, content in files.items():
+            draft.write(name, content)
+
+
+def latest(run_dir, **options):
+    return checkpoint.load_latest(run_dir, ["data"], **options).files["data"]
 
 
 def test_the_latest_is_read_and_only_a_few_are_kept(tmp_path):
     for number, steps in enumerate((5, 90, 100, 100, 1000, 1000)):
-        checkpoint.save(tmp_path, Checkpoint(steps, {"data": bytes([number])}))
-    assert checkpoint.load_latest(tmp_path) == Checkpoint(1000, {"data": bytes([5])})
+        save(tmp_path, steps, data=bytes([number]))
+    assert latest(tmp_path) == bytes([5])
     assert len(list((tmp_path / "checkpoints").iterdir())) == 3
 
 
-def test_a_save_that_fails_leaves_the_one_before(tmp_path, monkeypatch):
+def test_a_save_that_fails_leaves_the_one_before_and_nothing_else(tmp_path, monkeypatch):
     def disk_full(_):
         raise OSError("No space left on device")
 
-    checkpoint.save(tmp_path, Checkpoint(1, {"data": b"old"}))
+    save(tmp_path, 1, data=b"old")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(os, "fsync", disk_full)
-        checkpoint.save(tmp_path, Checkpoint(2, {"data": b"new"}))
-    assert checkpoint.load_latest(tmp_path).files == {"data": b"old"}
+        save(tmp_path, 2, data=b"new")
+    assert latest(tmp_path) == b"old"
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("data", "abd", "damaged: wrong checksum"),
-        ("manifest.json", '{"format_v', "damaged"),
-        ("manifest.json", json.dumps({"format_version": 99}), "format 99.*upgrade"),
-    ],
-)
-def test_damage_and_newer_formats_are_refused(tmp_path, name, content, cause):
-    checkpoint.save(tmp_path, Checkpoint(1, {"data": b"abc"}))
-    next(tmp_path.glob(f"checkpoints/*/{name}")).write_text(content)
-    with pytest.raises(InputError, match=cause):
-        checkpoint.load_latest(tmp_path)
+@pytest.mark.parametrize("name", ["data", "other", "manifest.json"])
+def test_no_flipped_bit_or_cut_gives_wrong_data(tmp_path, name):
+    save(tmp_path, 1, data=b"old", other=b"")
+    save(tmp_path, 22, data=b"new", other=b"abc")
+    path = next(tmp_path.glob(f"checkpoints/*-22/{name}"))
+    whole = path.read_bytes()
+    version_at = whole.find(b": ") + 2 if name == "manifest.json" else None
+    places = [place for place in range(len(whole)) if place != version_at]
+    flips = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in places]
+    for damaged in flips + [whole[:place] for place in places]:
+        path.write_bytes(damaged)
+        with pytest.warns(SfdistWarning, match="damaged.*Falling back to 000001-step-1"):
+            assert latest(tmp_path, check_all=True) == b"old"
+
+
+def test_damage_to_all_and_newer_formats_are_refused(tmp_path):
+    save(tmp_path, 1, data=b"abc")
+    next(tmp_path.glob("checkpoints/*/data")).write_text("abd")
+    with pytest.raises(InputError, match=r"every checkpoint is damaged.*wrong checksum of data"):
+        latest(tmp_path)
+    save(tmp_path, 2, data=b"abc")
+    save(tmp_path, 3, data=b"abc")
+    next(tmp_path.glob("checkpoints/*-3/manifest.json")).write_text(
+        json.dumps({"format_version": 9})
+    )
+    with pytest.raises(InputError, match=r"format 9.*upgrade"):
+        latest(tmp_path)
+
+
+def test_a_state_comes_back_exactly(tmp_path):
+    records = np.array([(1, [0.1, 0.2])], [("a", np.uint8), ("b", np.float32, (2,))])
+    with (tmp_path / "state.npz").open("wb") as file:
+        write_state({"big": 2**127 + 1, "third": 1 / 3, "in": [{"records": records}]}, file)
+    state = read_state(tmp_path / "state.npz")
+    assert (state["big"], state["third"]) == (2**127 + 1, 1 / 3)
+    assert state["in"][0]["records"].dtype == records.dtype
+    assert state["in"][0]["records"] == records

@@ -33,6 +33,8 @@ BAD_INPUT = [
     (["features.dim=8"], "features.dim: "),
     (["replay.shards=2"], "replay.shards: 2 shards need as many collectors"),
     ([HERE, "replay.capacity=1e12", "total_steps=1e12"], "replay.capacity: a shard of"),
+    (["network.hidden=[1e6, 1e6]"], "network.hidden: training 1,000,001,000,000 weights needs"),
+    (["learner.batch_size=1e10"], "learner.batch_size: an update on 10,000,000,000 rows needs"),
     pytest.param(
         [HERE, "learner.device=cuda"],
         "learner.device: cuda",

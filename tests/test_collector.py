@@ -2,7 +2,7 @@ import numpy as np
 import runs
 
 from sfdist.agent.agent import Agent
-from sfdist.collector import Exploration
+from sfdist.agent.exploration import Exploration
 from sfdist.transitions import Transitions
 
 

@@ -83,6 +83,34 @@ def test_a_goal_lies_later_in_the_same_episode(capacity, end_chance):
     assert distances >= {1, 2}
 
 
+@given(st.integers(16, 120), st.integers(1, 4), st.sampled_from([0, 0.3]))
+def test_the_shares_of_a_saved_ring_hold_each_of_its_steps_once(capacity, shares, end_chance):
+    rng = np.random.default_rng(0)
+    replay, streams = Replay(SPEC, capacity, rng), Streams(rng, end_chance)
+    for _ in range(12):
+        replay.add(streams.rollout([0, 0, 1, 2, 2, 2]))
+    parts = [Replay(SPEC, 200, rng) for _ in range(shares)]
+    for share, part in enumerate(parts):
+        part.take_share(replay.state_dict(), share, shares)
+    found = [as_steps(part.sample(3000)) for part in parts if len(part)]
+    assert sum(map(len, found)) == len(replay)
+    assert {k: v for steps in found for k, v in steps.items()} == as_steps(replay.sample(3000))
+
+
+@given(st.integers(16, 120), st.integers(16, 120))
+def test_a_ring_loaded_at_another_size_holds_true_steps_and_goes_on(before, after):
+    rng = np.random.default_rng(0)
+    replay, streams = Replay(SPEC, before, rng), Streams(rng, end_chance=0.2)
+    for _ in range(12):
+        replay.add(streams.rollout([0, 0, 1, 2]))
+    resized = Replay(SPEC, after, rng)
+    resized.load_state_dict(replay.state_dict())
+    assert len(resized) == len(replay) or after < before
+    resized.add(rollout := streams.rollout([0, 1, 2]))
+    sampled = as_steps(resized.sample(3000)).items()
+    assert as_steps(rollout.transitions).items() <= sampled <= streams.truth.items()
+
+
 def test_sampling_is_uniform_over_steps():
     rng = np.random.default_rng(0)
     replay = Replay(SPEC, 100, rng)

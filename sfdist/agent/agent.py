@@ -173,9 +173,9 @@ class Agent:
         return vectors
 
 
-def load(run_dir: str | os.PathLike[str]) -> Agent:
-    """The latest agent of a run, finished or not."""
-    spec, snapshot = read_agent(Path(run_dir).expanduser())
+def load(run_dir: str | os.PathLike[str], step: int | None = None) -> Agent:
+    """The latest agent of a run, finished or not, or the one that it kept for this step."""
+    spec, snapshot = read_agent(Path(run_dir).expanduser(), step)
     return Agent(snapshot.to_model(spec), snapshot.env_steps)
 
 

@@ -14,11 +14,13 @@ from sfdist.agent.batch import Batch
 from sfdist.agent.features.learned import LearnedPhi
 from sfdist.agent.features.learner import FeatureLearner
 from sfdist.agent.model import Model, ModelSpec
-from sfdist.agent.schedule import Schedule, learning_rate
+from sfdist.agent.schedule import FallingRate, Schedule
 from sfdist.agent.tasks import relabel
+from sfdist.agent.torch_state import as_arrays, as_tensors, load_optimiser_state, optimiser_state
 from sfdist.config.schema import Config
 from sfdist.errors import SfdistError
-from sfdist.seeding import draw_seed, stream
+from sfdist.seeding import draw_seed, global_state, set_global_state, stream
+from sfdist.state import State
 from sfdist.transitions import Transitions, Weights
 
 _WEIGHT_DECAY = 0.05
@@ -35,6 +37,9 @@ class Learner:
         self._config = config.learner
         self._gamma = config.gamma
         self._schedule = schedule
+        self._rate = FallingRate(
+            config.learner.learning_rate, schedule.warmup_updates, schedule.total_updates
+        )
         self._device = torch.device(device)
         self._rng = stream(config.seed, "learner")
         self.model = Model(spec, draw_seed(self._rng))
@@ -75,8 +80,32 @@ class Learner:
             "learner/vector_loss": vector_loss,
             "learner/value_loss": value_loss,
             "learner/mean_value": value,
-            "learner/learning_rate": self._learning_rate(),
+            "learner/learning_rate": self._rate.at(self.updates),
         }
+
+    def state_dict(self) -> State:
+        """All but the model's weights, which are saved as the agent."""
+        return {
+            "updates": self.updates,
+            "rate": vars(self._rate),
+            "target": as_arrays(self._target.state_dict()),
+            "target_square": self._target_square.cpu().numpy().copy(),
+            "optimiser": optimiser_state(self._optimiser),
+            "features": self._features.state_dict() if self._features else None,
+            "rng": self._rng.bit_generator.state,
+            "global_rngs": global_state(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.updates = state["updates"]
+        self._rate = self._rate.continuing(FallingRate(**state["rate"]), self.updates)
+        self._target.load_state_dict(as_tensors(state["target"]))
+        self._target_square.copy_(torch.tensor(state["target_square"]))
+        load_optimiser_state(self._optimiser, state["optimiser"])
+        if self._features:
+            self._features.load_state_dict(state["features"], self.updates)
+        self._rng.bit_generator.state = state["rng"]
+        set_global_state(state["global_rngs"])
 
     @torch.no_grad()
     def _policy_indices(self, rows: Transitions, block: Batch, phi: Tensor) -> Tensor:
@@ -113,7 +142,7 @@ class Learner:
 
         self._optimiser.zero_grad()
         (vector_loss + self._config.value_loss_weight * value_loss).backward()
-        self._optimiser.param_groups[0]["lr"] = self._learning_rate()
+        self._optimiser.param_groups[0]["lr"] = self._rate.at(self.updates)
         self._optimiser.step()
         self.updates += 1
 
@@ -132,10 +161,6 @@ class Learner:
         scale = square.sqrt().clamp(min=_SMALLEST_SCALE)
         self.model.psi.rescale(scale)
         self._target.rescale(scale)
-
-    def _learning_rate(self) -> float:
-        first, last = self._schedule.warmup_updates, self._schedule.total_updates
-        return learning_rate(self._config.learning_rate, self.updates - first, last - first)
 
     def _require_finite(self, results: Tensor) -> None:
         failed = (~results.isfinite().all(1)).nonzero()

@@ -14,6 +14,7 @@ from sfdist.agent.features.learned import LearnedPhi
 from sfdist.agent.features.model import SampledModelFeatures
 from sfdist.agent.networks import AbstractionFirst, PsiNetwork, to_tensors
 from sfdist.agent.tasks import TaskSampler, unit
+from sfdist.agent.torch_state import as_arrays, as_tensors
 from sfdist.config.schema import CandidateChoice, Config, FeaturesConfig, NetworkConfig, TasksConfig
 from sfdist.errors import InputError
 from sfdist.seeding import seeded_globals, stream
@@ -116,10 +117,10 @@ class Model(nn.Module):
         return gpi.action_values(self.psi(obs, candidates), w)
 
     def weights(self) -> Weights:
-        return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+        return as_arrays(self.state_dict())
 
     def load_weights(self, weights: Weights) -> None:
-        self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+        self.load_state_dict(as_tensors(weights))
 
     def start_from(self, features: Weights) -> None:
         """Take the features of another run, but for what belongs to its MDP."""

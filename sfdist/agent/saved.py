@@ -11,6 +11,8 @@ from sfdist.agent.model import Model, ModelSpec
 from sfdist.errors import InputError
 from sfdist.transitions import Weights
 
+AGENT_FILES = _SPEC, _WEIGHTS = "agent.json", "agent.safetensors"
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -23,17 +25,19 @@ class Snapshot:
         return model
 
 
-def save_agent(run_dir: Path, spec: ModelSpec, snapshot: Snapshot) -> None:
-    files = {
-        "agent.json": json.dumps(spec.to_json(), allow_nan=False).encode(),
-        "agent.safetensors": safetensors.numpy.save(snapshot.weights),
-    }
-    checkpoint.save(run_dir, checkpoint.Checkpoint(snapshot.env_steps, files))
+def write_agent(draft: checkpoint.Draft, spec: ModelSpec, snapshot: Snapshot) -> None:
+    draft.write(_SPEC, json.dumps(spec.to_json(), allow_nan=False).encode())
+    draft.write(_WEIGHTS, safetensors.numpy.save(snapshot.weights))
 
 
-def read_agent(run_dir: Path) -> tuple[ModelSpec, Snapshot]:
-    saved = checkpoint.load_latest(run_dir)
-    if "agent.json" not in saved.files:
-        raise InputError(f"{run_dir}: holds no agent; use sfdist.tabular.ModelFeatures.load")
-    spec = ModelSpec.from_json(json.loads(saved.files["agent.json"]))
-    return spec, Snapshot(safetensors.numpy.load(saved.files["agent.safetensors"]), saved.env_steps)
+def read_agent(run_dir: Path, step: int | None = None) -> tuple[ModelSpec, Snapshot]:
+    if step is None:
+        return unpack_agent(checkpoint.load_latest(run_dir, AGENT_FILES))
+    return unpack_agent(checkpoint.load_step(run_dir, AGENT_FILES, step))
+
+
+def unpack_agent(saved: checkpoint.Checkpoint) -> tuple[ModelSpec, Snapshot]:
+    if _SPEC not in saved.files:
+        raise InputError(f"{saved.folder}: holds no agent; use sfdist.tabular.ModelFeatures.load")
+    spec = ModelSpec.from_json(json.loads(saved.files[_SPEC]))
+    return spec, Snapshot(safetensors.numpy.load(saved.files[_WEIGHTS]), saved.env_steps)

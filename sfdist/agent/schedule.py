@@ -1,7 +1,7 @@
 """When each part of the agent learns, counted in the learner's updates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from sfdist.config.schema import Config
@@ -9,6 +9,7 @@ from sfdist.errors import InputError
 
 _RISING_UPDATES = 100
 _FINAL_RATE_SHARE = 0.01
+_GAP_CLOSING_SHARE = 0.25  # of the updates that are left
 _WARMUP_SHARE_WITH_REWARDS, _WARMUP_SHARE_WITHOUT = 0.02, 0.1
 
 
@@ -39,7 +40,26 @@ class Schedule:
         )
 
 
-def learning_rate(peak: float, done: int, total: int) -> float:
-    """Rises over the first updates, and falls linearly over all."""
-    risen = min((done + 1) / _RISING_UPDATES, 1)
-    return peak * risen * max(1 - done / total, _FINAL_RATE_SHARE)
+@dataclass(frozen=True)
+class FallingRate:
+    """A learning rate that rises over its first updates, and falls linearly over all."""
+
+    peak: float
+    first: int
+    last: int
+    resumed_at: int = 0
+    gap: float = 0.0  # from that line, at `resumed_at`
+
+    def at(self, update: int) -> float:
+        risen = min((update - self.first + 1) / _RISING_UPDATES, 1)
+        fallen = (update - self.first) / max(self.last - self.first, 1)
+        closing = _GAP_CLOSING_SHARE * max(self.last - self.resumed_at, 1)
+        still_open = max(1 - (update - self.resumed_at) / closing, 0)
+        return self.peak * risen * max(1 - fallen, _FINAL_RATE_SHARE) + still_open * self.gap
+
+    def continuing(self, earlier: Self, update: int) -> Self:
+        """For a run that was made longer: from the earlier rate to this one, with no jump."""
+        if earlier.last == self.last:
+            return earlier
+        update = max(update, self.first)
+        return replace(self, resumed_at=update, gap=earlier.at(update) - self.at(update))

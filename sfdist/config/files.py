@@ -1,5 +1,6 @@
 """YAML as people type it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +37,24 @@ def parse_yaml(text: str, source: str) -> Any:
         raise InputError(f"{source}: holds a single value, not keys or a list") from None
 
 
+def to_yaml(settings: dict[str, Any]) -> str:
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
 def read_tasks(path: Path) -> list[Any]:
     tasks = read_yaml(path)
     if not isinstance(tasks, list):
         raise InputError(f"{path}: must hold a YAML or JSON list of tasks, each like - [1, 0, -1]")
     return tasks
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text such as 1e3, which PyYAML leaves bare and the reader would take for a number."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+.0123456789")
+)
+_Dumper.add_representer(
+    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
+)

@@ -16,6 +16,7 @@ from sfdist.config.schema import TASK_KEYS, Config
 from sfdist.errors import InputError, suggestion
 
 Schema = TypeVar("Schema", bound=BaseModel)
+CONFIG, STARTS = "config.yaml", "starts.jsonl"  # in a run's folder
 Source = str | os.PathLike[str]
 
 # When an override changes the key on the left, the file's keys on the right no longer apply.
@@ -91,10 +92,17 @@ def _read(path: Path) -> dict[str, Any]:
         )
         for key, leaf in ((f"{name}.{k}", v) for k, v in inner) if inner else [(str(name), value)]:
             if key in flat:
-                raise InputError(f"{path}: {key} is given twice")
+                raise InputError(f"{path}, line {_line_of(path, key)}: {key} is given twice")
             flat[key] = leaf
+    if path.name == CONFIG and path.with_name(STARTS).exists():
+        flat["run_dir"] = str(path.resolve().parent)  # a run's own, whose folder may have moved
     # Empty headings first, so that none wipes out a dotted key beneath it.
     return dict(sorted(flat.items(), key=lambda item: item[1] is not None))
+
+
+def _line_of(path: Path, dotted_key: str) -> int:
+    text = path.read_text(encoding="utf-8-sig")
+    return text.partition(dotted_key)[0].count("\n") + 1
 
 
 def _parse_override(schema: type[BaseModel], text: str) -> tuple[str, Any]:

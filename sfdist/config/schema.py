@@ -150,6 +150,7 @@ class EvaluationConfig(Section):
 
 class CheckpointConfig(Section):
     every_s: Positive = 60.0
+    agent_every_steps: Count | None = None
 
 
 class WandbConfig(Section):
@@ -158,6 +159,12 @@ class WandbConfig(Section):
     entity: Text | None = None
     name: Text | None = None
     group: Text | None = None
+
+
+class AgentChoice(Section):
+    """Which of a run's agents `sfdist evaluate` plays; the latest if unset."""
+
+    step: Natural | None = None
 
 
 class RunConfig(Section):
@@ -171,7 +178,7 @@ class RunConfig(Section):
 class Config(RunConfig):
     gamma: Probability = 0.95
     total_steps: Count = 500_000
-    timeout_s: Positive = 600.0
+    timeout_s: Positive | None = None
     env: EnvConfig = EnvConfig()
     tasks: TasksConfig = TasksConfig()
     features: FeaturesConfig = FeaturesConfig()

@@ -14,12 +14,15 @@ import torch
 from ray import cloudpickle
 
 from sfdist.agent.saved import Snapshot
+from sfdist.checkpoint import Digests, Draft
 from sfdist.collector import CollectorReport
+from sfdist.distributed.watchdog import watchdog
 from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation
 from sfdist.seeding import stream
 from sfdist.training.feeding import FedLearner, LearnerReport
 from sfdist.training.plan import Plan
+from sfdist.training.saved_run import shard_part, write_part
 from sfdist.transitions import Rollout, Transitions
 
 Handle = Any  # of a Ray actor
@@ -39,8 +42,13 @@ class Parcel:
 
 
 class ShardActor:
-    def start(self, parcel: Parcel, index: int) -> None:
-        self._replay = parcel.open().shard(index)
+    def start(self, parcel: Parcel, index: int) -> int:
+        """Returns how many steps came from a checkpoint."""
+        self._replay, self._index = parcel.open().shard(index), index
+        return len(self._replay)
+
+    def save(self, draft: Draft) -> Digests:
+        return write_part(draft, shard_part(self._index), self._replay.state_dict())
 
     def add(self, rollout: Rollout) -> None:
         self._replay.add(rollout)
@@ -53,8 +61,8 @@ class ShardActor:
 
 
 class CollectorActor:
-    def start(self, parcel: Parcel, index: int, shard: Handle) -> None:
-        self._collector = parcel.open().collector(index)
+    def start(self, parcel: Parcel, index: int, after_steps: int, shard: Handle) -> None:
+        self._collector = parcel.open().collector(index, after_steps)
         self._shard = shard
 
     def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> CollectorReport:
@@ -77,9 +85,10 @@ class LearnerActor:
         torch.set_num_threads(plan.config.learner.threads)
         self._learner = FedLearner(plan.learner(device))
         self._shards = shards
+        self._failure: Exception | None = None
         self._batch_size = plan.config.learner.batch_size
         self._block_rows = plan.pace.block_updates * self._batch_size
-        self._rng = stream(plan.config.seed, "shard mix")
+        self._rng = stream(plan.config.seed, "shard mix", plan.start.updates)
         self._prefetched: list[ray.ObjectRef[Transitions]] = []
 
     @ray.method(num_returns=2)
@@ -95,7 +104,19 @@ class LearnerActor:
             mixed = self._rng.permutation(self._block_rows)[: updates * self._batch_size]
             return Transitions.concatenate(parts)[mixed]
 
-        return self._learner.train(fetch, env_steps)
+        try:
+            return self._learner.train(fetch, env_steps)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    def snapshot(self, env_steps: int) -> Snapshot:
+        return self._learner.snapshot(env_steps)
+
+    def save(self, draft: Draft, env_steps: int) -> Digests:
+        if self._failure:  # the driver has yet to hear of it, and the weights may be NaN
+            raise self._failure
+        return self._learner.save(draft, env_steps)
 
     def _request_block(self, shard_sizes: list[int]) -> "list[ray.ObjectRef[Transitions]]":
         shares = _shares(self._block_rows, self._shards, shard_sizes, self._rng)
@@ -112,13 +133,16 @@ class EvaluatorActor:
         self._shards, self._labelled_steps = shards, plan.suite.labelled_steps
         self._rng = stream(plan.config.seed, "labelled")
 
-    def evaluate(self, snapshot: Snapshot, final: bool, shard_sizes: list[int]) -> Evaluation:
+    def evaluate(
+        self, snapshot: Snapshot, final: bool, shard_sizes: list[int], step_limit_s: float
+    ) -> Evaluation:
         shares = _shares(self._labelled_steps, self._shards, shard_sizes, self._rng)
         parts = ray.get([shard.peek.remote(n, self._rng.spawn(1)[0]) for shard, n in shares])
         labelled = None
         if parts:
             labelled = Transitions.concatenate(parts)[self._rng.permutation(self._labelled_steps)]
-        return self._evaluator.evaluate(snapshot, final, labelled)
+        with watchdog(self._evaluator.steps_played, step_limit_s):
+            return self._evaluator.evaluate(snapshot, final, labelled)
 
 
 def _shares(

@@ -6,6 +6,8 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from unittest import mock
 
 import ray
 from ray._private import services
@@ -41,8 +43,13 @@ def connection() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    # In this process's group, Ray would be ending while the run saves after a SIGTERM to the group.
+    # Its processes still end with this one.
+    apart = partial(services.ConsolePopen, process_group=0)
     try:
-        ray.init(running_address() or "local", logging_level=logging.ERROR, include_dashboard=False)
+        with mock.patch.object(services, "ConsolePopen", apart):
+            address = running_address() or "local"
+            ray.init(address, logging_level=logging.ERROR, include_dashboard=False)
     except ConnectionError as error:
         raise SfdistError(f"cannot reach the Ray cluster: {error}") from None
     try:
@@ -67,8 +74,11 @@ def possible_nodes() -> list[NodeGroup]:
     return groups or [NodeGroup(node.get("CPU", 0), node.get("GPU", 0), 1) for node in present]
 
 
-def check_fit(config: Config, nodes: list[NodeGroup]) -> None:
-    """Ray would wait for ever, in silence, for CPUs that never come."""
+def check_fit(config: Config, nodes: list[NodeGroup], resumes: bool = False) -> None:
+    """Ray would wait for ever, in silence, for CPUs that never come.
+
+    A run that resumes may have lost nodes, so it makes do with one collector.
+    """
     collectors, learner_cpus = config.collectors, config.learner.cpus
     if config.learner.device == "cuda" and not any(node.gpus for node in nodes):
         raise InputError("learner.device: cuda was asked for, but the Ray cluster has no GPU")
@@ -86,7 +96,7 @@ def check_fit(config: Config, nodes: list[NodeGroup]) -> None:
     places -= min(
         room(n.cpus) - room(n.cpus - learner_cpus) for n in nodes if n.cpus >= learner_cpus
     )
-    if collectors.count > places:
+    if (1 if resumes else collectors.count) > places:
         total = sum(node.cpus * node.count for node in nodes if node.cpus)
         raise InputError(
             f"collectors.count={collectors.count} at collectors.cpus={collectors.cpus:g} each, "
@@ -94,6 +104,15 @@ def check_fit(config: Config, nodes: list[NodeGroup]) -> None:
             f"{collectors.count * collectors.cpus + learner_cpus:g} CPUs. The cluster can have at "
             f"most {total:g} CPUs, with room for {places:g} such collectors. Lower either key, or "
             "set collectors.count=0 to run in one process"
+        )
+
+
+def require_room_for_shards(count: int, shard_bytes: int) -> None:
+    needed, memory = count * shard_bytes, ray.cluster_resources().get("memory", math.inf)
+    if needed > memory:
+        raise InputError(
+            f"replay.capacity: {count} shard(s) need {needed / 1e9:,.1f} GB, "
+            f"but the cluster has {memory / 1e9:,.1f} GB for actors"
         )
 
 

@@ -1,153 +1,144 @@
 """Paces the actors. Only reports and weights pass through here, never transitions."""
 
-import math
+import time
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
-
-import ray
 
 from sfdist.agent.saved import Snapshot
 from sfdist.collector import CollectorReport
-from sfdist.distributed import cluster
-from sfdist.distributed.actors import (
-    CollectorActor,
-    EvaluatorActor,
-    Handle,
-    LearnerActor,
-    Parcel,
-    ShardActor,
-)
+from sfdist.distributed.actors import LearnerActor, ShardActor
 from sfdist.distributed.calls import Calls
+from sfdist.distributed.cluster import require_room_for_shards
+from sfdist.distributed.collectors import CollectorPool
+from sfdist.distributed.crew import Crew
+from sfdist.distributed.evaluations import RemoteEvaluator
 from sfdist.distributed.reservation import Reservation
+from sfdist.distributed.storage import require_visible
 from sfdist.evaluation.scores import Evaluation
 from sfdist.training.feeding import LearnerReport
-from sfdist.training.pacing import Pacer
-from sfdist.training.plan import Plan
 from sfdist.training.recorder import Recorder
+from sfdist.training.saver import Saver
+from sfdist.training.stopping import Stop
 
-_LEAST_START_S = 300
-_EVALUATION_STEPS_PER_TIMEOUT = 10_000  # a longer evaluation gets more time in proportion
+_SHARE_OF_NODE_FOR_SHARDS = 0.5
 
 
 class Driver:
-    def __init__(self, plan: Plan) -> None:
-        nodes = cluster.possible_nodes()
-        cluster.check_fit(plan.config, nodes)
-        self.device = cluster.learner_device(plan.config, nodes)
-        self._plan = plan
-        self._pacer = Pacer(plan.pace)
-        self._calls = Calls(plan.config.timeout_s)
-        self._actors: list[Handle] = []
-        self._reservation: Reservation | None = None
-        self._collectors: list[Handle] = []
-        self._idle_collectors: list[int] = []
-        self._collector_versions = [0] * plan.config.collectors.count
-        self._shard_sizes = [0] * plan.config.replay.shards
-        self._snapshot: Any = None  # a reference to the learner's latest
-        self._snapshot_steps = 0
-        self._evaluator_is_idle = True
+    """One set of actors. Raises a Fault when the learner or a shard is lost."""
 
-    def start(self) -> None:
+    def __init__(self, crew: Crew, device: str) -> None:
+        config = crew.plan.config
+        self._crew, self._plan, self._device = crew, crew.plan, device
+        self._pacer, self._calls = crew.pacer, crew.calls
+        learner_needs = {"CPU": config.learner.cpus, "GPU": int(device == "cuda")}
+        self._reservation = Reservation([learner_needs, {"CPU": config.collectors.cpus}])
+        self._shard_sizes = [0] * config.replay.shards
+        self._saved = self._pacer.steps, self._pacer.updates
+
+    @property
+    def env_steps(self) -> int:
+        return self._pacer.steps
+
+    def start(self, run_dir: Path) -> None:
         """Returns when all is ready but the later collectors, which join as they find room."""
-        config, parcel = self._plan.config, ray.put(Parcel(self._plan))
-        expect = partial(self._calls.expect, at_least_s=_LEAST_START_S)
-        learner_needs = {"CPU": config.learner.cpus, "GPU": int(self.device == "cuda")}
-        collector_needs = {"CPU": config.collectors.cpus}
-        self._reservation = Reservation([learner_needs, collector_needs])
-        self._reservation.wait(max(config.timeout_s, _LEAST_START_S))
+        crew = self._crew
+        self._reservation.wait(crew.patience.start_s)
+        # Only now are the nodes there that an autoscaler had to add.
+        require_visible(run_dir, crew.patience)
+        require_room_for_shards(len(self._shard_sizes), self._plan.shard_bytes)
+        self._start_shards()
+        self._learner = crew.spawn(LearnerActor, **self._reservation.options(0))
+        started = self._learner.start.remote(crew.parcel, self._device, crew.shards)
+        self._calls.expect(started, "starting the learner", crew.patience.start_s)
+        self._snapshot: Any = self._learner.snapshot.remote(self._pacer.steps)  # the latest
+        self._snapshot_steps = 0
+        self._evaluator = RemoteEvaluator(crew)
+        self._collectors = CollectorPool(crew, self._reservation.options(1))
+        self._collectors.add(0)
+        self._calls.settle_all()
+        for index in range(1, self._plan.config.collectors.count):
+            self._collectors.add(index)
 
-        shards = [self._spawn(ShardActor, num_cpus=0) for _ in self._shard_sizes]
-        for index, shard in enumerate(shards):
-            expect(shard.start.remote(parcel, index), f"starting replay shard {index}")
-        self._learner = self._spawn(LearnerActor, **self._reservation.options(0))
-        expect(self._learner.start.remote(parcel, self.device, shards), "starting the learner")
-        self._evaluator = self._spawn(EvaluatorActor, num_cpus=0)
-        expect(self._evaluator.start.remote(parcel, shards), "starting the evaluator")
-        self._add_collector(parcel, shards, _LEAST_START_S, **self._reservation.options(1))
-        while self._calls:
-            self._calls.settle_one()
-        for _ in range(1, config.collectors.count):  # nothing waits for these
-            self._add_collector(parcel, shards, math.inf, num_cpus=config.collectors.cpus)
-
-    def run(self, recorder: Recorder) -> tuple[Snapshot, Evaluation]:
-        self._recorder = recorder
-        while not self._pacer.finished:
-            self._hand_out_work()
-            self._calls.settle_one()
-        while not self._evaluator_is_idle:
-            self._calls.settle_one()
+    def run(self, recorder: Recorder, saver: Saver) -> tuple[Snapshot, Evaluation]:
+        self._recorder, self._saver = recorder, saver
+        with Stop(self._plan.config.run_dir) as stop:
+            while not (self._pacer.finished or stop.is_asked):
+                if saver.is_due and self._pacer.updates:
+                    self._save()
+                self._hand_out_work()
+                self._calls.settle_one()
+            self._save()
+        recorder.finished()
+        snapshot = self._fetch(self._learner.snapshot.remote(self._pacer.steps))
         final: list[Evaluation] = []
-        self._evaluate(final.append, final=True)
         while not final:
+            if self._evaluator.is_idle:
+                self._evaluator.evaluate(snapshot, True, self._shard_sizes, final.append)
             self._calls.settle_one()
-        return self._fetch_snapshot(), final[0]
+        return snapshot, final[0]
 
     def close(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
-        if self._reservation:
-            self._reservation.release()
+        self._crew.close()
+        self._reservation.release()
 
-    def _add_collector(
-        self, parcel: Any, shards: list[Handle], start_s: float, **options: Any
-    ) -> None:
-        index = len(self._collectors)
-        self._collectors.append(collector := self._spawn(CollectorActor, **options))
-        started = collector.start.remote(parcel, index, shards[self._shard_of(index)])
-        then = partial(self._on_ready, index)
-        self._calls.expect(started, f"starting collector {index}", then, at_least_s=start_s)
+    def _start_shards(self) -> None:
+        """Beside the learner if they fit there, since batches are most of the traffic."""
+        crew, count = self._crew, len(self._shard_sizes)
+        room = _SHARE_OF_NODE_FOR_SHARDS * self._reservation.node_memory(0)
+        for index in range(count):
+            fits = (index + 1) * self._plan.shard_bytes <= room
+            place = self._reservation.strategy(0) if fits else "SPREAD"
+            crew.shards.append(
+                shard := crew.spawn(ShardActor, num_cpus=0, scheduling_strategy=place)
+            )
+            started, what = shard.start.remote(crew.parcel, index), f"starting shard {index}"
+            then = partial(self._shard_sizes.__setitem__, index)
+            self._calls.expect(started, what, crew.patience.start_s, then)
 
     def _hand_out_work(self) -> None:
         pacer = self._pacer
         while updates := pacer.grant_updates():
             report, snapshot = self._learner.train.remote(updates, pacer.steps, self._shard_sizes)
             then = partial(self._on_learned, snapshot, pacer.steps)
-            self._calls.expect(report, "a block of the learner's updates", then)
-        while self._idle_collectors and (steps := pacer.grant_steps()):
-            index = self._idle_collectors.pop(0)
-            news = self._snapshot if self._collector_versions[index] < pacer.updates else None
-            self._collector_versions[index] = pacer.updates
-            report = self._collectors[index].collect.remote(steps, pacer.updates, news)
-            then = partial(self._on_collected, index)
-            self._calls.expect(report, f"a rollout of collector {index}", then)
-        if self._evaluator_is_idle and self._recorder.claim_evaluation(self._snapshot_steps):
-            self._evaluate(self._on_evaluated, final=False)
+            self._calls.expect(report, "a block of the learner's updates", "block", then)
+        self._collectors.hand_out_work(self._snapshot, self._on_collected)
+        if self._evaluator.is_idle and self._recorder.evaluation_is_due(self._snapshot_steps):
+            evaluated = self._recorder.evaluated
+            self._evaluator.evaluate(self._snapshot, False, self._shard_sizes, evaluated)
 
-    def _evaluate(self, then: Any, final: bool) -> None:
-        self._evaluator_is_idle = False
-        suite = self._plan.suite
-        most_steps = len(suite.labels) * suite.episodes * self._plan.factory.time_limit
-        allowed_s = self._plan.config.timeout_s * most_steps / _EVALUATION_STEPS_PER_TIMEOUT
-        evaluation = self._evaluator.evaluate.remote(self._snapshot, final, self._shard_sizes)
-        self._calls.expect(evaluation, "an evaluation", then, at_least_s=allowed_s)
+    def _save(self) -> None:
+        """An actor takes calls in order, so the learner saves after all that it was granted."""
+        progress = replace(self._recorder.progress, updates=self._pacer.updates_granted)
+        if (progress.env_steps, progress.updates) == self._saved:
+            return
+        started, saves = time.monotonic(), Calls(self._crew.patience)
+        with self._saver.saving(progress) as draft:
+            learned = self._learner.save.remote(draft, progress.env_steps)
+            saves.expect(learned, "saving the learner", "save", draft.digests.update)
+            for index, shard in enumerate(self._crew.shards):
+                what = f"saving shard {index}"
+                saves.expect(shard.save.remote(draft), what, "save", draft.digests.update)
+            saves.settle_all()
+        self._saved = progress.env_steps, progress.updates
+        self._calls.excuse(time.monotonic() - started)
 
-    def _on_ready(self, index: int, _: None) -> None:
-        self._idle_collectors.append(index)
-
-    def _on_collected(self, index: int, report: CollectorReport) -> None:
-        self._idle_collectors.append(index)
+    def _on_collected(self, shard: int, report: CollectorReport) -> None:
         self._pacer.steps += report.steps
-        shard = self._shard_of(index)
-        self._shard_sizes[shard] = min(
-            self._shard_sizes[shard] + report.steps, self._plan.shard_capacity
-        )
+        size = self._shard_sizes[shard] + report.steps
+        self._shard_sizes[shard] = min(size, self._plan.shard_capacity)
         self._recorder.collected(report)
 
     def _on_learned(self, snapshot: Any, env_steps: int, report: LearnerReport) -> None:
         self._pacer.updates += report.updates
         self._snapshot, self._snapshot_steps = snapshot, env_steps
-        self._recorder.learned(report, self._fetch_snapshot())
+        self._saver.offer_agent(env_steps, partial(self._fetch, snapshot))
+        self._recorder.learned(report)
 
-    def _on_evaluated(self, evaluation: Evaluation) -> None:
-        self._evaluator_is_idle = True
-        self._recorder.evaluated(evaluation)
-
-    def _fetch_snapshot(self) -> Snapshot:
-        return ray.get(self._snapshot, timeout=self._plan.config.timeout_s)
-
-    def _shard_of(self, collector: int) -> int:
-        return collector % len(self._shard_sizes)
-
-    def _spawn(self, kind: type, **options: Any) -> Handle:
-        self._actors.append(ray.remote(kind).options(**options).remote())
-        return self._actors[-1]
+    def _fetch(self, snapshot: Any) -> Snapshot:
+        fetched: list[Snapshot] = []
+        calls = Calls(self._crew.patience)
+        calls.expect(snapshot, "fetching the weights", self._crew.patience.start_s, fetched.append)
+        calls.settle_all()
+        return fetched[0]

@@ -17,11 +17,11 @@ _QUIET_WAIT_S = 5
 class Reservation:
     def __init__(self, needs: list[dict[str, float]]) -> None:
         self._needs = [{name: size for name, size in need.items() if size} for need in needs]
-        bundles = [need for need in self._needs if need]  # Ray refuses an empty one
-        self._group = ray.util.placement_group(bundles) if bundles else None
+        # Ray refuses an empty bundle.
+        self._group = ray.util.placement_group([need or {"memory": 1} for need in self._needs])
 
     def wait(self, timeout_s: float) -> None:
-        if self._group is None or self._group.wait(_QUIET_WAIT_S):
+        if self._group.wait(_QUIET_WAIT_S):
             return
         wanted = " and ".join(str(need) for need in self._needs if need)
         say(f"Waiting up to {timeout_s:g} s for the cluster to have {wanted} free.")
@@ -31,18 +31,21 @@ class Reservation:
                 "raise the key to queue for longer behind other work"
             )
 
+    def strategy(self, index: int) -> PlacementGroupSchedulingStrategy:
+        return PlacementGroupSchedulingStrategy(self._group, index)
+
     def options(self, index: int) -> dict[str, Any]:
         """For the actor that takes the need at this index."""
-        need = self._needs[index]
-        if not need or self._group is None:
-            return {"num_cpus": 0}
-        bundle = sum(map(bool, self._needs[:index]))
         return {
-            "num_cpus": need.get("CPU", 0),
-            "num_gpus": need.get("GPU", 0),
-            "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),
+            "num_cpus": self._needs[index].get("CPU", 0),
+            "num_gpus": self._needs[index].get("GPU", 0),
+            "scheduling_strategy": self.strategy(index),
         }
 
+    def node_memory(self, index: int) -> float:
+        """The bytes of the node on which this need is met."""
+        node_id = ray.util.placement_group_table(self._group)["bundles_to_node_id"][index]
+        return sum(n["Resources"].get("memory", 0) for n in ray.nodes() if n["NodeID"] == node_id)
+
     def release(self) -> None:
-        if self._group is not None:
-            ray.util.remove_placement_group(self._group)
+        ray.util.remove_placement_group(self._group)

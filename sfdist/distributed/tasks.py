@@ -8,6 +8,7 @@ import ray
 
 from sfdist.distributed import cluster
 from sfdist.distributed.calls import Calls
+from sfdist.distributed.faults import Patience
 from sfdist.tracking.console import say
 
 Outcome = TypeVar("Outcome")
@@ -30,16 +31,14 @@ def run_all(
         task, shared, calls = (
             ray.remote(_call).options(num_cpus=cpus),
             ray.put(function),
-            Calls(_TIMEOUT_S),
+            Calls(Patience(_TIMEOUT_S)),
         )
         for index, each in enumerate(arguments):
-            calls.expect(
-                task.remote(shared, each), f"task {index}", partial(results.__setitem__, index)
-            )
-            if len(calls) == _MOST_IN_FLIGHT:
+            keep = partial(results.__setitem__, index)
+            calls.expect(task.remote(shared, each), f"task {index}", _TIMEOUT_S, keep)
+            while len(calls) == _MOST_IN_FLIGHT:
                 calls.settle_one()
-        while calls:
-            calls.settle_one()
+        calls.settle_all()
     return [results[index] for index in range(len(arguments))]
 
 

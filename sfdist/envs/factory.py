@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs import registration
 
+from sfdist import plugins
 from sfdist.config.schema import EnvConfig
 from sfdist.envs.adapter import CumulantEnv
 from sfdist.errors import InputError, suggestion, user_code_failed
@@ -40,7 +41,8 @@ class EnvFactory:
             # A layout that is drawn in the constructor must be the same in every copy.
             with seeded_globals(0), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", message=".*precision lowered")
-                env = gym.make(registered, max_episode_steps=self.time_limit, **self.config.kwargs)
+                kwargs = plugins.env_kwargs(registered, self.config.kwargs)
+                env = gym.make(registered, max_episode_steps=self.time_limit, **kwargs)
         except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
             raise InputError(f"env.id: {self.config.id} cannot be imported: {error}") from None
         except Exception as error:

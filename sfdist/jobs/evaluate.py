@@ -9,8 +9,8 @@ from pathlib import Path
 from sfdist import run_folder
 from sfdist.agent.model import Model
 from sfdist.agent.saved import read_agent
-from sfdist.config.loading import load_config
-from sfdist.config.schema import TASK_KEYS
+from sfdist.config.loading import CONFIG, load, load_config
+from sfdist.config.schema import TASK_KEYS, AgentChoice
 from sfdist.envs.factory import EnvFactory
 from sfdist.errors import InputError
 from sfdist.evaluation.suite import Suite
@@ -22,16 +22,18 @@ _CHANGEABLE = ("evaluation.", "env.", "gpi.candidates=")
 
 
 def evaluate(run: str, overrides: Sequence[str]) -> None:
-    """Play the test tasks with a run's latest agent, and add the result to its folder."""
+    """Play the test tasks with a run's agent, and add the result to its folder."""
     run_dir = Path(run).expanduser().resolve()
-    spec, snapshot = read_agent(run_dir)
-    config = load_config(run_dir / run_folder.CONFIG, *overrides)
-    settings = [override.removeprefix("--") for override in overrides]
+    given = [override.removeprefix("--") for override in overrides]
+    choice = [setting for setting in given if setting.startswith("step=")]
+    settings = [setting for setting in given if setting not in choice]
+    spec, snapshot = read_agent(run_dir, load(AgentChoice, None, choice).step)
+    config = load_config(run_dir / CONFIG, *settings)
     for setting in settings:
         if not setting.startswith(_CHANGEABLE):
             raise InputError(
                 f"{setting.partition('=')[0]}: belongs to training; evaluate takes only "
-                "evaluation.*, env.* and gpi.candidates"
+                "step, evaluation.*, env.* and gpi.candidates"
             )
     keys = {setting.partition("=")[0] for setting in settings}
     if "evaluation.num_tasks" in keys and keys.isdisjoint(TASK_KEYS):
@@ -64,5 +66,5 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
         run_dir / "evaluate" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09d}.json"
     )
     path.parent.mkdir(exist_ok=True)
-    run_folder.write_json(path, {"overrides": settings} | summary)
+    run_folder.write_json(path, {"overrides": given} | summary)
     say(f"Every task's figures: {path}")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sfdist import run_folder
+from sfdist.config.changes import require_same_run
 from sfdist.config.model_features import ModelFeaturesConfig
 from sfdist.reports import model_features as plots
 from sfdist.tabular import (
@@ -23,6 +24,7 @@ from sfdist.tabular.model_features.model import require_suitable
 from sfdist.tabular.model_features.transfer import CHANGES, TransferStudy, reference_policies
 from sfdist.tracking.console import say
 from sfdist.tracking.model_features import LossDisplay, show_results
+from sfdist.tracking.provenance import record_start
 from sfdist.tracking.tracker import Tracker
 
 _NOTABLE_REWARD_GAP = 1e-3
@@ -70,13 +72,26 @@ def run(config: ModelFeaturesConfig) -> None:
     config.run_dir = run_dir = run_folder.choose(
         config.run_dir, f"model-features-{Path(config.mdp).stem}"
     )
+    with run_folder.hold(run_dir):
+        if earlier := run_folder.earlier_config(run_dir, ModelFeaturesConfig):
+            require_same_run(config, earlier)
+        if summary := run_folder.read_summary(run_dir):
+            say("This run is already finished, so nothing was changed.")
+        else:
+            summary = _learn(config, run_dir)
+    show_results(summary)
+    say(f"Run folder: {run_dir}")
+
+
+def _learn(config: ModelFeaturesConfig, run_dir: Path) -> dict[str, Any]:
+    """It takes minutes at most, so one that was cut short begins again."""
     mdp = load_mdp(config.mdp, config.gamma, config.seed, config.mdp_kwargs)
     require_suitable(mdp)
     say(f"Learning {config.mdp}: {mdp.num_states} states, {mdp.num_actions} actions")
-    with (
-        run_folder.claim(run_dir, config),
-        Tracker(config, run_dir, LossDisplay(), step="updates") as tracker,
-    ):
+    record_start(run_dir, env_steps=0)
+    run_folder.write_config(run_dir, config)
+    (run_dir / "metrics.jsonl").unlink(missing_ok=True)
+    with Tracker(config, run_dir, LossDisplay(), step="updates") as tracker:
         history = History(mdp, tracker)
         model = learn_model_features(
             mdp, config.dim, config.schedule, config.seed, config.tolerance, history.record
@@ -106,9 +121,8 @@ def run(config: ModelFeaturesConfig) -> None:
         for name, figure in figures.items():
             figure.savefig(path := run_dir / "figures" / f"{name}.png")
             tracker.log_image(path)
-    run_folder.write_json(run_dir / "summary.json", summary)
-    show_results(summary)
-    say(f"Run folder: {run_dir}")
+    run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
+    return summary
 
 
 def _transfer(

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from sfdist import run_folder
 from sfdist.agent.saved import Snapshot
@@ -11,30 +13,52 @@ from sfdist.config.loading import load_config, validate
 from sfdist.config.schema import Config
 from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation
+from sfdist.jobs import resume
 from sfdist.tracking.console import ProgressDisplay, say
+from sfdist.tracking.provenance import record_start
 from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker
 from sfdist.training.local import LocalRunner
 from sfdist.training.plan import Plan
 from sfdist.training.recorder import Recorder
+from sfdist.training.saved_run import SavedRun
+from sfdist.training.saver import Saver
 
-Run = Callable[[Recorder], tuple[Snapshot, Evaluation]]
+Run = Callable[[Recorder, Saver], tuple[Snapshot, Evaluation]]
 
 
 def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.Result:
-    """Train an agent from a Config, a preset's name or the path of a YAML file."""
+    """Train or resume, from a Config, a preset's name or the path of a YAML file."""
     config = _checked_copy(config) if isinstance(config, Config) else load_config(config)
     config.run_dir = run_dir = run_folder.choose(config.run_dir, config.env.id)
-    plan = Plan.check(config)
+    with run_folder.hold(run_dir):
+        earlier = resume.match_earlier_run(config, run_dir)
+        if summary := resume.finished_summary(config, run_dir):
+            say("This run is already finished, so nothing was changed. Raise total_steps to go on.")
+        else:
+            saved = SavedRun.latest(run_dir) if earlier else None
+            if earlier and not saved:
+                say("Warning: this run has no checkpoint, so it starts again from step 0.")
+            summary = _run(Plan.check(config, saved), run_dir)
+    show_results(summary)
+    say(f"Run folder: {run_dir}")
+    return run_folder.Result(run_dir, summary)
+
+
+def _run(plan: Plan, run_dir: Path) -> dict[str, Any]:
+    config = plan.config
     with ExitStack() as stack:
-        run, device = (_start_on_ray if config.collectors.count else _start_here)(plan, stack)
+        on_ray = config.collectors.count > 0
+        run, device = _start_on_ray(plan, run_dir, stack) if on_ray else _start_here(plan, stack)
         _announce(plan, device)
         config.env.max_episode_steps = plan.factory.time_limit
-        stack.enter_context(run_folder.claim(run_dir, config))
+        record_start(run_dir, plan.start.env_steps)
+        run_folder.write_config(run_dir, config)
+        resume.reopen(run_dir)
         display = ProgressDisplay(config.total_steps)
         tracker = stack.enter_context(Tracker(config, run_dir, display, step="env_steps"))
         recorder = Recorder(plan, run_dir, tracker)
-        snapshot, evaluation = run(recorder)
+        snapshot, evaluation = run(recorder, Saver(plan, run_dir, recorder.saved))
         recorder.evaluated(evaluation)
         tracker.log_table("test_tasks", evaluation.task_rows())
         summary = recorder.summary(evaluation)
@@ -42,10 +66,8 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
     from sfdist.rllib.module import export  # RLlib takes seconds to import
 
     export(plan.spec, snapshot.weights, run_dir / "rllib")
-    run_folder.write_json(run_dir / "summary.json", summary)
-    show_results(summary)
-    say(f"Run folder: {run_dir}")
-    return run_folder.Result(run_dir, summary)
+    run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
+    return summary
 
 
 def _checked_copy(config: Config) -> Config:
@@ -67,15 +89,15 @@ def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
     return partial(runner.run, evaluator=evaluator), runner.device
 
 
-def _start_on_ray(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
+def _start_on_ray(plan: Plan, run_dir: Path, stack: ExitStack) -> tuple[Run, str]:
     from sfdist.distributed import cluster
-    from sfdist.distributed.driver import Driver
+    from sfdist.distributed.supervisor import Supervisor
 
     stack.enter_context(cluster.connection())
-    driver = stack.enter_context(closing(Driver(plan)))
+    supervisor = stack.enter_context(closing(Supervisor(plan, run_dir)))
     say("Starting the Ray actors.")
-    driver.start()
-    return driver.run, driver.device
+    supervisor.start()
+    return supervisor.run, supervisor.device
 
 
 def _announce(plan: Plan, device: str) -> None:
@@ -87,6 +109,8 @@ def _announce(plan: Plan, device: str) -> None:
         f"{config.features.kind} features) "
         f"with {where} and the learner on {device}, into {config.run_dir}"
     )
+    if plan.saved:
+        say(f"Resuming from step {plan.start.env_steps:,}, in {plan.saved.folder.name}.")
     if not (config.env.max_episode_steps or plan.factory.registered_time_limit):
         say(
             f"{config.env.id} registers no time limit, so episodes are cut at "

@@ -34,6 +34,7 @@ class EpisodeQueue:
     waiting: deque[Ticket] = field(default_factory=deque)
     # Kept for the evaluator to raise: RLlib would print it once more and wrap it.
     failure: SfdistError | None = None
+    steps: int | None = None  # played since it was filled; None between two fillings
 
 
 class QueuedEpisodes(gym.Env[dict[str, Any], int]):
@@ -65,6 +66,7 @@ class QueuedEpisodes(gym.Env[dict[str, Any], int]):
         return self._observation(), {"place": ticket.place} if ticket else {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._queue.steps = (self._queue.steps or 0) + 1
         if self._ticket is None or self._queue.failure:
             return self._observation(), 0.0, False, self._queue.failure is not None, {}
         action -= self._env.first_action

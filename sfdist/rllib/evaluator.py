@@ -80,6 +80,10 @@ class RLlibEvaluator:
             labelled if final else None,
         )
 
+    def steps_played(self) -> int | None:
+        """A count that stands still only if an environment hangs. None while none is in use."""
+        return self._queue.steps
+
     def close(self) -> None:
         self._runner.stop()
 
@@ -92,7 +96,9 @@ class RLlibEvaluator:
         played = Played(*np.full((3, len(attempts), episodes), np.nan))
         for start in range(0, len(tickets), self._episodes_per_call):
             self._queue.waiting.extend(tickets[start : start + self._episodes_per_call])
+            self._queue.steps = 0
             ended = self._runner.sample(num_episodes=len(self._queue.waiting), explore=False)
+            self._queue.steps = None
             self._runner.get_metrics()  # else the runner keeps every episode
             if self._queue.failure:
                 raise self._queue.failure

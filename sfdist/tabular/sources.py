@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from scipy import sparse
 
+from sfdist import plugins
 from sfdist.errors import InputError, suggestion, user_code_failed
 from sfdist.tabular.examples import column_world, random_block_mdp, random_partition, trip_mdp
 from sfdist.tabular.mdp import FiniteMDP
@@ -142,6 +143,8 @@ def _from_table(env_id: str, gamma: float, kwargs: dict[str, Any]) -> FiniteMDP:
 
 def _make(env_id: str, kwargs: dict[str, Any]) -> Any:
     try:
+        if env_id in gym.registry:
+            kwargs = plugins.env_kwargs(gym.registry[env_id], kwargs)
         return gym.make(env_id, disable_env_checker=True, **kwargs).unwrapped
     except (gym.error.Error, ModuleNotFoundError) as error:
         hint = suggestion(env_id, [*_BUILT_IN_SIZES, *gym.registry]) or f" {error}"

@@ -1,11 +1,36 @@
 """Files of one JSON object a line."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sfdist.errors import InputError
+
 
 def append_line(path: Path, row: Mapping[str, Any]) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(row, allow_nan=False) + "\n")
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row, allow_nan=False) + "\n")
+    except OSError:
+        if path.exists():
+            os.truncate(path, size)  # a full disk takes half a line
+        raise
+
+
+def whole_rows(path: Path) -> list[dict[str, Any]]:
+    """The rows of a file that is to be added to. A line that a kill tore is cut off the file."""
+    if not path.exists():
+        return []
+    *lines, torn = path.read_bytes().split(b"\n")
+    if torn:
+        os.truncate(path, path.stat().st_size - len(torn))
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError:
+            raise InputError(f"{path}, line {number}: is not JSON; mend or delete it") from None
+    return rows

@@ -36,6 +36,9 @@ class Tracker:
         if self._wandb:
             self._wandb.log(row)
 
+    def show(self, row: Mapping[str, float]) -> None:
+        self._display.show(row)
+
     def log_table(self, name: str, rows: list[dict[str, Any]]) -> None:
         if self._wandb:
             self._wandb.log_table(name, rows)

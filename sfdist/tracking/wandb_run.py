@@ -1,8 +1,10 @@
-"""A W&B run that never prompts and never hangs."""
+"""A W&B run that never prompts, never hangs and never stops the training."""
 
 import os
+import secrets
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,44 +16,81 @@ from sfdist.tracking.console import say
 
 _PROBE_TIMEOUT_S = 4
 _INIT_TIMEOUT_S = 20
-_FINISH_TIMEOUT_S = 60
+_FINISH_TIMEOUT_S = 30
 
 
 class WandbRun:
     def __init__(self, config: RunConfig, run_dir: Path, mode: str, step: str) -> None:
         self._config, self._run_dir = config, run_dir
-        obstacle = None if mode == "offline" else _obstacle()
-        if mode != "offline" and obstacle is None:
-            try:
-                self._run = self._init("online")
-                say(f"W&B: {self._run.url}")
-            except (wandb.Error, TimeoutError) as error:
-                obstacle = str(error).splitlines()[0].rstrip(".")
-        if mode == "offline" or obstacle:
-            self._run = self._init("offline")
-            reason = f" ({obstacle})" if obstacle else ""
-            folder = shlex.quote(str(Path(self._run.dir).parent))
-            say(f"W&B is offline{reason}. To upload this run later: wandb sync {folder}")
-        self._run.define_metric(step)
-        self._run.define_metric("*", step_metric=step)
+        self._run: wandb.Run | None = None
+        self._has_failed = False
+        id_file = run_dir / "wandb" / "run-id"
+        self._goes_on = id_file.exists() and bool(id_file.read_text())
+        if not self._goes_on:
+            id_file.parent.mkdir(exist_ok=True)
+            id_file.write_text(os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
+        self._id = id_file.read_text()
+        with self._guard():
+            self._run = self._start(mode)
+            self._run.define_metric(step)
+            self._run.define_metric("*", step_metric=step)
 
     def log(self, row: Mapping[str, float]) -> None:
-        self._run.log(dict(row))
+        if self._run and not self._has_failed:
+            with self._guard():
+                self._run.log(dict(row))
 
     def log_table(self, name: str, rows: list[dict[str, Any]]) -> None:
         table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
-        self._run.summary[name] = table  # in the summary, so that the history is the rows alone
+        self._summarise(name, table)  # in the summary, so that the history is the rows alone
 
     def log_image(self, path: Path) -> None:
-        self._run.summary[path.stem] = wandb.Image(str(path))
+        self._summarise(path.stem, wandb.Image(str(path)))
 
     def close(self, failed: bool) -> None:
-        self._run.finish(exit_code=int(failed))
+        if self._run:
+            with self._guard():
+                self._run.finish(exit_code=int(failed))
+        if self._has_failed:  # else W&B would meet its dead service at exit, with a traceback
+            with self._guard():
+                wandb.teardown()
+
+    def _summarise(self, name: str, value: Any) -> None:
+        if self._run and not self._has_failed:
+            with self._guard():
+                self._run.summary[name] = value
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._has_failed:
+                say(f"Warning: W&B failed ({error!r:.200}). metrics.jsonl still gets every row.")
+            self._has_failed = True
+
+    def _start(self, mode: str) -> wandb.Run:
+        obstacle = None if mode == "offline" else _obstacle()
+        if mode != "offline" and obstacle is None:
+            try:
+                run = self._init("online")
+            except (wandb.Error, TimeoutError) as error:
+                obstacle = str(error).splitlines()[0].rstrip(".")
+            else:
+                say(f"W&B: {run.url}")
+                return run
+        run = self._init("offline")
+        reason = f" ({obstacle})" if obstacle else ""
+        words = "--append " * self._goes_on + shlex.quote(str(Path(run.dir).parent))
+        say(f"W&B is offline{reason}. To upload this run later: wandb sync {words}")
+        return run
 
     def _init(self, mode: Any) -> wandb.Run:
         names = self._config.wandb
         return wandb.init(
             mode=mode,
+            id=self._id,
+            resume="allow" if mode == "online" else None,
             dir=self._run_dir,
             project=names.project or os.environ.get("WANDB_PROJECT", "sfdist"),
             entity=names.entity,

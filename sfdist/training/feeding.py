@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sfdist.agent.learner import Learner
-from sfdist.agent.saved import Snapshot
+from sfdist.agent.saved import Snapshot, write_agent
+from sfdist.checkpoint import Digests, Draft
+from sfdist.training.saved_run import LEARNER, write_part
 from sfdist.transitions import Transitions
 
 
@@ -29,7 +31,7 @@ class FedLearner:
         fetched = time.perf_counter()
         metrics = self._learner.train(rows)
         trained = time.perf_counter()
-        snapshot = Snapshot(self._learner.model.weights(), env_steps)
+        snapshot = self.snapshot(env_steps)
         published = time.perf_counter()
         seconds = {
             "idle": called - (self._idle_since or called),
@@ -39,3 +41,10 @@ class FedLearner:
         }
         self._idle_since = published
         return LearnerReport(self._learner.updates - before, metrics, seconds), snapshot
+
+    def snapshot(self, env_steps: int) -> Snapshot:
+        return Snapshot(self._learner.model.weights(), env_steps)
+
+    def save(self, draft: Draft, env_steps: int) -> Digests:
+        write_agent(draft, self._learner.model.spec, self.snapshot(env_steps))
+        return write_part(draft, LEARNER, self._learner.state_dict())

@@ -42,7 +42,7 @@ def collect_labelled(
 ) -> Transitions:
     """Fresh ones, played as a collector would play them."""
     rng, kept = stream(config.seed, "labelled"), []
-    collector = Collector(config, spec, factory, index=0, warmup_updates=0)
+    collector = Collector(config, spec, factory, index=0, warmup_updates=0, rng=rng)
     collector.load_weights(snapshot.weights, version=1)
     with repeatable_torch(config.seed, threads=1), contextlib.closing(collector):
         for start in range(0, count, config.collectors.envs):

@@ -6,14 +6,19 @@ from functools import partial
 import torch
 
 from sfdist.agent.saved import Snapshot
+from sfdist.collector import Collector
 from sfdist.config.schema import LearnerConfig
 from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation, Evaluator
 from sfdist.seeding import repeatable_torch, stream
+from sfdist.tracking.console import say
 from sfdist.training.feeding import FedLearner
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 from sfdist.training.recorder import Recorder
+from sfdist.training.saved_run import COLLECTOR, shard_part, write_part
+from sfdist.training.saver import Saver
+from sfdist.training.stopping import Stop
 
 
 class LocalRunner:
@@ -21,34 +26,76 @@ class LocalRunner:
         self._plan = plan
         self.device = _device(plan.config.learner)
         self._replay = plan.shard(0)
+        self._pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
 
-    def run(self, recorder: Recorder, evaluator: Evaluator) -> tuple[Snapshot, Evaluation]:
-        plan, pacer = self._plan, Pacer(self._plan.pace)
-        batch_size = plan.config.learner.batch_size
+    def run(
+        self, recorder: Recorder, saver: Saver, evaluator: Evaluator
+    ) -> tuple[Snapshot, Evaluation]:
+        self._recorder, self._saver, self._evaluator = recorder, saver, evaluator
+        plan, pacer = self._plan, self._pacer
         with (
             repeatable_torch(plan.config.seed, plan.config.learner.threads),
-            contextlib.closing(plan.collector(0)) as collector,
+            contextlib.closing(self._start_collector()) as self._collector,
         ):
-            learner = FedLearner(plan.learner(self.device))
-            while not pacer.finished:
-                rollout, collected = collector.collect(pacer.grant_steps())
-                self._replay.add(rollout)
-                pacer.steps += collected.steps
-                recorder.collected(collected)
-                while updates := pacer.grant_updates():
-                    fetch = partial(self._replay.sample, updates * batch_size)
-                    learned, snapshot = learner.train(fetch, pacer.steps)
-                    pacer.updates += updates
-                    collector.load_weights(snapshot.weights, pacer.updates)
-                    recorder.learned(learned, snapshot)
-                    if recorder.claim_evaluation(snapshot.env_steps):
-                        recorder.evaluated(self._evaluate(evaluator, snapshot, final=False))
-            return snapshot, self._evaluate(evaluator, snapshot, final=True)
+            self._learner = FedLearner(plan.learner(self.device))
+            self._collector.load_weights(self._learner.snapshot(pacer.steps).weights, pacer.updates)
+            with Stop(plan.config.run_dir) as stop:
+                while not (pacer.finished or stop.is_asked):
+                    if updates := pacer.grant_updates():
+                        self._learn(updates, stop)
+                    else:
+                        self._collect()
+                if pacer.steps > plan.start.env_steps or pacer.updates > plan.start.updates:
+                    self._save()
+            recorder.finished()
+            snapshot = self._learner.snapshot(pacer.steps)
+            return snapshot, self._evaluate(snapshot, final=True)
 
-    def _evaluate(self, evaluator: Evaluator, snapshot: Snapshot, final: bool) -> Evaluation:
+    def _start_collector(self) -> Collector:
+        saved = self._plan.saved
+        collector = self._plan.collector(0, self._pacer.steps)
+        if saved and saved.has(COLLECTOR):
+            lost = collector.load_state_dict(saved.part(COLLECTOR))
+            if lost:
+                say(
+                    f"Warning: {lost} episodes in progress did not repeat from their reset seed, "
+                    "and began anew. The run is sound, but differs from an undisturbed one."
+                )
+        return collector
+
+    def _collect(self) -> None:
+        rollout, report = self._collector.collect(self._pacer.grant_steps())
+        self._replay.add(rollout)
+        self._pacer.steps += report.steps
+        self._recorder.collected(report)
+
+    def _learn(self, updates: int, stop: Stop) -> None:
+        pacer, recorder = self._pacer, self._recorder
+        fetch = partial(self._replay.sample, updates * self._plan.config.learner.batch_size)
+        report, snapshot = self._learner.train(fetch, pacer.steps)
+        pacer.updates += updates
+        self._collector.load_weights(snapshot.weights, pacer.updates)
+        self._saver.offer_agent(pacer.steps, lambda: snapshot)
+        recorder.learned(report)
+        if recorder.evaluation_is_due(pacer.steps) and not stop.is_asked:
+            with stop.interruptible():
+                evaluation = self._evaluate(snapshot, final=False)
+            if not stop.is_asked:
+                recorder.evaluated(evaluation)
+        if self._saver.is_due and not (pacer.finished or stop.is_asked):
+            self._save()
+
+    def _save(self) -> None:
+        with self._saver.saving(self._recorder.progress) as draft:
+            self._learner.save(draft, self._pacer.steps)
+            write_part(draft, shard_part(0), self._replay.state_dict())
+            write_part(draft, COLLECTOR, self._collector.state_dict())
+
+    def _evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
         count = self._plan.suite.labelled_steps
         rng = stream(self._plan.config.seed, "labelled", snapshot.env_steps)
-        return evaluator.evaluate(snapshot, final, self._replay.peek(count, rng) if count else None)
+        labelled = self._replay.peek(count, rng) if count else None
+        return self._evaluator.evaluate(snapshot, final, labelled)
 
 
 def _device(config: LearnerConfig) -> str:

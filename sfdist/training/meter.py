@@ -6,18 +6,20 @@ import numpy as np
 
 from sfdist.collector import CollectorReport
 from sfdist.training.feeding import LearnerReport
+from sfdist.training.saved_run import Progress
 
 
 class Meter:
     """Rates and means cover the time since the last row."""
 
-    def __init__(self, batch_size: int) -> None:
+    def __init__(self, batch_size: int, start: Progress) -> None:
         self._batch_size = batch_size
         self._since = time.perf_counter()
         self._collected: list[CollectorReport] = []
         self._staleness: list[int] = []
         self._learned: list[LearnerReport] = []
-        self.steps = self.updates = self.episodes = 0
+        self.saving_seconds = 0.0
+        self.steps, self.updates, self.episodes = start.env_steps, start.updates, start.episodes
 
     @property
     def window_steps(self) -> int:
@@ -44,6 +46,7 @@ class Meter:
             "episodes": self.episodes,
             "system/steps_per_s": self.window_steps / self.window_seconds,
             "system/updates_per_s": sum(updates) / self.window_seconds,
+            "system/saving_share": self.saving_seconds / self.window_seconds,
             "system/replay_ratio": self.updates * self._batch_size / max(self.steps, 1),
         }
         if self._staleness:
@@ -62,5 +65,5 @@ class Meter:
                 spent = sum(report.seconds[name] for report in self._learned)
                 row[f"learner_time/{name}"] = spent / total
         self._collected, self._staleness, self._learned = [], [], []
-        self._since = time.perf_counter()
+        self._since, self.saving_seconds = time.perf_counter(), 0.0
         return row

@@ -25,14 +25,14 @@ class Pace:
 class Pacer:
     """Work is granted, then reported done. A grant of 0 means wait."""
 
-    def __init__(self, pace: Pace) -> None:
+    def __init__(self, pace: Pace, steps: int = 0, updates: int = 0) -> None:
         self._pace = pace
-        self._steps_granted = self._updates_granted = 0
-        self.steps = self.updates = 0
+        self.steps = self._steps_granted = steps
+        self.updates = self.updates_granted = updates
 
     @property
     def finished(self) -> bool:
-        return self.updates == self._pace.total_updates
+        return (self.steps, self.updates) == (self._pace.total_steps, self._pace.total_updates)
 
     def grant_steps(self) -> int:
         pace = self._pace
@@ -43,10 +43,14 @@ class Pacer:
         self._steps_granted += steps
         return steps
 
+    def take_back_steps(self, steps: int) -> None:
+        """Their collector is lost, so they are granted again."""
+        self._steps_granted -= steps
+
     def grant_updates(self) -> int:
         pace = self._pace
-        due = self.steps * pace.total_updates // pace.total_steps - self._updates_granted
-        in_flight = self._updates_granted - self.updates
+        due = self.steps * pace.total_updates // pace.total_steps - self.updates_granted
+        in_flight = self.updates_granted - self.updates
         if (
             self.steps < pace.warmup_steps
             or in_flight > (BLOCKS_IN_FLIGHT - 1) * pace.block_updates
@@ -55,5 +59,5 @@ class Pacer:
         if due < pace.block_updates and self.steps < pace.total_steps:
             return 0
         updates = min(due, pace.block_updates)
-        self._updates_granted += updates
+        self.updates_granted += updates
         return updates

@@ -1,10 +1,8 @@
 """A checked run: all that follows from the config, worked out before anything starts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
-
-import psutil
 
 from sfdist.agent.features import learned_kind
 from sfdist.agent.learner import Learner
@@ -18,7 +16,9 @@ from sfdist.errors import InputError
 from sfdist.evaluation.suite import Suite
 from sfdist.replay import Replay, bytes_per_row
 from sfdist.seeding import stream
+from sfdist.training.memory import require_room_for_networks, require_room_for_replay
 from sfdist.training.pacing import Pace
+from sfdist.training.saved_run import LEARNER, Progress, SavedRun, shard_part
 from sfdist.transitions import Weights
 
 _DEFAULT_CAPACITY = 1_000_000
@@ -40,42 +40,66 @@ class Plan:
     pace: Pace
     schedule: Schedule
     source: Weights  # the features of `features.source`
+    saved: SavedRun | None  # what the run goes on from
 
     @classmethod
-    def check(cls, config: Config) -> Self:
+    def check(cls, config: Config, saved: SavedRun | None = None) -> Self:
         """Try each of the user's parts once, so that bad input is met before any training."""
         takes_scalar = config.features.is_learned or config.features.source is not None
         factory = EnvFactory(config.env, takes_scalar)
         env, step = factory.first_step()
-        source = adopt_source(config, env)
-        spec = ModelSpec.for_run(config, env)
+        if saved and (difference := env.difference_from(saved.spec.env, rewards_too=True)):
+            raise InputError(f"env.id: {config.env.id} has changed since the run, in {difference}")
+        require_room_for_networks(config, env)
+        source = {} if saved else adopt_source(config, env)
+        spec = saved.spec if saved else ModelSpec.for_run(config, env)
         require_whole_state(spec, env.observations.examples(4))
         (model := Model(spec)).start_from(source)
+        if saved:
+            saved.require_fit(model)
         suite = Suite.for_run(config, env, factory.time_limit)
         suite.try_rewards(step)
         row_bytes = bytes_per_row(env)
         shard_capacity = math.ceil(_capacity(config, row_bytes) / config.replay.shards)
         pace = _pace(config, row_bytes, shard_capacity)
         schedule = Schedule.for_run(config, pace.total_updates, model.features.has_tasks)
-        return cls(config, factory, spec, suite, shard_capacity, pace, schedule, source)
+        if saved:  # else a longer run would warm up again
+            schedule = replace(schedule, warmup_updates=saved.warmup_updates)
+        return cls(config, factory, spec, suite, shard_capacity, pace, schedule, source, saved)
 
-    def collector(self, index: int) -> Collector:
-        return Collector(self.config, self.spec, self.factory, index, self.schedule.warmup_updates)
+    @property
+    def start(self) -> Progress:
+        return self.saved.progress if self.saved else Progress()
+
+    @property
+    def shard_bytes(self) -> int:
+        return self.shard_capacity * bytes_per_row(self.spec.env)
+
+    def collector(self, index: int, after_steps: int = 0) -> Collector:
+        """One that starts late plays other episodes than the one that it replaces."""
+        purpose = f"collector after {after_steps}" if after_steps else "collector"
+        rng, warmup = stream(self.config.seed, purpose, index), self.schedule.warmup_updates
+        return Collector(self.config, self.spec, self.factory, index, warmup, rng)
 
     def shard(self, index: int) -> Replay:
-        needed = self.shard_capacity * bytes_per_row(self.spec.env)
-        if needed > (memory := psutil.virtual_memory().total):
-            raise InputError(
-                f"replay.capacity: a shard of {self.shard_capacity:,} rows needs "
-                f"{needed / 1e9:,.1f} GB, but its machine has {memory / 1e9:,.1f} GB"
-            )
+        require_room_for_replay(self.shard_capacity, self.shard_bytes)
         rng, features = stream(self.config.seed, "replay", index), self.config.features
         needs_goals = features.is_learned and learned_kind(features).needs_goals
         horizon = 1 / max(1 - self.config.gamma, 1 / _LONGEST_GOAL_HORIZON)
-        return Replay(self.spec.env, self.shard_capacity, rng, horizon if needs_goals else None)
+        replay = Replay(self.spec.env, self.shard_capacity, rng, horizon if needs_goals else None)
+        if (saved := self.saved) and saved.shards == self.config.replay.shards:
+            replay.load_state_dict(saved.part(shard_part(index)))
+        elif saved:
+            for old in range(saved.shards):
+                replay.take_share(saved.part(shard_part(old)), index, self.config.replay.shards)
+        return replay
 
     def learner(self, device: str) -> Learner:
-        return Learner(self.config, self.spec, self.schedule, device, self.source)
+        learner = Learner(self.config, self.spec, self.schedule, device, self.source)
+        if self.saved:
+            learner.model.load_weights(self.saved.weights)
+            learner.load_state_dict(self.saved.part(LEARNER))
+        return learner
 
 
 def _capacity(config: Config, row_bytes: int) -> int:

@@ -34,7 +34,7 @@ def test_files_as_people_type_them(tmp_path, text):
         ("seed: 1\nseed: 2\n", r"my.yaml, line 2: .*duplicate key seed"),
         ("env:\n\tid: x\n", r"my.yaml, line 2: .*tab"),
         ("env: {id: x\n", r"my.yaml, line \d: malformed YAML"),
-        ("env.id: a\nenv: {id: b}\n", r"my.yaml: env.id is given twice"),
+        ("env.id: a\nenv: {id: b}\n", r"my.yaml, line 1: env.id is given twice"),
         ("- seed\n", r"my.yaml: must hold `key: value` lines"),
         ("5\n", r"my.yaml: "),
         (
@@ -77,8 +77,8 @@ def test_a_new_kind_drops_the_old_kinds_keys(tmp_path):
 
 def test_a_runs_own_config_reads_back_the_same(tmp_path):
     config = sfdist.Config(wandb={"name": "1e3", "group": "é: no"}, env={"kwargs": {"x": "1e-3"}})
-    with run_folder.claim(tmp_path, config):
-        assert sfdist.load_config(tmp_path / "config.yaml") == config
+    run_folder.write_config(tmp_path, config)
+    assert sfdist.load_config(tmp_path / "config.yaml") == config
 
 
 @pytest.mark.parametrize(

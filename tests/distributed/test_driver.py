@@ -3,6 +3,7 @@
 import os
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import ray
 import runs
@@ -10,6 +11,7 @@ import toys
 
 import sfdist
 from sfdist.distributed.reservation import Reservation
+from sfdist.training.saved_run import SavedRun, shard_part
 
 ON_RAY = ("collectors.count=2", "collectors.cpus=0.25")
 
@@ -72,10 +74,27 @@ def test_a_run_holds_no_cpu_until_it_can_have_all_that_it_needs():
     second.release()
 
 
-def test_a_hanging_environment_ends_the_run(tmp_path):
-    with pytest.raises(sfdist.SfdistError, match=r"timeout_s: a rollout of collector 0 took more"):
+def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path):
+    cause = "collector 0 failed 4 times in a row. The last time, a rollout of .* took more than 1 s"
+    with pytest.raises(sfdist.SfdistError, match=cause):
         faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=hang")
-        train(tmp_path, *faulty, "collectors.count=1", "timeout_s=2")
+        train(tmp_path, *faulty, "collectors.count=1", "timeout_s=1")
+
+
+def test_a_run_goes_on_with_other_numbers_of_collectors_and_shards(tmp_path):
+    def saved_steps():
+        saved = SavedRun.latest(tmp_path)
+        parts = (saved.part(shard_part(index)) for index in range(saved.shards))
+        return sum(np.count_nonzero(part["rows_to_next"]) for part in parts)
+
+    train(tmp_path, "tasks.kind=simplex", "collectors.count=0", "total_steps=1000")
+    train(tmp_path, "tasks.kind=simplex", "replay.shards=2", "total_steps=2500")
+    assert saved_steps() == 2500
+    result = train(tmp_path, "tasks.kind=simplex", "collectors.count=0", "total_steps=4000")
+    assert saved_steps() == 4000
+    assert result.summary["updates"] == 1000
+    assert result.summary["eval/score"] == pytest.approx(1)
+    runs.assert_one_history(tmp_path, 4000)
 
 
 @pytest.mark.parametrize(

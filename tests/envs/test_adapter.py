@@ -48,3 +48,11 @@ def test_a_fault_says_where_it_arose(fault, cause):
         play([0] * 9, id="toys:Faulty-v0", kwargs={"fault": fault})
     assert "toys:Faulty-v0" in str(caught.value)
     assert "at step 6 after reset(seed=42)" in str(caught.value)
+
+
+def test_quoted_numbers_and_truth_values_reach_an_environment_as_such():
+    kwargs = {"is_slippery": "False", "map_name": "8x8"}
+    lake = EnvFactory(EnvConfig(id="FrozenLake-v1", kwargs=kwargs)).make().gym_env.unwrapped
+    assert (len(lake.P), len(lake.P[0][0])) == (64, 1)
+    tree = EnvFactory(EnvConfig(id="fruit-tree-v0", kwargs={"depth": "5"})).make()
+    assert len(tree.gym_env.unwrapped.pareto_front(0.9)) == 2**5

@@ -6,6 +6,7 @@ import runs
 
 import sfdist
 from sfdist.agent.saved import read_agent
+from sfdist.cli import main
 from sfdist.training.recorder import Recorder
 
 PLUG_INS = (
@@ -46,25 +47,25 @@ def test_a_seed_repeats_bit_for_bit_however_often_it_is_evaluated(tmp_path, sett
 
 
 def test_the_latest_agent_loads_while_the_run_goes_on(tmp_path, monkeypatch):
-    ages, learned = [], Recorder.learned
+    ages, collected = [], Recorder.collected
 
-    def learned_then_load(self, *arguments):
-        learned(self, *arguments)
-        ages.append(sfdist.load(tmp_path).env_steps)
+    def collected_then_load(self, report):
+        if self.progress.updates:
+            ages.append(sfdist.load(tmp_path).env_steps)
+        collected(self, report)
 
-    monkeypatch.setattr(Recorder, "learned", learned_then_load)
+    monkeypatch.setattr(Recorder, "collected", collected_then_load)
     weights(tmp_path, "checkpoint.every_s=1e-9", "total_steps=256")
-    assert ages == [64, 128, 192, 256]
+    assert ages == [64, 128, 192]
 
 
-def test_a_folder_with_a_run_is_never_written_to(fork_run):
-    def contents():
-        return {path: path.read_bytes() for path in fork_run.run_dir.rglob("*") if path.is_file()}
-
-    before = contents()
-    with pytest.raises(sfdist.SfdistError, match="already holds a run"):
-        sfdist.train(runs.small(f"run_dir={fork_run.run_dir}"))
-    assert contents() == before
+def test_agents_are_kept_on_request_and_picked_by_step(tmp_path):
+    weights(tmp_path, "checkpoint.agent_every_steps=150")
+    assert [sfdist.load(tmp_path, step).env_steps for step in (150, 300, None)] == [192, 320, 400]
+    with pytest.raises(sfdist.SfdistError, match=r"no agent of step 200, only of \[64, 150, 300"):
+        sfdist.load(tmp_path, step=200)
+    assert main(["evaluate", str(tmp_path), "step=3e2"]) == 0
+    assert json.loads(next(tmp_path.glob("evaluate/*")).read_text())["snapshot_steps"] == 320
 
 
 def test_a_run_that_fails_at_once_gives_its_folder_back(tmp_path):
@@ -87,8 +88,9 @@ def test_a_config_that_skipped_validation_is_checked():
         sfdist.train(runs.small().model_copy(update={"gamma": 2}))
 
 
-def test_a_run_folder_of_format_1_opens():
-    folder = runs.ROOT / "tests/fixtures/format-1"
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_run_folder_of_each_format_opens(name):
+    folder = runs.ROOT / "tests/fixtures" / name
     assert sfdist.load_config(folder / "config.yaml").env.id == "toys:Nested-v0"
     agent = sfdist.load(folder)
     for case in json.loads((folder / "expected.json").read_text()):

@@ -49,6 +49,16 @@ def rows(run_dir, name="metrics.jsonl"):
     return [json.loads(line) for line in (run_dir / name).read_text().splitlines()]
 
 
+def assert_one_history(run_dir, total_steps):
+    steps = [row["env_steps"] for row in rows(run_dir)]
+    assert steps == sorted(steps)
+    assert steps[-1] == total_steps
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def python(*arguments, cwd=ROOT / "tests/support", env=None):
     """Run a fresh interpreter. Returns its exit code and all that it printed."""
     done = subprocess.run(

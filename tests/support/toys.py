@@ -1,6 +1,8 @@
 """Environments and plug-ins as users write them, faults included."""
 
+import os
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -142,6 +144,27 @@ class MirroredFork(Fork):
         return obs, parts[::-1], *rest
 
 
+class TrappedFork(Fork):
+    """Hangs when it is stepped in the process whose id the file `trap` holds."""
+
+    def __init__(self, trap):
+        self.trap = Path(trap)
+
+    def step(self, action):
+        if self.trap.exists() and self.trap.read_text() == str(os.getpid()):
+            time.sleep(3600)
+        return super().step(action)
+
+
+class Drifting(OneState):
+    """Its observation is drawn from the global generator, so no seed repeats it."""
+
+    observation_space = spaces.Box(0, 1, (1,), np.float64)
+
+    def step(self, action):
+        return np.random.random(1), *self.result[1:]
+
+
 class Raffle(gym.Env):
     """One step. State 0 pays one time in ten, and the rarer state 1 always."""
 
@@ -240,7 +263,10 @@ class Lookup(torch.nn.Module):
         return self.layers(obs - self.start)
 
 
-for kind in (Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery, MirroredFork, Raffle, Ring):
+for kind in (
+    *(Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery),
+    *(MirroredFork, TrappedFork, Drifting, Raffle, Ring),
+):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
 gym.register("Endless-v0", entry_point=OneState)
 gym.register(

@@ -6,6 +6,12 @@ import socket
 
 import pytest
 import runs
+import wandb
+from wandb_stub import WandbStub
+
+import sfdist
+from sfdist.tracking import wandb_run
+from sfdist.training.recorder import Recorder
 
 
 def train(tmp_path, *settings, **variables):
@@ -48,3 +54,25 @@ def test_with_no_login_the_run_is_offline_and_holds_the_same_rows(tmp_path, clos
 def test_with_no_network_an_online_run_goes_offline(tmp_path, closed_port):
     variables = {"WANDB_API_KEY": "0" * 40, "WANDB_BASE_URL": closed_port}
     assert f"cannot reach {closed_port}" in train(tmp_path, "wandb.mode=online", **variables)[1]
+
+
+def test_a_resumed_run_is_one_run_online_and_an_outage_does_not_stop_it(tmp_path, monkeypatch):
+    def train_to(steps):
+        sfdist.train(runs.small("wandb.mode=online", f"total_steps={steps}", f"run_dir={tmp_path}"))
+
+    with WandbStub() as stub:
+        for name, value in stub.variables.items():
+            monkeypatch.setenv(name, value)
+        try:
+            train_to(200)
+            train_to(400)
+            (history,) = stub.history.values()
+            sent = [{k: v for k, v in row.items() if k[0] != "_"} for row in history]
+            assert sent == runs.rows(tmp_path)
+            monkeypatch.setattr(wandb_run, "_FINISH_TIMEOUT_S", 1)
+            monkeypatch.setattr(Recorder, "finished", lambda _: setattr(stub, "outage", "500"))
+            train_to(600)
+        finally:
+            stub.outage = None
+            wandb.teardown()
+    runs.assert_one_history(tmp_path, 600)

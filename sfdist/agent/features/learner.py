@@ -8,11 +8,13 @@ from sfdist.agent.batch import Batch
 from sfdist.agent.features.base import FeatureBatch, GoalBatch, RewardBatch
 from sfdist.agent.features.learned import LearnedPhi
 from sfdist.agent.networks import to_tensors
-from sfdist.agent.schedule import Schedule, learning_rate
+from sfdist.agent.schedule import FallingRate, Schedule
 from sfdist.agent.tasks import unit
+from sfdist.agent.torch_state import load_optimiser_state, optimiser_state
 from sfdist.config.schema import Config
 from sfdist.errors import SfdistError, user_code_failed
 from sfdist.seeding import stream
+from sfdist.state import State
 from sfdist.transitions import Transitions, TransitionsWithGoals
 
 _PSI_UPDATES_PER_UPDATE = 4
@@ -26,10 +28,12 @@ _RANK_THRESHOLD = 0.01  # of the largest singular value
 class FeatureLearner:
     def __init__(self, phi: LearnedPhi, config: Config, schedule: Schedule) -> None:
         self._phi, self._schedule = phi, schedule
-        self._peak_rate = config.features.learning_rate
         # Until phi shows where the rewards are, collectors find few of them.
         early = _EARLY_SHARE * schedule.total_updates * phi.has_tasks
         self._slowed_from = max(schedule.warmup_updates, early)
+        peak = config.features.learning_rate
+        self._rate = FallingRate(peak, 0, schedule.freeze_updates)
+        self._refit_rate = FallingRate(_REFIT_SPEED * peak, 0, schedule.total_updates)
         self._batch_size = config.learner.batch_size
         self._rng = stream(config.seed, "features")
         self._optimiser = torch.optim.AdamW(phi.parameters(), weight_decay=_WEIGHT_DECAY)
@@ -53,16 +57,34 @@ class FeatureLearner:
         self._require_finite(losses, done)
         return phi, spread(phi) | ({"features/loss": losses.mean().item()} if len(losses) else {})
 
+    def state_dict(self) -> State:
+        return {
+            "rates": [vars(self._rate), vars(self._refit_rate)],
+            "slowed_from": self._slowed_from,
+            "optimiser": optimiser_state(self._optimiser),
+            "totals": [self._reward_square_sum, self._rewarded_rows, self._rows_seen],
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: State, done: int) -> None:
+        rate, refit_rate = (FallingRate(**saved) for saved in state["rates"])
+        self._rate = self._rate.continuing(rate, done)
+        self._refit_rate = self._refit_rate.continuing(refit_rate, done)
+        if done >= state["slowed_from"]:  # a longer run does not return to the early pace
+            self._slowed_from = state["slowed_from"]
+        load_optimiser_state(self._optimiser, state["optimiser"])
+        self._reward_square_sum, self._rewarded_rows, self._rows_seen = state["totals"]
+        self._rng.bit_generator.state = state["rng"]
+
     def _learn(
         self, rows: Transitions, block: Batch, phi: Tensor, done: int, is_frozen: bool
     ) -> Tensor:
-        schedule, losses = self._schedule, []
+        losses = []
         if self._phi.has_tasks:
             task, reward = self._labels(rows)
             w = task @ self._phi.task_map.detach().cpu().numpy()
             chance = chances(reward, fitted=(phi.cpu().numpy() * w).sum(1))
-        last = schedule.total_updates if is_frozen else schedule.freeze_updates
-        peak = self._peak_rate * (_REFIT_SPEED if is_frozen else 1)
+        rate = self._refit_rate if is_frozen else self._rate
         for update in range(done, done + len(rows) // self._batch_size):
             if update >= self._slowed_from and not is_frozen and update % _PSI_UPDATES_PER_UPDATE:
                 continue
@@ -71,7 +93,7 @@ class FeatureLearner:
             else:
                 start = (update - done) * self._batch_size
                 batch = self._unrewarded(rows, block, slice(start, start + self._batch_size))
-            self._optimiser.param_groups[0]["lr"] = learning_rate(peak, update, last)
+            self._optimiser.param_groups[0]["lr"] = rate.at(update)
             losses.append(self._step(batch))
         return torch.stack(losses) if losses else torch.zeros(0)
 
@@ -80,7 +102,7 @@ class FeatureLearner:
             raise SfdistError(
                 f"phi or its loss became NaN or infinite after update {done}. The rewards and "
                 f"observations were finite, so look at features.kind={self._phi.name} and at "
-                f"features.learning_rate ({self._peak_rate})"
+                f"features.learning_rate ({self._rate.peak})"
             )
 
     def _choose_parameters(self, is_frozen: bool) -> bool:

@@ -119,12 +119,12 @@ class ModelFeatures:
     def save(self, run_dir: str | os.PathLike[str]) -> None:
         """Add a checkpoint to a folder."""
         arrays = {f.name: np.array(getattr(self, f.name), order="C") for f in fields(self)}
-        files = {_FILE: safetensors.numpy.save(arrays)}
-        checkpoint.save(Path(run_dir).expanduser(), checkpoint.Checkpoint(0, files))
+        with checkpoint.saving(Path(run_dir).expanduser(), env_steps=0) as draft:
+            draft.write(_FILE, safetensors.numpy.save(arrays))
 
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str]) -> Self:
-        files = checkpoint.load_latest(Path(run_dir).expanduser()).files
+        files = checkpoint.load_latest(Path(run_dir).expanduser(), [_FILE]).files
         if _FILE not in files:
             raise InputError(f"{run_dir}: holds an agent, not Model Features; use sfdist.load")
         arrays = safetensors.numpy.load(files[_FILE])

@@ -1,0 +1,263 @@
+"""The fault table. Name any of `stops`, `kills`, `nodes`, `damage` and `long` to run only those.
+
+It mounts small file systems, so it needs root and a mount namespace of its own.
+"""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+import exact
+import numpy as np
+import psutil
+import ray
+from common import ROOT, row, table
+from ray.cluster_utils import Cluster
+
+import sfdist
+
+sys.path.append(str(ROOT / "tests/support"))
+from processes import Running, actor_pids, is_gone, wait_until
+from wandb_stub import WandbStub
+
+FOLDER = Path(tempfile.mkdtemp())
+TRAP = FOLDER / "trap"
+INTERVAL_S, STEPS = 2, 100_000
+ORCHARD = (
+    *("env.id=trapped:Orchard-v0", f"env.kwargs.trap={TRAP}", f"total_steps={STEPS}"),
+    *(f"checkpoint.every_s={INTERVAL_S}", "evaluation.episodes=1", "wandb.mode=disabled"),
+)
+# Ten times the default steps and updates, with each update small enough to end in minutes.
+SMALL_UPDATES = (
+    "network.hidden=[32, 32]",
+    "learner.batch_size=32",
+    "replay.samples_per_insert=1.25",
+)
+FOUR_ROOM = ("four-room", "collectors.count=0", "total_steps=2e4", "wandb.mode=disabled")
+FOUR_ROOM += ("checkpoint.every_s=1", "evaluation.num_tasks=3")
+
+
+def start(name, *settings, **variables):
+    return Running(FOLDER / name, *settings, cwd=ROOT / "benchmarks", **variables)
+
+
+def complete(name, *settings, **variables):
+    with start(name, *settings, **variables) as run:
+        return run.finish(timeout_s=3600)
+
+
+def rows(name):
+    """Raises unless they are one whole history."""
+    lines = list(map(json.loads, (FOLDER / name / "metrics.jsonl").read_text().splitlines()))
+    steps = [line["env_steps"] for line in lines]
+    assert steps == sorted(steps)
+    assert steps[-1] == sfdist.load_config(FOLDER / name / "config.yaml").total_steps
+    return lines
+
+
+def score(name):
+    rows(name)
+    summary = json.loads((FOLDER / name / "summary.json").read_text())
+    tasks = [line["task"] for line in exact.own_rows(summary)]
+    agent, observations = sfdist.load(FOLDER / name), exact.orchard_observations()
+    found = exact.agent_score(agent, exact.orchard_mdp(0.95), observations, tasks, tasks)
+    return f"Score {found:.1%}"
+
+
+def checksums(name):
+    rows(name)
+    return max((FOLDER / name).glob("checkpoints/*/manifest.json")).read_text()
+
+
+@cache
+def undisturbed():
+    complete("undisturbed", *FOUR_ROOM)
+    return checksums("undisturbed")
+
+
+def same_bits(name):
+    return "Equal bit for bit" if checksums(name) == undisturbed() else "DIFFERS"
+
+
+def stops():
+    for number, code in ((signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)):
+        with start("stopped", *FOUR_ROOM) as run:
+            run.wait_for_progress()
+            time.sleep(0.5)
+            run.signal(number)
+            run.finish(code)
+    complete("stopped", *FOUR_ROOM)
+    row("One process: SIGTERM, SIGINT, then SIGKILL", same_bits("stopped"))
+
+
+def kills():
+    complete("calm", *ORCHARD)
+    row("On Ray: none", score("calm"))
+    rng, ages, in_saves, survivors = random.Random(0), [], 0, 0
+    for kill in range(20):
+        with start("killed", *ORCHARD) as run:
+            is_aimed = kill % 3 == 0
+            if kill % 10 == 5:  # while it starts
+                time.sleep(rng.uniform(0, 8))
+            else:
+                run.wait_for_progress()
+                time.sleep(rng.uniform(0, INTERVAL_S) * (not is_aimed))
+            if is_aimed:
+                run.wait_until(lambda: any(run.run_dir.glob("checkpoints/.*/*.npz")), every_s=0.002)
+            family = psutil.Process(run.process.pid).children(recursive=True)
+            run.signal(signal.SIGKILL)
+            if kill % 10 != 5:
+                saved = max(run.run_dir.glob("checkpoints/*-step-*/manifest.json"))
+                ages.append(time.time() - saved.stat().st_mtime)
+                in_saves += any(run.run_dir.glob("checkpoints/.partial*"))
+            run.finish(code=-9)
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda family=family: all(is_gone(child.pid) for child in family), 20)
+        survivors += sum(not is_gone(child.pid) for child in family)
+    with start("killed", *ORCHARD) as run:
+        run.wait_for_progress()
+        run.signal(signal.SIGTERM)
+        assert "Saved and stopped" in run.finish(code=143, timeout_s=20)
+    complete("killed", *ORCHARD)
+    row(
+        f"20 SIGKILLs of the process group, {in_saves} during a save, then a SIGTERM",
+        f"{score('killed')}; at most {max(ages):.2f} s lost; {survivors} processes left",
+    )
+
+
+@contextlib.contextmanager
+def four_nodes():
+    cluster = Cluster()
+    cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory=2 * 10**8)
+    for _ in range(3):
+        cluster.add_node(num_cpus=2, object_store_memory=2 * 10**8)
+    ray.init(cluster.address, logging_level="error", log_to_driver=False)
+    try:
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+def nodes():
+    def kill(kind):
+        return lambda: os.kill(min(actor_pids(kind)), signal.SIGKILL)
+
+    def remove_the_learners_node():
+        (node_id,) = actor_pids("Learner").values()
+        (node,) = (node for node in cluster.worker_nodes if node.node_id == node_id)
+        cluster.remove_node(node, allow_graceful=False)
+
+    faults = {
+        "none": lambda: None,
+        "a collector killed": kill("Collector"),
+        "the evaluator killed": kill("Evaluator"),
+        "a shard killed": kill("Shard"),
+        "the learner killed": kill("Learner"),
+        "an environment hangs": lambda: TRAP.write_text(str(min(actor_pids("Collector")))),
+        "the learner's node removed": remove_the_learners_node,
+    }
+    settings = (
+        *ORCHARD,
+        "collectors.count=2",
+        "collectors.cpus=1",
+        "replay.shards=2",
+        "timeout_s=10",
+    )
+    with four_nodes() as cluster:
+        for name, strike in faults.items():
+            with start(name, *settings, RAY_ADDRESS=cluster.address) as run:
+                run.wait_until(lambda run=run: run.saved_steps > 0.4 * STEPS)
+                strike()
+                noticed = run.finish().count("Warning: at step")
+            row(f"Four nodes: {name}", f"{score(name)}; {noticed} reported")
+
+
+@contextlib.contextmanager
+def small_disk(megabytes):
+    (disk := FOLDER / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", disk], check=True)
+    try:
+        yield disk
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def damage():
+    spoilers = {
+        "A truncated checkpoint": lambda data: data[: len(data) // 2],
+        "A flipped byte": lambda data: data[:-999] + bytes([data[-999] ^ 255]) + data[-998:],
+    }
+    for name, spoil in spoilers.items():
+        with start(name, *FOUR_ROOM) as run:
+            run.wait_until(lambda run=run: run.saved_steps > 10_000)
+        path = max(run.run_dir.glob("checkpoints/*-step-*/learner.npz"))
+        path.write_bytes(spoil(path.read_bytes()))
+        assert "Falling back" in complete(name, *FOUR_ROOM)
+        row(name, f"Warns and falls back. {same_bits(name)}")
+
+    with small_disk(30) as disk:
+        with start("disk/run", *FOUR_ROOM) as run:
+            run.wait_until(lambda: run.saved_steps > 5000)
+            with contextlib.suppress(OSError):
+                (disk / "filler").write_bytes(bytes(30 * 2**20))
+            assert "is full" in run.finish(code=1)
+        (disk / "filler").unlink()
+        assert "Resuming" in complete("disk/run", *FOUR_ROOM)
+        row("A full disk", f"Says so and exits with 1. With room again: {same_bits('disk/run')}")
+
+    for outage in ("stall", "500"):
+        for begins in ("before", "during"):
+            name, started = f"W&B {outage} {begins}", time.monotonic()
+            with WandbStub() as stub:
+                stub.outage = outage if begins == "before" else None
+                with start(name, *FOUR_ROOM, "wandb.mode=online", **stub.variables) as run:
+                    run.wait_for_progress()
+                    stub.outage = outage
+                    mode = "offline" if "W&B is offline" in run.finish() else "online"
+            seconds = time.monotonic() - started
+            row(f"{name} the run", f"Exits with 0 in {seconds:.0f} s, {mode}. {same_bits(name)}")
+
+
+def long():
+    """The default replay is full after a fifth of this run. Rates are from its own rows."""
+    memory, spilled = {}, 0
+    with start("long", "total_steps=5e6", "wandb.mode=offline", *SMALL_UPDATES) as run:
+        while run.process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [me := psutil.Process(run.process.pid), *me.children(recursive=True)]
+                memory[run.logged_steps] = sum(each.memory_full_info().pss for each in family)
+                spilled += any("ray::IDLE_Spill" in " ".join(each.cmdline()) for each in family)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                run.process.wait(5)
+        run.finish()
+    lines = [line for line in rows("long") if "system/steps_per_s" in line]
+
+    def medians(by_steps):
+        fifths = ([v for at, v in by_steps.items() if at // 10**6 == n] for n in range(1, 5))
+        return np.array(list(map(np.median, fifths)))
+
+    rates = medians({line["env_steps"]: line["system/steps_per_s"] for line in lines})
+    full = [line for line in lines if line["env_steps"] > 10**6]
+    seconds = np.diff([line["wall_s"] for line in full])
+    saving = np.average([line["system/saving_share"] for line in full[1:]], weights=seconds)
+    row(
+        "Five million steps; each million after the first",
+        f"{', '.join(f'{size:.2f}' for size in medians(memory) / 1e9)} GB; "
+        f"{', '.join(f'{rate:,.0f}' for rate in rates)} steps/s; "
+        f"{'spilled' if spilled else 'nothing spilled'}; saving took {saving:.1%} of the time",
+    )
+
+
+table("Fault", "Outcome")
+for part in (stops, kills, nodes, damage, long):
+    if part.__name__ in sys.argv or len(sys.argv) == 1:
+        part()

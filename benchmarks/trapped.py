@@ -1,0 +1,22 @@
+"""The orchard, which hangs when it is stepped in the process whose id the file `trap` holds."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+from exact import orchard
+
+
+class TrappedOrchard(orchard.Orchard):
+    def __init__(self, trap):
+        super().__init__()
+        self.trap = Path(trap)
+
+    def reset(self, **arguments):
+        if self.trap.exists() and self.trap.read_text() == str(os.getpid()):
+            time.sleep(3600)
+        return super().reset(**arguments)
+
+
+gym.register("Orchard-v0", TrappedOrchard, max_episode_steps=100)

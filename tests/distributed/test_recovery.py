@@ -1,0 +1,102 @@
+"""Faults on a real cluster of three nodes."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import ray
+import runs
+from processes import Running, actor_pids, is_gone, wait_until
+from ray.cluster_utils import Cluster
+
+from sfdist.distributed.faults import Fault, FaultLog, Patience
+from sfdist.distributed.storage import require_visible
+from sfdist.errors import SfdistError
+
+KINDS = ("Collector", "Evaluator", "Shard", "Learner")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    cluster = Cluster()
+    cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory=10**8)
+    cluster.add_node(num_cpus=2, object_store_memory=10**8)
+    ray.init(cluster.address)
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
+    def once_it_says(text, times=1):
+        run.wait_until(lambda: run.output.count(text) >= times)
+        run.wait_for_progress()
+
+    def pid_of(kind):
+        return next(iter(run.wait_until(lambda: actor_pids(kind))))
+
+    spare = cluster.add_node(num_cpus=1, object_store_memory=10**8)
+    settings = (
+        *runs.SMALL,
+        *("env.id=toys:TrappedFork-v0", f"env.kwargs.trap={tmp_path}/trap", "total_steps=1e6"),
+        *("collectors.count=2", "collectors.cpus=1", "timeout_s=5", "checkpoint.every_s=0.5"),
+        "evaluation.every_steps=500",
+    )
+    with Running(tmp_path / "run", *settings, RAY_ADDRESS=cluster.address) as run:
+        run.wait_until(lambda: len(set(actor_pids("Collector").values())) == 2)
+        run.wait_for_progress()
+        assert set(actor_pids("Shard").values()) == set(actor_pids("Learner").values())
+
+        (tmp_path / "trap").write_text(str(pid_of("Evaluator")))
+        once_it_says("an evaluation was lost")
+        (tmp_path / "trap").write_text(str(pid_of("Collector")))
+        once_it_says("took more than 5 s")
+        os.kill(pid_of("Shard"), signal.SIGKILL)
+        once_it_says("Going back to step")
+
+        run.wait_until(lambda: len(actor_pids("Collector")) == 2)
+        run.wait_for_progress()
+        cluster.remove_node(spare, allow_graceful=False)
+        once_it_says("Replacing it", times=3)
+        late = cluster.add_node(num_cpus=1, object_store_memory=10**8)
+        run.wait_until(lambda: late.node_id in actor_pids("Collector").values())
+
+        pids = [pid for kind in KINDS for pid in actor_pids(kind)]
+        run.signal(signal.SIGTERM)
+        assert "Saved and stopped" in run.finish(code=143)
+    wait_until(lambda: all(map(is_gone, pids)))
+    rows = runs.rows(run.run_dir)
+    runs.assert_one_history(run.run_dir, rows[-1]["env_steps"])
+    progress = json.loads(max(run.run_dir.glob("checkpoints/*/progress.json")).read_text())
+    assert progress["env_steps"] >= rows[-1]["env_steps"]
+
+
+def test_a_folder_that_another_node_does_not_share_is_found(cluster, tmp_path, monkeypatch):
+    require_visible(tmp_path, Patience(None))
+    assert not list(tmp_path.iterdir())
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private").mkdir()
+    with pytest.raises(SfdistError, match=r"run_dir: node .* cannot see"):
+        require_visible(Path("/proc/self/cwd/private"), Patience(None))
+
+
+def test_faults_are_forgotten_only_when_the_run_has_moved_on():
+    log = FaultLog(total_steps=1000)
+    for steps in (0, 10, 20, 70, 80, 90):
+        log.record("a collector", Fault("it died"), steps, "")
+    log.record("the evaluator", Fault("it died"), 90, "")
+    with pytest.raises(SfdistError, match=r"a collector failed 4 times in a row.*it hung"):
+        log.record("a collector", Fault("it hung"), 100, "")
+
+
+def test_patience_follows_the_calls_unless_the_user_fixes_it():
+    learned, fixed, allowed = Patience(None), Patience(7), []
+    for seconds in (None, 0.1, 5, 1):
+        for patience in (learned, fixed) if seconds else ():
+            patience.took("rollout", seconds)
+        allowed.append(learned.allowed_s("rollout"))
+    learned.ran_out("rollout")
+    assert [*allowed, learned.allowed_s("rollout")] == [600, 60, 100, 100, 200]
+    assert fixed.allowed_s("rollout") == 7

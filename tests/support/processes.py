@@ -1,0 +1,99 @@
+"""A run in a process group of its own, to be watched and disturbed."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+
+
+def wait_until(condition, timeout_s=180, every_s=0.02):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(every_s)
+    return found
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def actor_pids(kind):
+    """By node, for the cluster that this process has joined."""
+    from ray._private import state
+
+    return {
+        actor["Pid"]: actor["Address"]["NodeID"]
+        for actor in state.actors().values()
+        if actor["ActorClassName"] == f"{kind}Actor" and actor["State"] == "ALIVE"
+    }
+
+
+class Running:
+    def __init__(self, run_dir, *settings, cwd=ROOT / "tests/support", **variables):
+        self.run_dir, self._log = run_dir, tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+        with Path(self._log.name).open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, ROOT / "launch/usfa.py", *settings, f"run_dir={run_dir}"],
+                cwd=cwd,
+                env=os.environ | variables,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+        self._log.close()
+
+    @property
+    def output(self):
+        return Path(self._log.name).read_text()
+
+    @property
+    def saved_steps(self):
+        folders = sorted(self.run_dir.glob("checkpoints/*-step-*"))
+        return int(folders[-1].name.rpartition("-")[2]) if folders else 0
+
+    @property
+    def logged_steps(self):
+        path = self.run_dir / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return json.loads(lines[-1])["env_steps"] if lines else 0
+
+    def wait_until(self, condition, **limits):
+        def holds():
+            has_ended = self.process.poll() is not None
+            found = condition()
+            assert found or not has_ended, self.output
+            return found
+
+        return wait_until(holds, **limits)
+
+    def wait_for_progress(self):
+        before = self.saved_steps
+        self.wait_until(lambda: self.saved_steps > before)
+
+    def signal(self, number):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def finish(self, code=0, timeout_s=300):
+        assert self.process.wait(timeout_s) == code, self.output
+        return self.output

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test lint
+.PHONY: install train test test-more lint
 
 install: .venv/installed
 
@@ -11,6 +11,10 @@ train: install
 
 test: install
 	$(BIN)/python -m pytest $(ARGS)
+
+# docs/development.md says what these need.
+test-more: install
+	$(BIN)/python -m pytest -m 'slow or system' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -31,7 +31,9 @@ def wandb_matches(run_dir):
     records = map(json.loads, listing.splitlines())
     history = [record["history"]["item"] for record in records if record["type"] == "history"]
     rows = map(json.loads, (run_dir / "metrics.jsonl").read_text().splitlines())
-    return [{k: v for k, v in item.items() if k[0] != "_"} for item in history] == list(rows)
+    others = ("_", "task_map", "rollout")
+    sent = [{k: v for k, v in item.items() if not k.startswith(others)} for item in history]
+    return sent == list(rows)
 
 
 table("Seed", "Score", "Task alone", "Training tasks", "Wall time", "Peak memory", "W&B = JSONL")

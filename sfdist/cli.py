@@ -65,6 +65,15 @@ def _parser() -> argparse.ArgumentParser:
     features.add_argument("words", nargs="*", metavar="...", help="a YAML file, and settings")
     features.set_defaults(command=_model_features)
 
+    sweep = commands.add_parser(
+        "sweep",
+        help="run many settings and seeds on Ray Tune",
+        epilog="example: sfdist sweep configs/sweeps/features.yaml run_dir=runs/features",
+    )
+    sweep.add_argument("file", metavar="SWEEP", help="a sweep's YAML file")
+    sweep.add_argument("settings", nargs="*", default=[], metavar="key=value")
+    sweep.set_defaults(command=_sweep)
+
     evaluate = commands.add_parser(
         "evaluate",
         help="play test tasks with a saved agent",
@@ -73,6 +82,23 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("run", metavar="RUN", help="a run's folder")
     evaluate.add_argument("settings", nargs="*", default=[], metavar="key=value")
     evaluate.set_defaults(command=_evaluate)
+
+    report = commands.add_parser(
+        "report",
+        help="write report.html, its SVG figures and a CSV",
+        usage="sfdist report RUN_OR_SWEEP ... [out=FOLDER]",
+        epilog="Each folder gets its own report. With out=, one report compares them all.",
+    )
+    report.add_argument("words", nargs="+", metavar="...", help="folders of runs or sweeps")
+    report.set_defaults(command=_report)
+
+    dashboard = commands.add_parser(
+        "dashboard",
+        help="create or update the W&B workspace",
+        epilog="example: sfdist dashboard wandb.entity=my-team wandb.project=sfdist",
+    )
+    dashboard.add_argument("settings", nargs="*", default=[], metavar="key=value")
+    dashboard.set_defaults(command=_dashboard)
     return parser
 
 
@@ -109,3 +135,32 @@ def _evaluate(parsed: argparse.Namespace) -> None:
     from sfdist.jobs.evaluate import evaluate
 
     evaluate(parsed.run, parsed.settings)
+
+
+def _sweep(parsed: argparse.Namespace) -> None:
+    from sfdist.config.sweep import load_sweep
+    from sfdist.sweeps.trials import expand
+
+    sweep = load_sweep(Path(parsed.file).expanduser(), parsed.settings)
+    run_dir, trials = expand(sweep, Path(parsed.file).stem)
+
+    from sfdist.sweeps.job import run
+
+    run(sweep, trials, run_dir)
+
+
+def _report(parsed: argparse.Namespace) -> None:
+    from sfdist.jobs.report import report
+
+    report(parsed.words)
+
+
+def _dashboard(parsed: argparse.Namespace) -> None:
+    from sfdist.config.loading import load
+    from sfdist.config.schema import DashboardConfig
+
+    names = load(DashboardConfig, None, parsed.settings).wandb
+
+    from sfdist.tracking.dashboard import publish
+
+    publish(names)

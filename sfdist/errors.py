@@ -13,6 +13,10 @@ class InputError(SfdistError, ValueError):
     """A key, file or argument is wrong."""
 
 
+class Halt(BaseException):
+    """A sweep ends one of its runs early. Like SystemExit it is no failure, and no error."""
+
+
 class SfdistWarning(UserWarning):
     """The work goes on, but not quite as the user would think."""
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from sfdist import checkpoint
 from sfdist.config.files import to_yaml
@@ -19,8 +19,8 @@ from sfdist.config.loading import CONFIG, STARTS, Schema, load
 from sfdist.config.schema import RunConfig
 from sfdist.errors import InputError, SfdistError
 
-SUMMARY, _LOCK = "summary.json", ".lock"
-_RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib")
+SUMMARY, FRONT, SWEEP, _LOCK = "summary.json", "pareto_front.json", "sweep.json", ".lock"
+_RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def choose(requested: Path | None, name: str) -> Path:
 
 
 @contextmanager
-def hold(run_dir: Path) -> Iterator[None]:
+def hold(run_dir: Path, wait_s: float = 0) -> Iterator[None]:
     """Keep other processes out. The kernel frees the lock however this one ends.
 
     A run that fails with nothing to show gives the folder back, so a corrected command can use it.
@@ -54,9 +54,7 @@ def hold(run_dir: Path) -> Iterator[None]:
         try:
             is_new = not run_dir.exists()
             run_dir.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(
-                stack.enter_context((run_dir / _LOCK).open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB
-            )
+            _lock(stack.enter_context((run_dir / _LOCK).open("a")), wait_s)
         except BlockingIOError:
             raise InputError(f"run_dir: another process is running in {run_dir}") from None
         except OSError as error:
@@ -98,11 +96,11 @@ def earlier_config(run_dir: Path, schema: type[Schema]) -> Schema | None:
 
 
 def write_config(run_dir: Path, config: RunConfig) -> None:
-    _replace(run_dir / CONFIG, to_yaml(config.model_dump(mode="json")))
+    write_text(run_dir / CONFIG, to_yaml(config.model_dump(mode="json")))
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    _replace(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def read_summary(run_dir: Path) -> dict[str, Any] | None:
@@ -111,8 +109,9 @@ def read_summary(run_dir: Path) -> dict[str, Any] | None:
     return json.loads(path.read_bytes()) if path.exists() else None
 
 
-def _replace(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}")
+def write_text(path: Path, text: str) -> None:
+    """Whole or not at all."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with partial.open("w", encoding="utf-8") as file:
             file.write(text)
@@ -121,6 +120,15 @@ def _replace(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _lock(file: IO[str], wait_s: float) -> None:
+    deadline = time.monotonic() + wait_s
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.2)
+    return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _results(run_dir: Path) -> list[str]:

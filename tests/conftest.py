@@ -10,6 +10,12 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    """A second for each of a hundred runs. Shared runs and other processes still write theirs."""
+    monkeypatch.setattr("sfdist.jobs.train.write_report", lambda _: None)
+
+
 @pytest.fixture(scope="session")
 def fork_run(tmp_path_factory):
     """A finished run on the Fork corridor. Tests must leave it as it is."""

@@ -10,6 +10,7 @@ import sfdist
 from sfdist import tabular
 from sfdist.config.loading import fields_of
 from sfdist.config.model_features import ModelFeaturesConfig
+from sfdist.config.sweep import Sweep
 
 
 def page(name):
@@ -73,3 +74,11 @@ def test_the_examples_of_users_parts_train(tmp_path, monkeypatch):
     car = ("env.id=MountainCar-v0", "env.max_episode_steps=10", "total_steps=200")
     sfdist.train(runs.small(*parts, *car, f"run_dir={tmp_path}/run"))
     assert sfdist.load(tmp_path / "run").successor_features([-0.5, 0], [1, 1]).shape == (3, 2)
+
+
+def test_the_sweep_page_lists_every_key_with_its_default():
+    listed = re.findall(
+        r"^\| `([\w.]+)` \| `(.*?)` \|", page("sweeps.md").split("###")[0], re.MULTILINE
+    )
+    defaults = {key: f.get_default(call_default_factory=True) for key, f in fields_of(Sweep)}
+    assert {key: yaml.safe_load(value) for key, value in listed} == defaults

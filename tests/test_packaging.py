@@ -30,3 +30,4 @@ def test_the_wheel_holds_every_module_and_runs_a_preset_outside_the_checkout(tmp
     assert code == 0, output
     assert output.startswith(str(site))
     assert runs.rows(tmp_path / "run")[-1]["env_steps"] == 100
+    assert (tmp_path / "run/report.html").exists()

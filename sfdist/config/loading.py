@@ -1,5 +1,7 @@
 """A preset or file, then `key=value` overrides, checked against a schema."""
 
+import ast
+import contextlib
 import os
 import typing
 from collections.abc import Iterator, Sequence
@@ -34,8 +36,28 @@ def load_config(source: Source | None = None, *overrides: str) -> Config:
 
 
 def load(schema: type[Schema], source: Source | None, overrides: Sequence[str]) -> Schema:
-    base = {} if source is None else _read(_locate(source))
-    changes = dict(_parse_override(schema, text) for text in overrides)
+    return merge(schema, read_settings(source), parse_overrides(schema, overrides))
+
+
+def read_settings(source: Source | None) -> dict[str, Any]:
+    return {} if source is None else _read(_locate(source))
+
+
+def parse_overrides(schema: type[BaseModel], overrides: Sequence[str]) -> dict[str, Any]:
+    parsed = (_parse_override(schema, text) for text in overrides)
+    return dict(pair for key, value in parsed for pair in dotted({key: value}))
+
+
+def dotted(settings: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+    """Each section's keys by their full names. What lies deeper, as in `kwargs`, is a value."""
+    for name, value in settings.items():
+        if isinstance(value, dict) and value and "." not in str(name):
+            yield from ((f"{name}.{key}", leaf) for key, leaf in value.items())
+        else:
+            yield str(name), value
+
+
+def merge(schema: type[Schema], base: dict[str, Any], changes: dict[str, Any]) -> Schema:
     for key, dependents in _DEPENDENT_KEYS.items():
         if key in changes and changes[key] != base.get(key):
             base = {name: value for name, value in base.items() if not name.startswith(dependents)}
@@ -86,14 +108,10 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise InputError(f"{path}: must hold `key: value` lines, not a list")
     flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        inner = (
-            value.items() if isinstance(value, dict) and value and "." not in str(name) else None
-        )
-        for key, leaf in ((f"{name}.{k}", v) for k, v in inner) if inner else [(str(name), value)]:
-            if key in flat:
-                raise InputError(f"{path}, line {_line_of(path, key)}: {key} is given twice")
-            flat[key] = leaf
+    for key, leaf in dotted(settings):
+        if key in flat:
+            raise InputError(f"{path}, line {_line_of(path, key)}: {key} is given twice")
+        flat[key] = leaf
     if path.name == CONFIG and path.with_name(STARTS).exists():
         flat["run_dir"] = str(path.resolve().parent)  # a run's own, whose folder may have moved
     # Empty headings first, so that none wipes out a dotted key beneath it.
@@ -116,6 +134,9 @@ def _parse_override(schema: type[BaseModel], text: str) -> tuple[str, Any]:
     field = dict(fields_of(schema)).get(key)
     if field and _takes_text(field.annotation):
         return key, value
+    if "None" in value:  # `wandb agent` writes lists and dicts as Python does
+        with contextlib.suppress(ValueError, SyntaxError):
+            return key, ast.literal_eval(value)
     return key, parse_yaml(f"value: {value}", key)["value"]
 
 

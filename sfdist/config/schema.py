@@ -159,6 +159,16 @@ class WandbConfig(Section):
     entity: Text | None = None
     name: Text | None = None
     group: Text | None = None
+    job_type: Annotated[Text, Field(max_length=64)] | None = None
+    video: bool = True
+
+
+class DashboardConfig(Section):
+    wandb: WandbConfig = WandbConfig()
+
+
+class ReportConfig(Section):
+    out: Annotated[Path, Field(strict=False)] | None = None
 
 
 class AgentChoice(Section):

@@ -5,17 +5,16 @@ a dead actor and be printed twice.
 """
 
 import os
-import sys
 from typing import Any
 
 import numpy as np
 import ray
 import torch
-from ray import cloudpickle
 
 from sfdist.agent.saved import Snapshot
 from sfdist.checkpoint import Digests, Draft
 from sfdist.collector import CollectorReport
+from sfdist.distributed.parcel import Parcel
 from sfdist.distributed.watchdog import watchdog
 from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation
@@ -28,21 +27,8 @@ from sfdist.transitions import Rollout, Transitions
 Handle = Any  # of a Ray actor
 
 
-class Parcel:
-    """The plan, packed so that users' modules are importable before it is opened."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
-        self._plan = cloudpickle.dumps(plan)
-
-    def open(self) -> Plan:
-        sys.path[:0] = [entry for entry in self._import_path if entry not in sys.path]
-        torch.set_num_threads(1)
-        return cloudpickle.loads(self._plan)
-
-
 class ShardActor:
-    def start(self, parcel: Parcel, index: int) -> int:
+    def start(self, parcel: Parcel[Plan], index: int) -> int:
         """Returns how many steps came from a checkpoint."""
         self._replay, self._index = parcel.open().shard(index), index
         return len(self._replay)
@@ -61,7 +47,7 @@ class ShardActor:
 
 
 class CollectorActor:
-    def start(self, parcel: Parcel, index: int, after_steps: int, shard: Handle) -> None:
+    def start(self, parcel: Parcel[Plan], index: int, after_steps: int, shard: Handle) -> None:
         self._collector = parcel.open().collector(index, after_steps)
         self._shard = shard
 
@@ -75,7 +61,7 @@ class CollectorActor:
 
 
 class LearnerActor:
-    def start(self, parcel: Parcel, device: str, shards: list[Handle]) -> None:
+    def start(self, parcel: Parcel[Plan], device: str, shards: list[Handle]) -> None:
         plan = parcel.open()
         if device == "cuda" and not torch.cuda.is_available():
             raise InputError(
@@ -124,7 +110,7 @@ class LearnerActor:
 
 
 class EvaluatorActor:
-    def start(self, parcel: Parcel, shards: list[Handle]) -> None:
+    def start(self, parcel: Parcel[Plan], shards: list[Handle]) -> None:
         os.nice(10)  # it reserves no CPU, so it yields to the learner
         from sfdist.rllib.evaluator import RLlibEvaluator  # the other actors are spared RLlib
 

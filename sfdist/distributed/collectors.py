@@ -9,12 +9,13 @@ from sfdist.collector import CollectorReport
 from sfdist.distributed.actors import CollectorActor, Handle
 from sfdist.distributed.crew import Crew
 from sfdist.distributed.faults import Fault
+from sfdist.distributed.reservation import Reservation
 from sfdist.errors import SfdistError
 
 
 class CollectorPool:
-    def __init__(self, crew: Crew, first_options: dict[str, Any]) -> None:
-        self._crew, self._first_options = crew, first_options
+    def __init__(self, crew: Crew, reservation: Reservation) -> None:
+        self._crew, self._reservation = crew, reservation
         self._actors: dict[int, Handle] = {}
         self._versions: dict[int, int] = {}  # of the weights, for each collector that has started
         self._idle: list[int] = []
@@ -27,7 +28,8 @@ class CollectorPool:
     def add(self, index: int) -> None:
         crew, who = self._crew, f"collector {index}"
         spread = {"num_cpus": crew.plan.config.collectors.cpus, "scheduling_strategy": "SPREAD"}
-        options = spread if index else self._first_options
+        place = 1 + index  # after the learner
+        options = self._reservation.options(place) if place < len(self._reservation) else spread
         self._actors[index] = actor = crew.spawn(CollectorActor, **options)
         arguments = index, crew.pacer.steps, crew.shards[self._shard_of(index)]
         ready, lost = partial(self._on_ready, index), partial(self._on_fault, index, 0)

@@ -6,9 +6,10 @@ from typing import Any
 
 import ray
 
-from sfdist.distributed.actors import Handle, Parcel
+from sfdist.distributed.actors import Handle
 from sfdist.distributed.calls import Calls
 from sfdist.distributed.faults import Fault, FaultLog, Patience
+from sfdist.distributed.parcel import Parcel
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 

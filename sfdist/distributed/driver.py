@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ray.util.placement_group import PlacementGroup
+
 from sfdist.agent.saved import Snapshot
 from sfdist.collector import CollectorReport
 from sfdist.distributed.actors import LearnerActor, ShardActor
@@ -14,7 +16,7 @@ from sfdist.distributed.cluster import require_room_for_shards
 from sfdist.distributed.collectors import CollectorPool
 from sfdist.distributed.crew import Crew
 from sfdist.distributed.evaluations import RemoteEvaluator
-from sfdist.distributed.reservation import Reservation
+from sfdist.distributed.reservation import Reservation, needs_of
 from sfdist.distributed.storage import require_visible
 from sfdist.evaluation.scores import Evaluation
 from sfdist.training.feeding import LearnerReport
@@ -28,12 +30,12 @@ _SHARE_OF_NODE_FOR_SHARDS = 0.5
 class Driver:
     """One set of actors. Raises a Fault when the learner or a shard is lost."""
 
-    def __init__(self, crew: Crew, device: str) -> None:
+    def __init__(self, crew: Crew, device: str, group: PlacementGroup | None) -> None:
         config = crew.plan.config
         self._crew, self._plan, self._device = crew, crew.plan, device
         self._pacer, self._calls = crew.pacer, crew.calls
-        learner_needs = {"CPU": config.learner.cpus, "GPU": int(device == "cuda")}
-        self._reservation = Reservation([learner_needs, {"CPU": config.collectors.cpus}])
+        reserved_collectors = config.collectors.count if group else 1
+        self._reservation = Reservation(needs_of(config, device, reserved_collectors), group)
         self._shard_sizes = [0] * config.replay.shards
         self._saved = self._pacer.steps, self._pacer.updates
 
@@ -55,15 +57,15 @@ class Driver:
         self._snapshot: Any = self._learner.snapshot.remote(self._pacer.steps)  # the latest
         self._snapshot_steps = 0
         self._evaluator = RemoteEvaluator(crew)
-        self._collectors = CollectorPool(crew, self._reservation.options(1))
+        self._collectors = CollectorPool(crew, self._reservation)
         self._collectors.add(0)
         self._calls.settle_all()
         for index in range(1, self._plan.config.collectors.count):
             self._collectors.add(index)
 
-    def run(self, recorder: Recorder, saver: Saver) -> tuple[Snapshot, Evaluation]:
-        self._recorder, self._saver = recorder, saver
-        with Stop(self._plan.config.run_dir) as stop:
+    def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Evaluation]:
+        self._recorder, self._saver, self._stop = recorder, saver, stop
+        with stop:
             while not (self._pacer.finished or stop.is_asked):
                 if saver.is_due and self._pacer.updates:
                     self._save()
@@ -135,6 +137,7 @@ class Driver:
         self._snapshot, self._snapshot_steps = snapshot, env_steps
         self._saver.offer_agent(env_steps, partial(self._fetch, snapshot))
         self._recorder.learned(report)
+        self._stop.consider(env_steps, partial(self._fetch, snapshot))
 
     def _fetch(self, snapshot: Any) -> Snapshot:
         fetched: list[Snapshot] = []

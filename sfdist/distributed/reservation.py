@@ -6,24 +6,36 @@ Two runs that each held a learner and waited for a collector would wait for each
 from typing import Any
 
 import ray
+from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from sfdist.config.schema import Config
 from sfdist.errors import SfdistError
 from sfdist.tracking.console import say
 
 _QUIET_WAIT_S = 5
 
 
+def needs_of(config: Config, device: str, collectors: int) -> list[dict[str, float]]:
+    """The learner's, then those of so many collectors. Ray refuses an empty one."""
+    learner = {"CPU": config.learner.cpus, "GPU": int(device == "cuda")}
+    needs = [learner, *[{"CPU": config.collectors.cpus}] * collectors]
+    return [{name: size for name, size in need.items() if size} or {"memory": 1} for need in needs]
+
+
 class Reservation:
-    def __init__(self, needs: list[dict[str, float]]) -> None:
-        self._needs = [{name: size for name, size in need.items() if size} for need in needs]
-        # Ray refuses an empty bundle.
-        self._group = ray.util.placement_group([need or {"memory": 1} for need in self._needs])
+    def __init__(self, needs: list[dict[str, float]], lent: PlacementGroup | None) -> None:
+        """`lent` is a group that already holds these needs, as Tune's does for a trial."""
+        self._needs, self._is_lent = needs, lent is not None
+        self._group = lent or ray.util.placement_group(needs)
+
+    def __len__(self) -> int:
+        return len(self._needs)
 
     def wait(self, timeout_s: float) -> None:
         if self._group.wait(_QUIET_WAIT_S):
             return
-        wanted = " and ".join(str(need) for need in self._needs if need)
+        wanted = " and ".join(str(need) for need in self._needs)
         say(f"Waiting up to {timeout_s:g} s for the cluster to have {wanted} free.")
         if not self._group.wait(timeout_s):
             raise SfdistError(
@@ -48,4 +60,5 @@ class Reservation:
         return sum(n["Resources"].get("memory", 0) for n in ray.nodes() if n["NodeID"] == node_id)
 
     def release(self) -> None:
-        ray.util.remove_placement_group(self._group)
+        if not self._is_lent:
+            ray.util.remove_placement_group(self._group)

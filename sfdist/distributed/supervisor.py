@@ -7,6 +7,8 @@ back together.
 from dataclasses import replace
 from pathlib import Path
 
+from ray.util.placement_group import PlacementGroup
+
 from sfdist.agent.saved import Snapshot
 from sfdist.distributed import cluster
 from sfdist.distributed.crew import Crew
@@ -17,14 +19,15 @@ from sfdist.training.plan import Plan
 from sfdist.training.recorder import Recorder
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saver import Saver
+from sfdist.training.stopping import Stop
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, run_dir: Path) -> None:
+    def __init__(self, plan: Plan, run_dir: Path, group: PlacementGroup | None = None) -> None:
         nodes = cluster.possible_nodes()
         cluster.check_fit(plan.config, nodes, resumes=plan.saved is not None)
         self.device = cluster.learner_device(plan.config, nodes)
-        self._plan, self._run_dir = plan, run_dir
+        self._plan, self._run_dir, self._group = plan, run_dir, group
         self._patience = Patience(plan.config.timeout_s)
         self._faults = FaultLog(plan.config.total_steps)
         self._driver = self._new_driver()
@@ -32,13 +35,13 @@ class Supervisor:
     def start(self) -> None:
         self._driver.start(self._run_dir)
 
-    def run(self, recorder: Recorder, saver: Saver) -> tuple[Snapshot, Evaluation]:
+    def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Evaluation]:
         is_started = True
         while True:
             try:
                 if not is_started:
                     self.start()
-                return self._driver.run(recorder, saver)
+                return self._driver.run(recorder, saver, stop)
             except Fault as fault:
                 self.close()
                 self._plan = replace(self._plan, saved=SavedRun.latest(self._run_dir))
@@ -51,4 +54,4 @@ class Supervisor:
         self._driver.close()
 
     def _new_driver(self) -> Driver:
-        return Driver(Crew(self._plan, self._patience, self._faults), self.device)
+        return Driver(Crew(self._plan, self._patience, self._faults), self.device, self._group)

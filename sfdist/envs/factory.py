@@ -1,9 +1,11 @@
 """From `env.*` settings to environments, in this process or in an actor."""
 
 import contextlib
+import copy
 import importlib
 import warnings
 from dataclasses import replace
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -50,6 +52,11 @@ class EnvFactory:
                 raise InputError(f"env.kwargs: {str(error).split(' was raised')[0]}") from None
             raise user_code_failed(f"Making {self.config.id}", error) from None
         return CumulantEnv(env, self.config.id, self.config.cumulants, self._takes_scalar)
+
+    def with_kwargs(self, **more: Any) -> Self:
+        other = copy.copy(self)
+        other.config = self.config.model_copy(update={"kwargs": self.config.kwargs | more})
+        return other
 
     def probe(self) -> EnvSpec:
         return self.first_step()[0]

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import gymnasium as gym
@@ -32,12 +33,21 @@ def optimal_returns(factory: EnvFactory, gamma: float, tasks: np.ndarray) -> np.
         if type(env) is four_room.FourRoom and np.array_equal(env.maze, four_room.MAZE):
             solver = FourRoomSolver(env.maze, gamma)
             return np.array([solver.optimum(task, factory.time_limit) for task in tasks])
-        is_cut_short = factory.time_limit < (factory.registered_time_limit or DEFAULT_TIME_LIMIT)
-        # A front leaves out the dominated returns, which a negative weight may prefer.
-        is_covered = (tasks >= 0).all(axis=1)
-        if not hasattr(env, "pareto_front") or is_cut_short or not is_covered.any():
-            return unknown
-        return np.where(is_covered, (tasks @ _front(env, gamma, tasks.shape[1]).T).max(1), np.nan)
+    # A front leaves out the dominated returns, which a negative weight may prefer.
+    is_covered = (tasks >= 0).all(axis=1)
+    if not is_covered.any() or (front := pareto_front(factory, gamma, tasks.shape[1])) is None:
+        return unknown
+    return np.where(is_covered, (tasks @ front.T).max(1), np.nan)
+
+
+@lru_cache(maxsize=1)  # minecart's takes seconds
+def pareto_front(factory: EnvFactory, gamma: float, dim: int) -> np.ndarray | None:
+    """The environment's own, as [points, dim], if it has one that holds for this run."""
+    is_cut_short = factory.time_limit < (factory.registered_time_limit or DEFAULT_TIME_LIMIT)
+    with _source_of_rewards(factory) as env:
+        if is_cut_short or not hasattr(env, "pareto_front"):
+            return None
+        return _front(env, gamma, dim)
 
 
 def exact_mdp(factory: EnvFactory, gamma: float) -> FiniteMDP | None:

@@ -20,6 +20,7 @@ class Played:
     discounted: np.ndarray
     undiscounted: np.ndarray
     predicted: np.ndarray  # GPI's value at the first observation
+    cumulants: np.ndarray  # discounted, with a last axis for the components
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Evaluation:
     psi_errors: dict[str, float] = field(default_factory=dict)
     fits: list[TaskFit] = field(default_factory=list)  # for each task, if `w` was inferred
     labelled: Transitions | None = None  # the steps that it was inferred from; only at the end
+    front: np.ndarray | None = None  # the environment's Pareto front
 
     def metrics(self) -> dict[str, float]:
         """The agent's own choice of candidates as `eval/`, and each as `eval/CHOICE/`."""
@@ -63,6 +65,7 @@ class Evaluation:
                 "undiscounted_return": float(played.undiscounted[index].mean()),
                 "predicted_value": float(played.predicted[index].mean()),
                 "optimum": None if np.isnan(optimum) else float(optimum),
+                "cumulant_returns": played.cumulants[index].mean(0).tolist(),
             }
             | (_fit_columns(self.fits[index]) if self.fits else {})
             for choice, played in self.played.items()

@@ -1,15 +1,16 @@
 """The test tasks and episodes. Nothing here depends on the training seed, so runs compare."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from sfdist.agent.inference import TaskFit, fit_tasks
 from sfdist.agent.model import Model
-from sfdist.agent.tasks import TaskSampler, as_tasks
+from sfdist.agent.tasks import TaskSampler, as_tasks, unit
 from sfdist.config.schema import Config, TasksConfig
+from sfdist.errors import InputError
 from sfdist.evaluation.examples import Examples, read_examples
 from sfdist.evaluation.tasks import FunctionTask, Task, WeightedTask, goal_tasks
 from sfdist.seeding import draw_seed, stream
@@ -17,6 +18,7 @@ from sfdist.transitions import EnvSpec, Transitions
 
 _STEPS_PER_TASK = 1000  # sets the default number of episodes
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 20
+_SAME_DIRECTION = 1 - 1e-9  # as a cosine
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Suite:
     tasks: Sequence[Task] | Examples
     episodes: int  # for each task
     labelled_steps: int  # of the agent's own, from which each `w` is inferred; 0 if none is needed
+    purpose: str = "test"  # suites of other purposes play other episodes
 
     @classmethod
     def for_run(cls, config: Config, env: EnvSpec, time_limit: int) -> Self:
@@ -47,6 +50,18 @@ class Suite:
             return cls(goal_tasks(settings.goals, env.observations), episodes, labelled)
         tasks = [WeightedTask(weights) for weights in _weights(config, env.num_cumulants)]
         return cls(tasks, episodes, labelled if is_learned else 0)
+
+    def for_validation(self, config: Config) -> Self:
+        """Tasks from the same distribution, none of which points the way of a test task."""
+        if (tests := self.weights) is None:
+            raise InputError("early_terminate: validation needs tasks that weigh the cumulants")
+        sampler = _held_out_sampler(config.tasks, tests.shape[1])
+        drawn = sampler.sample(stream(0, "validation tasks"), config.evaluation.num_tasks)
+        is_apart = (unit(drawn.astype(np.float64)) @ unit(tests).T).max(1) < _SAME_DIRECTION
+        if tests.shape[1] == 1 or not is_apart.any():
+            raise InputError("early_terminate: there are no tasks apart from the test tasks")
+        tasks = [WeightedTask(weights) for weights in drawn[is_apart].astype(np.float64)]
+        return replace(self, tasks=tasks, purpose="validation")
 
     @property
     def labels(self) -> list[object]:
@@ -81,7 +96,7 @@ class Suite:
             task.rewards(step)
 
     def reset_seed(self, task: int, episode: int) -> int:
-        return draw_seed(stream(episode, "test episode", task))
+        return draw_seed(stream(episode, f"{self.purpose} episode", task))
 
 
 def _weights(config: Config, dim: int) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import math
 import time
-from itertools import product
+from collections.abc import Callable
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from sfdist import run_folder
 from sfdist.config.changes import require_same_run
 from sfdist.config.model_features import ModelFeaturesConfig
 from sfdist.reports import model_features as plots
+from sfdist.reports.page import write_report
+from sfdist.reports.study import Study
 from sfdist.tabular import (
     FiniteMDP,
     ModelFeatures,
@@ -27,14 +30,16 @@ from sfdist.tracking.model_features import LossDisplay, show_results
 from sfdist.tracking.provenance import record_start
 from sfdist.tracking.tracker import Tracker
 
+Watch = Callable[[int, float], None]  # hears the updates and the loss, and may raise Halt
+
 _NOTABLE_REWARD_GAP = 1e-3
 
 
 class History:
     """Measures and logs each model that the learner shows it."""
 
-    def __init__(self, mdp: FiniteMDP, tracker: Tracker) -> None:
-        self._mdp, self._tracker = mdp, tracker
+    def __init__(self, mdp: FiniteMDP, tracker: Tracker, watch: Watch | None) -> None:
+        self._mdp, self._tracker, self._watch = mdp, tracker, watch
         self._policies = reference_policies(mdp)
         self._started = time.perf_counter()
         self.rows: list[dict[str, float]] = []
@@ -58,6 +63,8 @@ class History:
                 row |= {f"value_error/{name}": fit.value_error, f"policy_bound/{name}": fit.bound}
         self.rows.append({k: v for k, v in row.items() if v is not None and math.isfinite(v)})
         self._tracker.log(self.rows[-1])
+        if self._watch:
+            self._watch(updates, row["loss"])
 
     def summary(self) -> dict[str, Any]:
         last = self.rows[-1]
@@ -73,33 +80,51 @@ def run(config: ModelFeaturesConfig) -> None:
         config.run_dir, f"model-features-{Path(config.mdp).stem}"
     )
     with run_folder.hold(run_dir):
-        if earlier := run_folder.earlier_config(run_dir, ModelFeaturesConfig):
-            require_same_run(config, earlier)
-        if summary := run_folder.read_summary(run_dir):
-            say("This run is already finished, so nothing was changed.")
-        else:
-            summary = _learn(config, run_dir)
+        summary = learn_in(run_dir, config)
     show_results(summary)
     say(f"Run folder: {run_dir}")
 
 
-def _learn(config: ModelFeaturesConfig, run_dir: Path) -> dict[str, Any]:
-    """It takes minutes at most, so one that was cut short begins again."""
+def learn_in(
+    run_dir: Path, config: ModelFeaturesConfig, watch: Watch | None = None
+) -> dict[str, Any]:
+    """The caller holds the folder. A sweep gives its `watch`, and its trial starts no Ray task."""
+    match_earlier_run(config, run_dir)
+    if summary := run_folder.read_summary(run_dir):
+        say("This run is already finished, so nothing was changed.")
+        return summary
+    summary = _learn(config, run_dir, watch)
+    write_report(Study.of_folder(run_dir))
+    return summary
+
+
+def match_earlier_run(config: ModelFeaturesConfig, run_dir: Path) -> None:
+    if earlier := run_folder.earlier_config(run_dir, ModelFeaturesConfig):
+        require_same_run(config, earlier)
+
+
+def checked_mdp(config: ModelFeaturesConfig) -> FiniteMDP:
     mdp = load_mdp(config.mdp, config.gamma, config.seed, config.mdp_kwargs)
     require_suitable(mdp)
+    return mdp
+
+
+def _learn(config: ModelFeaturesConfig, run_dir: Path, watch: Watch | None) -> dict[str, Any]:
+    """It takes minutes at most, so one that was cut short begins again."""
+    mdp = checked_mdp(config)
     say(f"Learning {config.mdp}: {mdp.num_states} states, {mdp.num_actions} actions")
     record_start(run_dir, env_steps=0)
     run_folder.write_config(run_dir, config)
     (run_dir / "metrics.jsonl").unlink(missing_ok=True)
     with Tracker(config, run_dir, LossDisplay(), step="updates") as tracker:
-        history = History(mdp, tracker)
+        history = History(mdp, tracker, watch)
         model = learn_model_features(
             mdp, config.dim, config.schedule, config.seed, config.tolerance, history.record
         )
         model.save(run_dir)
         # The truth is worked out only now: it checks the learner and never helps it.
         exact, partition = bisimulation(mdp, config.tolerance), partition_of(model)
-        trials = _transfer(config, model, exact)
+        trials = _transfer(config, model, exact, may_use_ray=watch is None)
         summary = history.summary() | {
             "dim": model.phi.shape[1],
             "blocks": int(partition.max()) + 1,
@@ -126,16 +151,19 @@ def _learn(config: ModelFeaturesConfig, run_dir: Path) -> dict[str, Any]:
 
 
 def _transfer(
-    config: ModelFeaturesConfig, model: ModelFeatures, exact: np.ndarray
+    config: ModelFeaturesConfig, model: ModelFeatures, exact: np.ndarray, may_use_ray: bool
 ) -> list[dict[str, Any]]:
     if not config.transfer.count or not exact.any():
         return []
-    from sfdist.distributed.tasks import run_all  # Ray is slow to import
-
     say(f"Refitting the frozen features to {len(CHANGES) * config.transfer.count} random MDPs.")
     actions, method = len(model.rewards), config.transfer.method
     study = TransferStudy(model.phi, exact, actions, config.gamma, method, config.seed)
-    return run_all(study.trial, list(product(CHANGES, range(config.transfer.count))))
+    arguments = list(product(CHANGES, range(config.transfer.count)))
+    if not may_use_ray:
+        return list(starmap(study.trial, arguments))
+    from sfdist.distributed.tasks import run_all  # Ray is slow to import
+
+    return run_all(study.trial, arguments)
 
 
 def _notes(

@@ -13,7 +13,9 @@ from sfdist.config.loading import load_config, validate
 from sfdist.config.schema import Config
 from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation
-from sfdist.jobs import resume
+from sfdist.jobs import media, resume
+from sfdist.reports.page import write_report
+from sfdist.reports.study import Study
 from sfdist.tracking.console import ProgressDisplay, say
 from sfdist.tracking.provenance import record_start
 from sfdist.tracking.results import show_results
@@ -23,8 +25,9 @@ from sfdist.training.plan import Plan
 from sfdist.training.recorder import Recorder
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saver import Saver
+from sfdist.training.stopping import Stop, Watch
 
-Run = Callable[[Recorder, Saver], tuple[Snapshot, Evaluation]]
+Run = Callable[[Recorder, Saver, Stop], tuple[Snapshot, Evaluation]]
 
 
 def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.Result:
@@ -32,24 +35,35 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
     config = _checked_copy(config) if isinstance(config, Config) else load_config(config)
     config.run_dir = run_dir = run_folder.choose(config.run_dir, config.env.id)
     with run_folder.hold(run_dir):
-        earlier = resume.match_earlier_run(config, run_dir)
-        if summary := resume.finished_summary(config, run_dir):
-            say("This run is already finished, so nothing was changed. Raise total_steps to go on.")
-        else:
-            saved = SavedRun.latest(run_dir) if earlier else None
-            if earlier and not saved:
-                say("Warning: this run has no checkpoint, so it starts again from step 0.")
-            summary = _run(Plan.check(config, saved), run_dir)
+        summary = train_in(run_dir, config)
     show_results(summary)
     say(f"Run folder: {run_dir}")
     return run_folder.Result(run_dir, summary)
 
 
-def _run(plan: Plan, run_dir: Path) -> dict[str, Any]:
+def train_in(
+    run_dir: Path, config: Config, watch: Watch | None = None, group: Any = None
+) -> dict[str, Any]:
+    """The caller holds the folder. A sweep gives its `watch` and its placement `group`."""
+    earlier = resume.match_earlier_run(config, run_dir)
+    if summary := resume.finished_summary(config, run_dir):
+        say("This run is already finished, so nothing was changed. Raise total_steps to go on.")
+        return summary
+    saved = SavedRun.latest(run_dir) if earlier else None
+    if earlier and not saved:
+        say("Warning: this run has no checkpoint, so it starts again from step 0.")
+    summary = _run(Plan.check(config, saved), run_dir, watch, group)
+    write_report(Study.of_folder(run_dir))
+    return summary
+
+
+def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str, Any]:
     config = plan.config
     with ExitStack() as stack:
-        on_ray = config.collectors.count > 0
-        run, device = _start_on_ray(plan, run_dir, stack) if on_ray else _start_here(plan, stack)
+        if config.collectors.count:
+            run, device = _start_on_ray(plan, run_dir, group, stack)
+        else:
+            run, device = _start_here(plan, stack)
         _announce(plan, device)
         config.env.max_episode_steps = plan.factory.time_limit
         record_start(run_dir, plan.start.env_steps)
@@ -58,10 +72,18 @@ def _run(plan: Plan, run_dir: Path) -> dict[str, Any]:
         display = ProgressDisplay(config.total_steps)
         tracker = stack.enter_context(Tracker(config, run_dir, display, step="env_steps"))
         recorder = Recorder(plan, run_dir, tracker)
-        snapshot, evaluation = run(recorder, Saver(plan, run_dir, recorder.saved))
-        recorder.evaluated(evaluation)
+        snapshot, evaluation = run(
+            recorder, Saver(plan, run_dir, recorder.saved), Stop(plan, watch)
+        )
+        pictures = []
+        if tracker.takes_media:
+            pictures = media.draw_pictures(plan, snapshot, evaluation, run_dir)
+        recorder.evaluated(evaluation, pictures)
         tracker.log_table("test_tasks", evaluation.task_rows())
         summary = recorder.summary(evaluation)
+        if tracker.takes_media:  # last, since nothing is sent to W&B after it has failed once
+            with media.agent_alone(plan.spec, snapshot) as folder:
+                tracker.log_agent(folder)
 
     from sfdist.rllib.module import export  # RLlib takes seconds to import
 
@@ -89,12 +111,12 @@ def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
     return partial(runner.run, evaluator=evaluator), runner.device
 
 
-def _start_on_ray(plan: Plan, run_dir: Path, stack: ExitStack) -> tuple[Run, str]:
+def _start_on_ray(plan: Plan, run_dir: Path, group: Any, stack: ExitStack) -> tuple[Run, str]:
     from sfdist.distributed import cluster
     from sfdist.distributed.supervisor import Supervisor
 
     stack.enter_context(cluster.connection())
-    supervisor = stack.enter_context(closing(Supervisor(plan, run_dir)))
+    supervisor = stack.enter_context(closing(Supervisor(plan, run_dir, group)))
     say("Starting the Ray actors.")
     supervisor.start()
     return supervisor.run, supervisor.device

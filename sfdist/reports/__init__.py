@@ -1,1 +1,1 @@
-"""Pictures of a run."""
+"""Plots, tables and the HTML page, from the folders of runs."""

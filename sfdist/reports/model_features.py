@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from sfdist.reports.canvas import use_logarithm
+
 _POLICIES = {"optimal": "optimal", "uniform": "uniform", "half_greedy": "0.5-greedy"}
 _CHANGES = {"same": "Same partition", "moved": "One state moved"}
 _SMALLEST_SHOWN = 1e-16  # a logarithmic axis has no zero
@@ -39,7 +41,8 @@ def value_errors(rows: Sequence[Mapping[str, float]]) -> Figure:
         axes.plot(updates, series(f"value_error/{name}"), ".-", markersize=4, label=label)
     bound = np.fmax.reduce([series(f"policy_bound/{name}") for name in _POLICIES])
     axes.plot(updates, bound, "kv--", markersize=4, label="bound, where it applies")
-    axes.set(xlabel="updates", ylabel="value error in the worst state", yscale="log")
+    axes.set(xlabel="updates", ylabel="value error in the worst state")
+    use_logarithm(axes)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure
 

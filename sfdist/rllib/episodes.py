@@ -82,7 +82,8 @@ class QueuedEpisodes(gym.Env[dict[str, Any], int]):
             self._queue.failure = error
             return self._observation(), 0.0, False, True, {}
         self._obs = step.obs
-        return self._observation(), reward, step.terminated, step.truncated, {}
+        info = {"cumulants": step.cumulants}
+        return self._observation(), reward, step.terminated, step.truncated, info
 
     def close(self) -> None:
         self._env.close()

@@ -13,12 +13,12 @@ from ray.rllib.core import COMPONENT_RL_MODULE
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from sfdist.agent.model import ModelSpec
+from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.envs.factory import EnvFactory
-from sfdist.envs.optima import exact_mdp
+from sfdist.envs.optima import exact_mdp, pareto_front
 from sfdist.evaluation.accuracy import psi_errors
 from sfdist.evaluation.optima import suite_optima
 from sfdist.evaluation.scores import Evaluation, Played
@@ -49,6 +49,7 @@ class RLlibEvaluator:
         self._suite = suite
         self._optimum = suite_optima(suite, factory, spec.gamma)
         self._mdp = None if spec.features.is_learned else exact_mdp(factory, spec.gamma)
+        self._front = pareto_front(factory, spec.gamma, spec.env.num_cumulants)
         self._queue = EpisodeQueue()
         step_bytes = spec.env.observations.dtype.itemsize + _BYTES_BESIDE_AN_OBSERVATION
         self._episodes_per_call = max(_BYTES_PER_CALL // (step_bytes * factory.time_limit), 1)
@@ -61,9 +62,7 @@ class RLlibEvaluator:
     def evaluate(
         self, snapshot: Snapshot, final: bool, labelled: Transitions | None = None
     ) -> Evaluation:
-        state = {f"model.{name}": value.copy() for name, value in snapshot.weights.items()}
-        self._runner.set_state({COMPONENT_RL_MODULE: state})
-        model, episodes = self._module.model, self._suite.episodes if final else 1
+        model, episodes = self._load(snapshot), self._suite.episodes if final else 1
         with repeatable_torch(seed=0, threads=1):
             attempts = self._suite.attempts(model, labelled)
             played = {c: self._play(attempts, c, episodes) for c in CANDIDATE_CHOICES}
@@ -78,7 +77,15 @@ class RLlibEvaluator:
             errors,
             [attempt.fit for attempt in attempts if attempt.fit],
             labelled if final else None,
+            self._front,
         )
+
+    def mean_return(self, snapshot: Snapshot, labelled: Transitions | None) -> float:
+        """Over every episode, with the agent's own candidates alone."""
+        model, choice = self._load(snapshot), self._spec.candidates
+        with repeatable_torch(seed=0, threads=1):
+            attempts = self._suite.attempts(model, labelled)
+            return float(self._play(attempts, choice, self._suite.episodes).discounted.mean())
 
     def steps_played(self) -> int | None:
         """A count that stands still only if an environment hangs. None while none is in use."""
@@ -87,13 +94,20 @@ class RLlibEvaluator:
     def close(self) -> None:
         self._runner.stop()
 
+    def _load(self, snapshot: Snapshot) -> Model:
+        state = {f"model.{name}": value.copy() for name, value in snapshot.weights.items()}
+        self._runner.set_state({COMPONENT_RL_MODULE: state})
+        return self._module.model
+
     def _play(self, attempts: list[Attempt], choice: CandidateChoice, episodes: int) -> Played:
         self._module.candidates = choice
         tickets = [
             Ticket(place, attempts[place[0]], self._suite.reset_seed(*place))
             for place in np.ndindex(len(attempts), episodes)
         ]
-        played = Played(*np.full((3, len(attempts), episodes), np.nan))
+        shape = len(attempts), episodes
+        cumulants = np.full((*shape, self._spec.env.num_cumulants), np.nan)
+        discounted, undiscounted, predicted = np.full((3, *shape), np.nan)
         for start in range(0, len(tickets), self._episodes_per_call):
             self._queue.waiting.extend(tickets[start : start + self._episodes_per_call])
             self._queue.steps = 0
@@ -104,11 +118,12 @@ class RLlibEvaluator:
                 raise self._queue.failure
             for episode in ended:
                 place, rewards = episode.get_infos(0)["place"], np.array(episode.get_rewards())
-                played.discounted[place] = rewards @ self._spec.gamma ** np.arange(len(rewards))
-                played.undiscounted[place] = rewards.sum()
+                discounts = self._spec.gamma ** np.arange(len(rewards))
+                discounted[place], undiscounted[place] = rewards @ discounts, rewards.sum()
+                cumulants[place] = discounts @ [i["cumulants"] for i in episode.get_infos()[1:]]
                 value = self._predicted_value(episode.get_observations(0), choice)
-                played.predicted[place] = value * np.linalg.norm(attempts[place[0]].w)
-        return played
+                predicted[place] = value * np.linalg.norm(attempts[place[0]].w)
+        return Played(discounted, undiscounted, predicted, cumulants)
 
     def _predicted_value(self, obs: dict[str, Any], choice: CandidateChoice) -> float:
         leaves = to_tensors(self._spec.env.observations.pack([obs["observation"]]))

@@ -22,11 +22,14 @@ def append_line(path: Path, row: Mapping[str, Any]) -> None:
 
 def whole_rows(path: Path) -> list[dict[str, Any]]:
     """The rows of a file that is to be added to. A line that a kill tore is cut off the file."""
-    if not path.exists():
-        return []
-    *lines, torn = path.read_bytes().split(b"\n")
-    if torn:
+    if path.exists() and (torn := path.read_bytes().rpartition(b"\n")[2]):
         os.truncate(path, path.stat().st_size - len(torn))
+    return read_rows(path)
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """Without a last line that another process may still be writing."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     rows = []
     for number, line in enumerate(lines, start=1):
         try:

@@ -33,7 +33,7 @@ def show_results(summary: dict[str, Any]) -> None:
     if "eval/worst_task" in summary:
         worst = rows[summary["eval/worst_task"]]
         say(
-            f"Worst task: {_name(worst['task'])} returns {worst['return']:.4g} "
+            f"Worst task: {task_name(worst['task'])} returns {worst['return']:.4g} "
             f"of an optimal {worst['optimum']:.4g}."
         )
     if "eval/psi_error" in summary:
@@ -70,7 +70,7 @@ def _by_task(rows: list[dict[str, Any]]) -> Table:
     table = new_table("task", "return", "undiscounted", "predicted", "optimum")
     for row in rows:
         values = (row[k] for k in ("return", "undiscounted_return", "predicted_value", "optimum"))
-        table.add_row(_name(row["task"]), *("" if v is None else f"{v:.4g}" for v in values))
+        table.add_row(task_name(row["task"]), *("" if v is None else f"{v:.4g}" for v in values))
     return table
 
 
@@ -81,5 +81,5 @@ def new_table(first: str, *others: str) -> Table:
     return table
 
 
-def _name(task: list[float] | str) -> str:
+def task_name(task: list[float] | str) -> str:
     return task if isinstance(task, str) else f"({', '.join(f'{value:.3g}' for value in task)})"

@@ -1,11 +1,12 @@
 """Sends each row of metrics to `metrics.jsonl`, W&B and the console."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 from sfdist.config.schema import RunConfig
+from sfdist.errors import Halt
 from sfdist.tracking.jsonl import append_line
 
 
@@ -30,11 +31,15 @@ class Tracker:
 
             self._wandb = WandbRun(config, run_dir, mode, step)
 
-    def log(self, row: Mapping[str, float]) -> None:
+    @property
+    def takes_media(self) -> bool:
+        return self._wandb is not None
+
+    def log(self, row: Mapping[str, float], pictures: Sequence[Path] = ()) -> None:
         append_line(self._path, row)
         self._display.show(row)
         if self._wandb:
-            self._wandb.log(row)
+            self._wandb.log(row, pictures)
 
     def show(self, row: Mapping[str, float]) -> None:
         self._display.show(row)
@@ -47,10 +52,14 @@ class Tracker:
         if self._wandb:
             self._wandb.log_image(path)
 
+    def log_agent(self, folder: Path) -> None:
+        if self._wandb:
+            self._wandb.log_agent(folder)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._display.close()
         if self._wandb:
-            self._wandb.close(failed=failure is not None)
+            self._wandb.close(failed=failure not in (None, Halt))

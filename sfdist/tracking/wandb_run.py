@@ -3,15 +3,16 @@
 import os
 import secrets
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import requests
 import wandb
 
-from sfdist.config.schema import RunConfig
+from sfdist.config.schema import RunConfig, WandbConfig
 from sfdist.tracking.console import say
 
 _PROBE_TIMEOUT_S = 4
@@ -24,6 +25,8 @@ class WandbRun:
         self._config, self._run_dir = config, run_dir
         self._run: wandb.Run | None = None
         self._has_failed = False
+        # An artifact waits there for its upload, which for an offline run outlasts a pod's disk.
+        self._staging = {"WANDB_DATA_DIR": os.environ.get("WANDB_DATA_DIR", str(run_dir / "wandb"))}
         id_file = run_dir / "wandb" / "run-id"
         self._goes_on = id_file.exists() and bool(id_file.read_text())
         if not self._goes_on:
@@ -35,17 +38,24 @@ class WandbRun:
             self._run.define_metric(step)
             self._run.define_metric("*", step_metric=step)
 
-    def log(self, row: Mapping[str, float]) -> None:
+    def log(self, row: Mapping[str, float], pictures: Sequence[Path]) -> None:
         if self._run and not self._has_failed:
             with self._guard():
-                self._run.log(dict(row))
+                self._run.log(dict(row) | {path.stem: _picture(path) for path in pictures})
+
+    def log_agent(self, folder: Path) -> None:
+        if self._run and not self._has_failed:
+            with self._guard(), mock.patch.dict(os.environ, self._staging):
+                artifact = wandb.Artifact(f"agent-{self._id}", type="model")
+                artifact.add_dir(str(folder))
+                self._run.log_artifact(artifact)
 
     def log_table(self, name: str, rows: list[dict[str, Any]]) -> None:
         table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
         self._summarise(name, table)  # in the summary, so that the history is the rows alone
 
     def log_image(self, path: Path) -> None:
-        self._summarise(path.stem, wandb.Image(str(path)))
+        self._summarise(path.stem, _picture(path))
 
     def close(self, failed: bool) -> None:
         if self._run:
@@ -70,7 +80,7 @@ class WandbRun:
             self._has_failed = True
 
     def _start(self, mode: str) -> wandb.Run:
-        obstacle = None if mode == "offline" else _obstacle()
+        obstacle = None if mode == "offline" else online_obstacle()
         if mode != "offline" and obstacle is None:
             try:
                 run = self._init("online")
@@ -92,9 +102,10 @@ class WandbRun:
             id=self._id,
             resume="allow" if mode == "online" else None,
             dir=self._run_dir,
-            project=names.project or os.environ.get("WANDB_PROJECT", "sfdist"),
+            project=project_of(names),
             entity=names.entity,
             group=names.group,
+            job_type=names.job_type,
             name=names.name or os.environ.get("WANDB_NAME", self._run_dir.name),
             config=self._config.model_dump(mode="json"),
             reinit="create_new",
@@ -107,7 +118,15 @@ class WandbRun:
         )
 
 
-def _obstacle() -> str | None:
+def project_of(names: WandbConfig) -> str:
+    return names.project or os.environ.get("WANDB_PROJECT", "sfdist")
+
+
+def _picture(path: Path) -> wandb.Image | wandb.Video:
+    return wandb.Video(str(path), format="gif") if path.suffix == ".gif" else wandb.Image(str(path))
+
+
+def online_obstacle() -> str | None:
     """Why the run cannot go online. W&B itself would prompt for a key, or retry for minutes."""
     settings = wandb.setup().settings
     has_key = settings.api_key or os.environ.get("WANDB_API_KEY") or settings.identity_token_file

@@ -29,7 +29,7 @@ class LocalRunner:
         self._pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
 
     def run(
-        self, recorder: Recorder, saver: Saver, evaluator: Evaluator
+        self, recorder: Recorder, saver: Saver, stop: Stop, evaluator: Evaluator
     ) -> tuple[Snapshot, Evaluation]:
         self._recorder, self._saver, self._evaluator = recorder, saver, evaluator
         plan, pacer = self._plan, self._pacer
@@ -39,7 +39,7 @@ class LocalRunner:
         ):
             self._learner = FedLearner(plan.learner(self.device))
             self._collector.load_weights(self._learner.snapshot(pacer.steps).weights, pacer.updates)
-            with Stop(plan.config.run_dir) as stop:
+            with stop:
                 while not (pacer.finished or stop.is_asked):
                     if updates := pacer.grant_updates():
                         self._learn(updates, stop)
@@ -77,6 +77,7 @@ class LocalRunner:
         self._collector.load_weights(snapshot.weights, pacer.updates)
         self._saver.offer_agent(pacer.steps, lambda: snapshot)
         recorder.learned(report)
+        stop.consider(pacer.steps, lambda: snapshot)
         if recorder.evaluation_is_due(pacer.steps) and not stop.is_asked:
             with stop.interruptible():
                 evaluation = self._evaluate(snapshot, final=False)

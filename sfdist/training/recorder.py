@@ -6,9 +6,11 @@ is only ever added to, and is the same in `metrics.jsonl` and in W&B.
 
 import math
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sfdist import run_folder
 from sfdist.collector import CollectorReport
 from sfdist.evaluation.scores import Evaluation
 from sfdist.tracking.console import say
@@ -76,12 +78,14 @@ class Recorder:
             and self._meter.steps >= self._logged[0]
         )
 
-    def evaluated(self, evaluation: Evaluation) -> None:
+    def evaluated(self, evaluation: Evaluation, pictures: Sequence[Path] = ()) -> None:
         if evaluation.labelled is not None:
             save_labelled(self._run_dir, evaluation.labelled)
+        if evaluation.front is not None:
+            run_folder.write_json(self._run_dir / run_folder.FRONT, evaluation.front.tolist())
         line = {"snapshot_steps": evaluation.snapshot_steps, "tasks": evaluation.task_rows()}
         append_line(self._run_dir / "evaluations.jsonl", line)
-        self._tracker.log(self._stamp() | evaluation.metrics())
+        self._tracker.log(self._stamp() | evaluation.metrics(), pictures)
         self._logged = self._meter.steps, self._logged[1]
         self._evaluated_steps = evaluation.snapshot_steps
 

@@ -1,50 +1,55 @@
-"""Holds SIGTERM and SIGINT back until the run has saved."""
+"""Ends a run before its time, for a signal or its sweep, once it has saved."""
 
 import shlex
-import signal
-import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Self
 
-from sfdist.errors import SfdistError
+from sfdist.agent.saved import Snapshot
+from sfdist.errors import Halt, SfdistError
+from sfdist.signals import HeldSignals
 from sfdist.tracking.console import say
+from sfdist.training.plan import Plan
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_ECHO_S = 2  # wrappers pass a signal on, so one Ctrl-C may arrive twice
+# Hears the env steps after each block of updates, may fetch the agent, and may raise Halt.
+Watch = Callable[[Plan, int, Callable[[], Snapshot]], None]
 
 
 class Stop:
-    """Enter it after `ray.init`, which sets a handler of its own. A second signal is not held."""
-
-    def __init__(self, run_dir: Path | None) -> None:
-        self._setting = shlex.quote(f"run_dir={run_dir}")
-        self._signal: int | None = None
-        self._signalled_at = 0.0
+    def __init__(self, plan: Plan, watch: Watch | None) -> None:
+        self._plan, self._watch = plan, watch
+        self._signals = HeldSignals(self._interrupt)
+        self._halt: Halt | None = None
         self._may_interrupt = False
-        self._earlier: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._earlier = {number: signal.signal(number, self._hear) for number in _SIGNALS}
+        self._signals.__enter__()
         return self
 
     def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
         """A run that was asked to stop leaves here. It does not recover from a failure first."""
-        for number, handler in self._earlier.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-        if self.is_asked and failure is None:
-            say(f"Saved and stopped. To go on, run the same command with {self._setting}")
-            self._leave()
-        if self.is_asked and isinstance(failure, SfdistError):
+        self._signals.__exit__()
+        if not self.is_asked or not isinstance(failure, SfdistError | None):
+            return
+        if failure:
             say(f"Warning: stopped without saving, so the last checkpoint stands: {failure}")
-            self._leave()
+        elif not self._halt:
+            setting = shlex.quote(f"run_dir={self._plan.config.run_dir}")
+            say(f"Saved and stopped. To go on, run the same command with {setting}")
+        if self._halt:
+            raise self._halt
+        self._signals.leave()
 
     @property
     def is_asked(self) -> bool:
-        return self._signal is not None
+        return self._signals.is_asked or self._halt is not None
+
+    def consider(self, env_steps: int, fetch: Callable[[], Snapshot]) -> None:
+        if self._watch and not self.is_asked:
+            try:
+                self._watch(self._plan, env_steps, fetch)
+            except Halt as halt:
+                self._halt = halt
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -58,18 +63,9 @@ class Stop:
         except _Interruption:
             pass
 
-    def _leave(self) -> NoReturn:
-        raise (
-            KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + signal.SIGTERM)
-        )
-
-    def _hear(self, number: int, _: object) -> None:
-        if self._signal is None:
-            self._signal, self._signalled_at = number, time.monotonic()
-            if self._may_interrupt:
-                raise _Interruption
-        elif time.monotonic() - self._signalled_at > _ECHO_S:
-            self._leave()
+    def _interrupt(self) -> None:
+        if self._may_interrupt:
+            raise _Interruption
 
 
 class _Interruption(BaseException):

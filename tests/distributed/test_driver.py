@@ -50,6 +50,7 @@ def test_a_short_run_learns_with_the_users_own_parts(tmp_path):
     assert sum(lengths) / len(lengths) < 2.6
 
 
+@pytest.mark.slow
 def test_features_are_learned_and_tasks_inferred_from_several_shards(tmp_path):
     settings = ("features.kind=reward", "tasks.kind=simplex", "replay.shards=2", "total_steps=6000")
     summary = train(tmp_path, *settings).summary
@@ -57,6 +58,7 @@ def test_features_are_learned_and_tasks_inferred_from_several_shards(tmp_path):
     assert summary["eval/explained"] > 0.95
 
 
+@pytest.mark.slow
 def test_goals_come_from_several_shards(tmp_path):
     train(tmp_path, "env.id=toys:Ring-v0", "features.kind=hilp", "replay.shards=2")
     losses = [row["features/loss"] for row in runs.rows(tmp_path) if "features/loss" in row]
@@ -64,7 +66,7 @@ def test_goals_come_from_several_shards(tmp_path):
 
 
 def test_a_run_holds_no_cpu_until_it_can_have_all_that_it_needs():
-    first, second = (Reservation([{"CPU": 1}, {"CPU": 0}, {"CPU": 0.5}]) for _ in range(2))
+    first, second = (Reservation([{"CPU": 1}, {"CPU": 0.5}], None) for _ in range(2))
     first.wait(60)
     with pytest.raises(sfdist.SfdistError, match="did not come free"):
         second.wait(0.1)

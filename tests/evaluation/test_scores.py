@@ -8,6 +8,7 @@ PLAYED = Played(
     discounted=np.array([[7.0, 9.0], [1.0, 1.0], [-1.0, -1.0]]),
     undiscounted=np.array([[10.0, 14.0], [2.0, 2.0], [-2.0, -2.0]]),
     predicted=np.array([[11.0, 11.0], [0.0, 0.0], [0.0, 0.0]]),
+    cumulants=np.zeros((3, 2, 1)),
 )
 
 

@@ -37,6 +37,7 @@ def test_rllib_returns_equal_a_plain_loop(env_id, bytes_per_call, monkeypatch):
                 done = terminated or truncated
             discounted = sum(0.9**t * reward for t, reward in enumerate(rewards))
             assert played.discounted[place] == pytest.approx(discounted, abs=1e-12)
+            assert played.cumulants[place] @ task == pytest.approx(discounted, abs=1e-12)
             assert played.undiscounted[place] == pytest.approx(sum(rewards), abs=1e-12)
             assert played.predicted[place] == pytest.approx(predicted, abs=1e-4)
 

@@ -1,5 +1,6 @@
 """Small runs for tests."""
 
+import collections
 import json
 import subprocess
 import sys
@@ -53,6 +54,20 @@ def assert_one_history(run_dir, total_steps):
     steps = [row["env_steps"] for row in rows(run_dir)]
     assert steps == sorted(steps)
     assert steps[-1] == total_steps
+
+
+def figures(wandb_row):
+    """Without W&B's own entries and the pictures."""
+    return {k: v for k, v in wandb_row.items() if not k.startswith(("_", "task_map", "rollout"))}
+
+
+def offline_records(folder):
+    """By their type."""
+    _, listing = python("-m", "wandb", "leet", "inspect", "--json", folder)
+    found = collections.defaultdict(list)
+    for record in (json.loads(line) for line in listing.splitlines() if line.startswith("{")):
+        found[record["type"]].append(record.get(record["type"]))
+    return found
 
 
 def contents(folder):

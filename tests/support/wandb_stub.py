@@ -11,6 +11,9 @@ class WandbStub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.outage = None  # or "stall" or "500"
         self.history = {}  # the rows of each run, by its id
+        self.runs = {}  # what each run last said of itself
+        self.projects, self.views = set(), []
+        self.sweep, self.commands = None, []  # a sweep's file, and the orders for its agent
         self.closing = threading.Event()
         self.variables = {
             "WANDB_BASE_URL": f"http://127.0.0.1:{self.server_port}",
@@ -30,14 +33,18 @@ class WandbStub(ThreadingHTTPServer):
             lines = request.get("files", {}).get("wandb-history.jsonl", {}).get("content", [])
             self.history[path.split("/")[-2]] += map(json.loads, lines)
             return {"exitcode": None, "limits": {}}
-        name = (request.get("variables") or {}).get("name")
+        query, given = request.get("query", ""), request.get("variables") or {}
+        if data := self._answer_of_views(query, given) or self._answer_of_sweeps(query):
+            return {"data": data}
+        name = given.get("name")
         project = {"id": "p", "name": "sfdist", "entity": {"id": "e", "name": "team"}}
-        if "upsertBucket" in request.get("query", ""):
+        if "upsertBucket" in query:
             self.history.setdefault(name, [])
+            self.runs.setdefault(name, {}).update({k: v for k, v in given.items() if v})
             return {
                 "data": {"upsertBucket": {"bucket": {"id": "b", "name": name, "project": project}}}
             }
-        if "RunResumeStatus" in request.get("query", "") and name in self.history:
+        if "RunResumeStatus" in query and name in self.history:
             rows = self.history[name]
             bucket = dict.fromkeys(("logLineCount", "eventsLineCount"), 0) | {
                 "id": "b",
@@ -50,9 +57,39 @@ class WandbStub(ThreadingHTTPServer):
                 "wandbConfig": '{"t": 1}',
             }
             return {"data": {"model": project | {"bucket": bucket}}}
-        if "mutation" in request.get("query", ""):
+        if "query ArtifactType" in query:
+            return {"data": {"project": None}}
+        if "mutation" in query:
             return {"errors": [{"message": "the stub stores no files"}]}
         return {"data": {"viewer": {"id": "u", "entity": "team", "flags": "{}"}}}
+
+    def _answer_of_views(self, query, given):
+        """As W&B does, it makes another view of each one that comes with no id."""
+        if "upsertModel" in query:
+            self.projects.add(given["input"]["name"])
+            return {"result": {"project": None, "model": None, "inserted": True}}
+        if "allViews" in query:
+            edges = [{"node": view} for view in self.views if view["name"] == given["viewName"]]
+            return {
+                "project": {"allViews": {"edges": edges}}
+                if given["name"] in self.projects
+                else None
+            }
+        if "upsertView" in query:
+            view = given | {"id": given.get("id") or f"view {len(self.views)}", "updatedAt": None}
+            self.views = [other for other in self.views if other["id"] != view["id"]] + [view]
+            return {"upsertView": {"view": view}}
+        return None
+
+    def _answer_of_sweeps(self, query):
+        if "SweepWithRuns" in query:
+            return {"project": {"sweep": {"config": self.sweep, "runs": {"edges": []}}}}
+        if "createAgent" in query:
+            return {"createAgent": {"agent": {"id": "a"}}}
+        if "agentHeartbeat" in query:
+            commands, self.commands = self.commands, []
+            return {"agentHeartbeat": {"commands": json.dumps(commands)}}
+        return None
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -36,16 +36,13 @@ def test_with_no_login_the_run_is_offline_and_holds_the_same_rows(tmp_path, clos
     folder, output = train(tmp_path, "wandb.mode=auto", "seed=3", WANDB_BASE_URL=closed_port)
     assert "not logged in" in output
     assert "\x1b" not in output
-    _, listing = runs.python("-m", "wandb", "leet", "inspect", "--json", folder)
-    records = [json.loads(line) for line in listing.splitlines() if line.startswith("{")]
-
-    def of(kind):
-        return [record[kind] for record in records if record["type"] == kind]
-
-    history = [{k: v for k, v in row["item"].items() if k[0] != "_"} for row in of("history")]
+    records = runs.offline_records(folder)
+    history = [runs.figures(row["item"]) for row in records["history"]]
     assert history == runs.rows(tmp_path / "run")
-    assert of("run")[0]["config"]["update"]["seed"] == 3
-    assert any(m.get("glob_name") == "*" and m["step_metric"] == "env_steps" for m in of("metric"))
+    assert records["run"][0]["config"]["update"]["seed"] == 3
+    assert any(
+        m.get("glob_name") == "*" and m["step_metric"] == "env_steps" for m in records["metric"]
+    )
     table = json.loads(next(folder.glob("files/media/table/test_tasks*")).read_text())
     tasks = json.loads((tmp_path / "run/summary.json").read_text())["tasks"]
     assert [dict(zip(table["columns"], row, strict=True)) for row in table["data"]] == tasks
@@ -67,8 +64,7 @@ def test_a_resumed_run_is_one_run_online_and_an_outage_does_not_stop_it(tmp_path
             train_to(200)
             train_to(400)
             (history,) = stub.history.values()
-            sent = [{k: v for k, v in row.items() if k[0] != "_"} for row in history]
-            assert sent == runs.rows(tmp_path)
+            assert list(map(runs.figures, history)) == runs.rows(tmp_path)
             monkeypatch.setattr(wandb_run, "_FINISH_TIMEOUT_S", 1)
             monkeypatch.setattr(Recorder, "finished", lambda _: setattr(stub, "outage", "500"))
             train_to(600)

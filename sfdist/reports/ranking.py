@@ -1,0 +1,101 @@
+"""A study's settings in order of merit, over their finished seeds."""
+
+from dataclasses import dataclass
+
+from sfdist.reports.statistics import interquartile_mean, interval
+from sfdist.reports.study import Run, Study, is_number
+from sfdist.sweep_folder import Status, cause_of_failure
+from sfdist.tracking.console import console, say
+from sfdist.tracking.results import new_table
+
+_MOST_FAILURES_LISTED = 5
+_FEWEST_SEEDS_TO_TRUST = 5
+
+
+@dataclass(frozen=True)
+class Standing:
+    setting: str
+    runs: list[Run]
+    metric: str
+    counted: list[Run]
+
+    @property
+    def values(self) -> list[float]:
+        return [float(run.latest[self.metric]) for run in self.counted]
+
+    @property
+    def mean(self) -> float | None:
+        return float(interquartile_mean(self.values)) if self.counted else None
+
+    @property
+    def interval(self) -> list[float] | None:
+        return interval(self.values).tolist() if len(self.counted) > 1 else None
+
+    @property
+    def gaps(self) -> str:
+        """The seeds that do not count, and why."""
+        by_cause: dict[str, list[str]] = {}
+        for run in (run for run in self.runs if run not in self.counted):
+            cause = f"no {self.metric}" if run.status is Status.FINISHED else run.status
+            by_cause.setdefault(cause, []).append(str(run.seed))
+        return "; ".join(f"{cause}: seed {', '.join(seeds)}" for cause, seeds in by_cause.items())
+
+    def cells(self) -> list[str]:
+        ends = " to ".join(figure(self.metric, end) for end in self.interval or ())
+        seeds = f"{len(self.counted)} of {len(self.runs)}"
+        return [self.setting, figure(self.metric, self.mean), ends, seeds, self.gaps]
+
+
+def standing(setting: str, runs: list[Run], metric: str) -> Standing:
+    finished = (run for run in runs if run.status is Status.FINISHED)
+    return Standing(setting, runs, metric, [r for r in finished if is_number(r.latest.get(metric))])
+
+
+def rank(study: Study) -> list[Standing]:
+    """A setting that lacks seeds comes after the whole ones, as those it lost may be its worst."""
+    metric, goal = study.metric
+    sign = -1 if goal == "maximize" else 1
+    standings = (standing(setting, runs, metric) for setting, runs in study.settings.items())
+    return sorted(standings, key=lambda s: (not s.counted, bool(s.gaps), sign * (s.mean or 0)))
+
+
+def headings(study: Study) -> list[str]:
+    return ["setting", f"IQM of {study.metric[0]}", "95% interval", "seeds", "not counted"]
+
+
+def figure(metric: str, value: float | None) -> str:
+    return "" if value is None else format(value, ".1%" if metric.endswith("score") else ".4g")
+
+
+def cautions(study: Study) -> list[str]:
+    found, standings = [], rank(study)
+    if study.named_metric and study.named_metric != study.metric:
+        found.append(f"No run has {study.named_metric[0]}, so {study.metric[0]} is used.")
+    counted = [each.counted for each in standings if each.counted]
+    if len({_test_of(runs[0]) for runs in counted}) > 1:
+        found.append("The settings differ in their environment, discount or test tasks.")
+    if any(1 < len(runs) < _FEWEST_SEEDS_TO_TRUST for runs in counted):
+        found.append("With under five seeds, a bootstrap interval is too narrow.")
+    if any(each.counted and each.gaps for each in standings):
+        found.append("Settings that lack seeds are listed last, and their means may flatter them.")
+    return found
+
+
+def show_ranking(study: Study) -> None:
+    table = new_table(*headings(study))
+    for column in table.columns:
+        column.overflow = "fold"
+    for each in rank(study):
+        table.add_row(*each.cells())
+    console().print(table)
+    for caution in cautions(study):
+        say(f"Note: {caution}")
+    for run in [r for r in study.runs if r.status is Status.FAILED][:_MOST_FAILURES_LISTED]:
+        say(f"{run.folder.name} failed: {cause_of_failure(run.folder)}")
+
+
+def _test_of(run: Run) -> str:
+    keys = {
+        key: value for key, value in run.config.items() if key.startswith(("env.", "mdp", "gamma"))
+    }
+    return repr((keys, [row["task"] for row in run.own_tasks()]))

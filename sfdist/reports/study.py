@@ -1,0 +1,141 @@
+"""The runs that one report covers, as their folders stand. Reading changes nothing in them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from sfdist import run_folder
+from sfdist.config.files import read_yaml
+from sfdist.config.loading import CONFIG, dotted
+from sfdist.errors import InputError
+from sfdist.sweep_folder import Listing, Status, status_of
+from sfdist.tracking.jsonl import read_rows
+
+Row = dict[str, Any]
+
+_NO_PART_OF_A_SETTING = ("run_dir", "seed", "timeout_s", "wandb.", "checkpoint.")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    setting: str
+    seed: int
+    status: Status
+
+    @cached_property
+    def config(self) -> Row:
+        return _config(self.folder) if (self.folder / CONFIG).exists() else {}
+
+    def rows(self) -> list[Row]:
+        return read_rows(self.folder / "metrics.jsonl")
+
+    def evaluations(self) -> dict[int, list[Row]]:
+        """By step. One that was played again, after a kill, counts once."""
+        lines = read_rows(self.folder / "evaluations.jsonl")
+        return {line["snapshot_steps"]: line["tasks"] for line in lines}
+
+    @cached_property
+    def latest(self) -> Row:
+        """The figures of its last evaluation, or for Model Features its last row."""
+        rows = [row for row in self.rows() if "snapshot_steps" in row or "loss" in row]
+        summary = run_folder.read_summary(self.folder) or {}
+        numbers = {name: value for name, value in summary.items() if name != "tasks"}
+        return (rows[-1] if rows else {}) | numbers
+
+    def own_tasks(self) -> list[Row]:
+        """The last evaluation's rows for the agent's own choice of candidates."""
+        last = max(self.evaluations().items(), default=(0, []))[1]
+        return [row for row in last if row["candidates"] == self.config["gpi.candidates"]]
+
+    def curve(self, metric: str) -> np.ndarray:
+        """[2, points]: the agent's age, and the metric then."""
+        points = {
+            row.get("snapshot_steps") or row["env_steps"] or row["updates"]: row[metric]
+            for row in self.rows()
+            if metric in row
+        }
+        return np.array(sorted(points.items()), dtype=float).reshape(-1, 2).T
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path  # where its report goes
+    name: str
+    command: str
+    runs: list[Run]
+    is_single: bool = False
+    named_metric: tuple[str, str] | None = None  # with its goal
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> Self:
+        if (folder / run_folder.SWEEP).exists():
+            listing = Listing.read(folder)
+            runs = [
+                Run(path := folder / e.folder, e.setting, e.seed, status_of(path, e.total_steps))
+                for e in listing.trials
+            ]
+            metric = (listing.metric, listing.goal) if listing.metric and listing.goal else None
+            return cls(folder, folder.name, listing.command, runs, named_metric=metric)
+        config = _config(folder) if (folder / CONFIG).is_file() else {}
+        if not {"run_dir", "seed", "wandb.name"} <= set(config):
+            cause = "holds no run or sweep" if folder.exists() else "no such folder"
+            raise InputError(f"{folder}: {cause}; give a run_dir")
+        name, steps = str(config["wandb.name"] or folder.name), config.get("total_steps", 0)
+        run = Run(folder, name, config["seed"], status_of(folder, steps))
+        return cls(folder, name, "train" if steps else "model-features", [run], is_single=True)
+
+    @classmethod
+    def comparing(cls, studies: Sequence[Self], folder: Path) -> Self:
+        """Runs that differ only in their seeds share a setting."""
+        if (folder / CONFIG).exists() or (folder / run_folder.SWEEP).exists():
+            raise InputError(f"out: {folder} has a report of its own; choose another folder")
+        if len({study.command for study in studies}) > 1:
+            raise InputError("out: runs of train and of model-features cannot be compared")
+        singles = [study.runs[0] for study in studies if study.is_single]
+        keys = {k for run in singles for k in run.config if not k.startswith(_NO_PART_OF_A_SETTING)}
+        differing = sorted(k for k in keys if len({repr(run.config.get(k)) for run in singles}) > 1)
+        runs = [
+            replace(run, setting=", ".join(f"{k}={run.config.get(k)}" for k in differing) or "runs")
+            for run in singles
+        ]
+        for sweep in (study for study in studies if not study.is_single):
+            runs += [replace(run, setting=f"{sweep.name}: {run.setting}") for run in sweep.runs]
+        for (setting, seed), count in Counter((run.setting, run.seed) for run in runs).items():
+            if count > 1:
+                raise InputError(
+                    f"out: {count} of the runs have seed {seed} of {setting}; keep one"
+                )
+        return cls(folder, folder.name, studies[0].command, runs)
+
+    @cached_property
+    def settings(self) -> dict[str, list[Run]]:
+        found: dict[str, list[Run]] = {}
+        for run in self.runs:
+            found.setdefault(run.setting, []).append(run)
+        return found
+
+    @cached_property
+    def metric(self) -> tuple[str, str]:
+        """What runs are compared by, and the goal. A named one must be in some run."""
+        known = [run.latest for run in self.runs if run.latest]
+        if self.named_metric and any(is_number(k.get(self.named_metric[0])) for k in known):
+            return self.named_metric
+        if self.command != "train":
+            return "loss", "minimize"
+        has_score = known and all("eval/score" in latest for latest in known)
+        return ("eval/score" if has_score else "eval/return"), "maximize"
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
+def _config(folder: Path) -> Row:
+    settings = read_yaml(folder / CONFIG)
+    return dict(dotted(settings)) if isinstance(settings, dict) else {}

@@ -1,0 +1,69 @@
+"""A sweep's folder: the list of its trials, and how far each one's own folder says it has come."""
+
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+from sfdist import run_folder
+from sfdist.errors import InputError
+from sfdist.tracking.jsonl import read_rows
+
+FORMAT_VERSION = 1
+LOG, ERROR, VALIDATION = "log.txt", "error.txt", "validation.jsonl"  # in a trial's folder
+
+
+class Status(StrEnum):
+    FINISHED = "finished"
+    UNFINISHED = "unfinished"
+    STOPPED = "stopped early"
+    FAILED = "failed"
+    MISSING = "missing"
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: str
+    setting: str
+    seed: int
+    total_steps: int  # 0 for model-features, which samples none
+
+
+@dataclass(frozen=True)
+class Listing:
+    command: str
+    metric: str | None
+    goal: str | None
+    trials: list[Entry]
+
+    def write(self, folder: Path) -> None:
+        content = {"format_version": FORMAT_VERSION} | asdict(self)
+        run_folder.write_json(folder / run_folder.SWEEP, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / run_folder.SWEEP
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content.pop("format_version")) <= FORMAT_VERSION:
+                return cls(**content | {"trials": [Entry(**each) for each in content["trials"]]})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path}: is not a sweep's list of trials ({error!r})") from None
+        raise InputError(f"{path}: has format {version}, which needs a newer sfdist")
+
+
+def status_of(folder: Path, total_steps: int) -> Status:
+    summary = run_folder.read_summary(folder)
+    if summary and summary["env_steps"] == total_steps:
+        return Status.FINISHED
+    if (folder / ERROR).exists():
+        return Status.FAILED
+    if any(row["stopped"] for row in read_rows(folder / VALIDATION)[-1:]):
+        return Status.STOPPED
+    return Status.UNFINISHED if (folder / "metrics.jsonl").exists() else Status.MISSING
+
+
+def cause_of_failure(folder: Path) -> str:
+    """The last line says most, in a traceback too."""
+    return (folder / ERROR).read_text(encoding="utf-8").strip().rpartition("\n")[2]

@@ -1,0 +1,41 @@
+"""What can be found wrong with a trial before any trial starts."""
+
+import json
+from collections.abc import Sequence
+
+from sfdist.config.model_features import ModelFeaturesConfig
+from sfdist.config.schema import Config
+from sfdist.errors import SfdistError
+from sfdist.jobs import model_features, resume
+from sfdist.sweeps.trials import Trial, in_trial
+from sfdist.training.plan import Plan
+
+
+def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
+    """Returns each one's contest: trials compete in early stopping only if theirs is the same."""
+    contests: dict[str, str] = {}
+    for trial in trials:
+        config = trial.config.model_copy(deep=True)
+        try:
+            if isinstance(config, Config):
+                resume.match_earlier_run(config, trial.folder)
+                if trial.setting not in contests:
+                    contests[trial.setting] = _check_training(config, validates)
+            elif isinstance(config, ModelFeaturesConfig):
+                model_features.match_earlier_run(config, trial.folder)
+                if trial.setting not in contests:
+                    model_features.checked_mdp(config)
+                    contests[trial.setting] = json.dumps(
+                        [config.mdp, config.mdp_kwargs, config.gamma]
+                    )
+        except SfdistError as error:
+            raise in_trial(trial.folder.name, error) from None
+    return [contests[trial.setting] for trial in trials]
+
+
+def _check_training(config: Config, validates: bool) -> str:
+    plan = Plan.check(config)
+    if not validates:
+        return ""
+    tasks = plan.suite.for_validation(config).labels
+    return json.dumps([config.env.model_dump(), config.gamma, tasks], sort_keys=True)

@@ -1,0 +1,104 @@
+"""`sfdist sweep`."""
+
+import math
+import os
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from sfdist import run_folder
+from sfdist.config.loading import STARTS
+from sfdist.config.sweep import Sweep
+from sfdist.distributed import cluster
+from sfdist.distributed.faults import Patience
+from sfdist.distributed.storage import require_visible
+from sfdist.errors import InputError, SfdistError
+from sfdist.reports.page import write_report
+from sfdist.reports.ranking import show_ranking
+from sfdist.reports.study import Study
+from sfdist.signals import HeldSignals
+from sfdist.sweep_folder import ERROR, LOG, Entry, Listing, Status, status_of
+from sfdist.sweeps import tuning
+from sfdist.sweeps.checks import check_trials
+from sfdist.sweeps.recall import Recall
+from sfdist.sweeps.trials import Trial
+from sfdist.sweeps.worker import Assignment
+from sfdist.tracking.console import say
+
+
+def run(sweep: Sweep, trials: list[Trial], run_dir: Path) -> None:
+    if (run_dir / STARTS).exists() or (run_dir / "metrics.jsonl").exists():
+        raise InputError(f"run_dir: {run_dir} holds a single run; choose another folder")
+    listing, recall = _listing(sweep, trials), Recall()
+    with run_folder.hold(run_dir):
+        _remark(sweep, listing, run_dir)
+        waiting = _assignments(sweep, trials, recall)
+        say(f"{len(trials)} trial(s), of which {len(waiting)} are to run, in {run_dir}")
+        signals = HeldSignals(recall.sound)
+        if waiting:
+            with cluster.connection(), signals:
+                reserved = tuning.reservations(waiting)
+                require_visible(run_dir, Patience(None))
+                listing.write(run_dir)
+                for assignment in waiting:
+                    (assignment.trial.folder / ERROR).unlink(missing_ok=True)
+                tuning.run_trials(waiting, reserved, run_dir, sweep.max_concurrent_trials, signals)
+        else:
+            listing.write(run_dir)
+        if signals.is_asked:
+            setting = shlex.quote(f"run_dir={run_dir}")
+            say(f"Saved and stopped. To go on, run the same command with {setting}")
+            signals.leave()
+        _conclude(run_dir)
+
+
+def _listing(sweep: Sweep, trials: Sequence[Trial]) -> Listing:
+    entries = [Entry(t.folder.name, t.setting, t.config.seed, t.total_steps) for t in trials]
+    return Listing(sweep.command, sweep.metric.name, sweep.metric.goal, entries)
+
+
+def _remark(sweep: Sweep, listing: Listing, run_dir: Path) -> None:
+    for key, parameter in sweep.parameters.items():
+        if parameter.doubt:
+            say(f"Warning: parameters.{key}: {parameter.doubt}.")
+    if (run_dir / run_folder.SWEEP).exists():
+        before, now = ({e.folder for e in each.trials} for each in (Listing.read(run_dir), listing))
+        if left_out := sorted(name for name in before - now if (run_dir / name).exists()):
+            say(
+                f"Warning: {len(left_out)} earlier trial(s), such as {left_out[0]}, are not in the "
+                "sweep now. Their folders stay, but the table and the report leave them out."
+            )
+
+
+def _assignments(sweep: Sweep, trials: Sequence[Trial], recall: Recall) -> list[Assignment]:
+    """For those that have work left. Every trial is checked, the finished ones too."""
+    stopping = sweep.early_terminate.model_copy()
+    contests = check_trials(trials, validates=stopping.type == "asha")
+    rivals, done = defaultdict(list), {Status.FINISHED}
+    if stopping.type == "asha":
+        longest = max(trial.total_steps for trial in trials)
+        stopping.min_steps = stopping.min_steps or math.ceil(longest / stopping.eta**2)
+        done.add(Status.STOPPED)
+        for trial, contest in zip(trials, contests, strict=True):
+            rivals[contest].append(trial.folder)
+    variables = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
+    return [
+        Assignment(trial, stopping, rivals[contest], recall, variables)
+        for trial, contest in zip(trials, contests, strict=True)
+        if status_of(trial.folder, trial.total_steps) not in done
+    ]
+
+
+def _conclude(run_dir: Path) -> None:
+    study = Study.of_folder(run_dir)
+    show_ranking(study)
+    if any(run_dir.glob("*/wandb/offline-run-*")):
+        say(f"W&B was offline. Each trial's {LOG} has the command that uploads it.")
+    say(f"Report: {write_report(study)}")
+    counts = Counter(run.status for run in study.runs)
+    if lost := counts.total() - counts[Status.FINISHED] - counts[Status.STOPPED]:
+        raise SfdistError(
+            f"{lost} of {counts.total()} trials failed. Each one's folder has the cause in "
+            f"{ERROR}, and the same command tries them again"
+        )

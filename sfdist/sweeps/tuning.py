@@ -1,0 +1,148 @@
+"""Has Tune place and run trials. Their folders hold all that a later start needs, so Tune's own
+state, which is pickle and cannot take new trials, is thrown away."""
+
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+from pyarrow.fs import LocalFileSystem
+from ray import tune
+
+from sfdist import run_folder
+from sfdist.config.schema import Config, RunConfig
+from sfdist.distributed import cluster
+from sfdist.distributed.parcel import Parcel
+from sfdist.distributed.reservation import needs_of
+from sfdist.errors import InputError
+from sfdist.signals import HeldSignals
+from sfdist.sweep_folder import ERROR, Status, cause_of_failure, status_of
+from sfdist.sweeps.trials import in_trial
+from sfdist.sweeps.worker import Assignment
+from sfdist.tracking.console import say
+
+_RETRIES = 3  # of a trial whose process or node was lost
+_VARIABLES = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "86400",
+}
+
+
+def reservations(assignments: Sequence[Assignment]) -> list[tune.PlacementGroupFactory]:
+    """Refuses a trial that could never be placed."""
+    nodes, found = cluster.possible_nodes(), []
+    for trial in (assignment.trial for assignment in assignments):
+        try:
+            found.append(tune.PlacementGroupFactory(_bundles(trial.config, nodes)))
+        except InputError as error:
+            raise in_trial(trial.folder.name, error) from None
+    return found
+
+
+def _bundles(config: RunConfig, nodes: list[cluster.NodeGroup]) -> list[dict[str, float]]:
+    if not isinstance(config, Config):
+        return [{"CPU": 1} if any(node.cpus for node in nodes) else {"memory": 1}]
+    cluster.check_fit(config, nodes)
+    needs = needs_of(config, cluster.learner_device(config, nodes), config.collectors.count)
+    # The first is for the trial's own process, which on Ray only drives.
+    return [{}, *needs] if config.collectors.count else needs
+
+
+def run_trials(
+    assignments: Sequence[Assignment],
+    reserved: Sequence[tune.PlacementGroupFactory],
+    run_dir: Path,
+    most_at_once: int | None,
+    signals: HeldSignals,
+) -> None:
+    def trainable(choice: dict[str, int], parcels: list[Any]) -> None:
+        ray.get(parcels[choice["index"]]).open().carry_out()
+
+    parcels = [ray.put(Parcel(assignment)) for assignment in assignments]
+    progress, storage = _Progress(assignments), run_dir / ".tune"
+    tuner = tune.Tuner(
+        tune.with_resources(
+            tune.with_parameters(trainable, parcels=parcels),
+            lambda choice: reserved[choice["index"]],
+        ),
+        param_space={"index": tune.grid_search(range(len(assignments)))},
+        tune_config=tune.TuneConfig(max_concurrent_trials=most_at_once),
+        run_config=tune.RunConfig(
+            storage_path=str(storage),
+            storage_filesystem=LocalFileSystem(),
+            failure_config=tune.FailureConfig(max_failures=_RETRIES),
+            stop=_StopOnceSaved(progress, signals),
+            callbacks=[progress],
+            verbose=0,
+        ),
+    )
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # `progress` reports each failure
+    try:
+        with mock.patch.dict(os.environ, _VARIABLES):
+            tuner.fit()
+    finally:
+        shutil.rmtree(storage, ignore_errors=True)
+
+
+class _Progress(tune.Callback):
+    def __init__(self, assignments: Sequence[Assignment]) -> None:
+        self.assignments, self._ended = assignments, 0
+        self.running: set[int] = set()
+
+    def __reduce__(self) -> Any:
+        """Tune pickles its callbacks to disk, and an assignment may hold W&B's key."""
+        return tune.Callback, ()
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.running.add(trial.config["index"])
+        say(f"Started {self.assignments[trial.config['index']].trial.folder.name}")
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.running.discard(trial.config["index"])
+        name = self.assignments[trial.config["index"]].trial.folder.name
+        say(f"Warning: {name} lost its process, and will go on from its last checkpoint.")
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        folder = self.assignments[trial.config["index"]].trial.folder
+        folder.mkdir(exist_ok=True)
+        cause = str(trial.get_error()).strip().rpartition("\n")[2]
+        run_folder.write_text(
+            folder / ERROR, f"Its process was lost {_RETRIES + 1} times: {cause}\n"
+        )
+        self.on_trial_complete(iteration, trials, trial)
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.running.discard(trial.config["index"])
+        self._ended += 1
+        ended = self.assignments[trial.config["index"]].trial
+        status = status_of(ended.folder, ended.total_steps)
+        cause = f": {cause_of_failure(ended.folder)}" if status is Status.FAILED else ""
+        say(f"[{self._ended}/{len(self.assignments)}] {ended.folder.name} {status}{cause}")
+
+
+class _StopOnceSaved(tune.Stopper):
+    """After a signal, waits for the trials that were running. Later ones return at once."""
+
+    def __init__(self, progress: _Progress, signals: HeldSignals) -> None:
+        self._progress, self._signals = progress, signals
+        self._awaited: set[int] | None = None
+
+    def __reduce__(self) -> Any:
+        return tune.Stopper, ()
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        if not self._signals.is_asked:
+            return False
+        if self._awaited is None:
+            self._awaited = set(self._progress.running)
+        return self._awaited.isdisjoint(self._progress.running)

@@ -1,0 +1,113 @@
+"""One trial, in the process that Tune gives it."""
+
+import contextlib
+import os
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import ray
+
+from sfdist import run_folder
+from sfdist.agent.saved import Snapshot
+from sfdist.config.model_features import ModelFeaturesConfig
+from sfdist.config.schema import Config
+from sfdist.config.sweep import EarlyTerminate
+from sfdist.errors import Halt, SfdistError
+from sfdist.jobs.model_features import learn_in
+from sfdist.jobs.train import train_in
+from sfdist.reports.page import write_report
+from sfdist.reports.study import Study
+from sfdist.sweep_folder import ERROR, LOG
+from sfdist.sweeps.halving import Halving
+from sfdist.sweeps.recall import Recall
+from sfdist.sweeps.trials import Trial
+from sfdist.tracking.console import say
+from sfdist.training.labelled import collect_labelled
+from sfdist.training.plan import Plan
+
+_WAIT_FOR_FOLDER_S = 120  # the trial of a killed sweep outlives it a little, or its lock does
+_SECONDS_BETWEEN_ASKING = 0.25
+# These would give every trial one id or name, or another process's service.
+_NOT_FOR_TRIALS = ("WANDB_RUN_ID", "WANDB_NAME", "WANDB_SERVICE", "WANDB_SWEEP_")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    trial: Trial
+    stopping: EarlyTerminate
+    rivals: list[Path]
+    recall: Recall
+    variables: dict[str, str]  # W&B's, as the sweep was started with them
+
+    def carry_out(self) -> None:
+        """An error is left in the folder and not raised, as Tune would try the trial again."""
+        if self.recall.is_sounded():
+            return
+        os.environ.update(self.variables)
+        for name in [name for name in os.environ if name.startswith(_NOT_FOR_TRIALS)]:
+            del os.environ[name]
+        folder = self.trial.folder
+        folder.mkdir(exist_ok=True)
+        with (
+            (folder / LOG).open("a", buffering=1, encoding="utf-8") as log,
+            contextlib.redirect_stdout(log),
+            contextlib.redirect_stderr(log),
+        ):
+            try:
+                with run_folder.hold(folder, _WAIT_FOR_FOLDER_S):
+                    self._run()
+            except Exception as error:
+                text = str(error) if isinstance(error, SfdistError) else traceback.format_exc()
+                say(f"error: {text}")
+                run_folder.write_text(folder / ERROR, text + "\n")
+
+    def _run(self) -> None:
+        folder, config, referee = self.trial.folder, self.trial.config, _Referee(self)
+        try:
+            if isinstance(config, ModelFeaturesConfig):
+                learn_in(folder, config, referee.watch_features)
+            elif isinstance(config, Config):
+                group = ray.util.get_current_placement_group()
+                train_in(folder, config, referee.watch_training, group)
+        except Halt as halt:
+            say(str(halt))
+            write_report(Study.of_folder(folder))
+
+
+class _Referee:
+    def __init__(self, assignment: Assignment) -> None:
+        self._recall, self._asked_at = assignment.recall, 0.0
+        stopping, self._halving = assignment.stopping, None
+        if stopping.type == "asha" and stopping.min_steps:
+            folder = assignment.trial.folder
+            self._halving = Halving(folder, assignment.rivals, stopping.min_steps, stopping.eta)
+
+    def watch_training(self, plan: Plan, env_steps: int, fetch: Callable[[], Snapshot]) -> None:
+        self._heed_recall()
+        if self._halving and env_steps < plan.config.total_steps:
+            self._halving.judge(env_steps, partial(_validation_return, plan, fetch))
+
+    def watch_features(self, updates: int, loss: float) -> None:
+        self._heed_recall()
+        if self._halving:
+            self._halving.judge(updates, lambda: -loss)
+
+    def _heed_recall(self) -> None:
+        if time.monotonic() - self._asked_at >= _SECONDS_BETWEEN_ASKING:
+            self._asked_at = time.monotonic()
+            if self._recall.is_sounded():
+                raise Halt("Stopped, as the sweep was.")
+
+
+def _validation_return(plan: Plan, fetch: Callable[[], Snapshot]) -> float:
+    from sfdist.rllib.evaluator import RLlibEvaluator  # RLlib takes seconds to import
+
+    suite, snapshot, labelled = plan.suite.for_validation(plan.config), fetch(), None
+    if count := suite.labelled_steps:
+        labelled = collect_labelled(plan.config, plan.spec, plan.factory, snapshot, count)
+    with contextlib.closing(RLlibEvaluator(plan.spec, plan.factory, suite)) as evaluator:
+        return evaluator.mean_return(snapshot, labelled)

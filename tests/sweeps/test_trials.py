@@ -1,0 +1,132 @@
+"""From a file to checked trials, with no cluster."""
+
+import pytest
+import runs
+
+from sfdist.cli import main
+from sfdist.config.sweep import load_sweep
+from sfdist.sweeps.checks import check_trials
+from sfdist.sweeps.trials import expand
+
+SEEDS = "parameters:\n  seed: {values: [0, 1]}\n"
+
+
+@pytest.fixture
+def trials(tmp_path):
+    def of(text, *settings):
+        (path := tmp_path / "sweep.yaml").write_text(text, encoding="utf-8")
+        return expand(load_sweep(path, [f"run_dir={tmp_path}/out", *settings]), "sweep")[1]
+
+    return of
+
+
+def names(trials):
+    return [trial.folder.name for trial in trials]
+
+
+def test_a_grid_crosses_variants_and_parameters_seed_by_seed(trials):
+    found = trials(
+        "base: fruit-tree\noverrides: {total_steps: 5e3, gamma: 0.5}\n"
+        "variants:\n  plain:\n  small: {network: {hidden: [8]}, gamma: 0.7}\n"
+        + SEEDS
+        + "  learner.learning_rate: {values: [1e-3]}\n  gpi.samples: {value: 3}\n",
+        "collectors.count=0",
+    )
+    assert names(found) == [
+        f"variant={variant},learner.learning_rate=0.001,seed={seed}"
+        for seed in (0, 1)
+        for variant in ("plain", "small")
+    ]
+    plain, small = (trial.config for trial in found[2:])
+    assert (plain.gamma, small.gamma, small.network.hidden, small.seed) == (0.5, 0.7, [8], 1)
+    assert (small.env.id, small.total_steps, small.gpi.samples) == ("fruit-tree-v0", 5000, 3)
+    assert (small.collectors.count, small.wandb.group) == (0, "out")
+    assert small.wandb.job_type == found[3].setting == "small, learner.learning_rate=0.001"
+    assert plain.wandb.job_type == "plain, learner.learning_rate=0.001"
+
+
+def test_folders_survive_more_seeds_another_order_and_another_spelling(trials):
+    before = trials(SEEDS + "  gamma: {values: [0.9, 5e-1]}\n  gpi.samples: {values: [4]}")
+    after = trials(
+        "\ufeffparameters:\r\n  gpi: {parameters: {samples: {values: ['4']}}}\r\n"
+        "  gamma: {values: ['0.5', 0.90]}\r\n  seed: {values: [7]}\r\nvariants:\r\n",
+        "parameters.seed.values=[2, 1, 0]",
+    )
+    assert set(names(before)) < set(names(after))
+    assert len(after) == 6
+
+
+def test_more_samples_keep_the_earlier_ones_and_each_gets_every_seed(trials):
+    text = "method: random\nseeds: [3, 4]\nparameters:\n  gamma: {min: 0.5, max: 0.9}"
+    few, more = (trials(text, f"num_samples={count}") for count in (3, 5))
+    assert (len(few), len(more), len({trial.setting for trial in more})) == (6, 10, 5)
+    assert set(names(few)) < set(names(more))
+
+
+def test_a_small_space_gives_no_trial_twice(trials):
+    assert names(trials("method: random\nnum_samples: 9\n" + SEEDS)) == ["seed=0", "seed=1"]
+
+
+def test_odd_names_get_folders_of_their_own_inside_the_sweeps(trials, tmp_path):
+    odd = ["../a", "..|a", "é" * 300, "é" * 301]
+    found = trials("variants:\n" + "".join(f"  '{name}':\n" for name in odd))
+    assert [trial.setting for trial in found] == odd
+    for trial in found:
+        assert trial.folder.parent == tmp_path / "out"
+        trial.folder.mkdir(parents=True)
+
+
+def test_a_base_is_found_beside_the_sweeps_file(trials, tmp_path):
+    (tmp_path / "mine.yaml").write_text("gamma: 0.25")
+    assert trials("base: mine.yaml")[0].config.gamma == 0.25
+
+
+def test_only_trials_with_the_same_validation_tasks_compete(trials):
+    text = "parameters:\n  gamma: {values: [0.5, 0.6]}\n  gpi.samples: {values: [2, 3]}"
+    first, second, third, _ = check_trials(trials(text, "env.id=toys:Fork-v0"), validates=True)
+    assert first == second != third
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in runs.ROOT.glob("configs/sweeps/*") if "wandb" not in p.name]
+)
+def test_each_shipped_sweep_passes_its_checks(path, trials):
+    found = trials(path.read_text())
+    assert len(check_trials(found, validates=True)) >= 12
+
+
+@pytest.mark.parametrize(
+    ("text", "setting", "message"),
+    [
+        ("paramters: {}", None, "Did you mean parameters?"),
+        ("parameters: {seed: [0, 1]}", None, "parameters.seed: write {values"),
+        ("parameters: {seed: {valeus: [0]}}", None, "Did you mean values?"),
+        ("parameters: {seed: {values: []}}", None, "parameters.seed: values"),
+        ("parameters: {seed: {values: [1, '1']}}", None, "seed=1 twice"),
+        ("parameters: {sead: {values: [0]}}", None, "Did you mean seed?"),
+        ("parameters: {gamma: {values: [0.5, 7]}}", None, "(in the trial gamma=7)"),
+        ("parameters: {gamma: {min: 0.1, max: 0.9}}", None, "too many values for a grid"),
+        ("parameters: {gamma: {distribution: unifrom}}", None, "Did you mean uniform?"),
+        ("parameters: {gamma: {min: 2, max: 1}}", None, "is above max"),
+        (
+            "parameters: {seed: {min: 0, max: 999}, gpi.samples: {min: 1, max: 99}}",
+            None,
+            "99,000 trials",
+        ),
+        ("parameters: {run_dir: {values: [a]}}", None, "names each trial's folder"),
+        ("parameters: {env.id: {values: [toys:Fork-v0, Frok-v0]}}", None, "Frok-v0"),
+        ("method: random", None, "num_samples"),
+        ("method: bayes", None, "'grid' or 'random'"),
+        ("metric: {name: eval/regret}", None, "metric.goal"),
+        ("early_terminate: {eta: 2}", None, "early_terminate.type"),
+        ("early_terminate: {type: asha}\nbase: four-rooms-grid", None, "validation needs"),
+        (SEEDS, "seed=3", "both parameters and the command line"),
+        (SEEDS + "variants: {a: {seed: 1}}", None, "both parameters and variants"),
+        ("- 1", None, "must hold `key: value` lines"),
+    ],
+)
+def test_bad_input_is_refused_before_any_folder_is_left(tmp_path, capsys, text, setting, message):
+    (path := tmp_path / "sweep.yaml").write_text(text)
+    assert main(["sweep", str(path), f"run_dir={tmp_path}/out", *filter(None, [setting])]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from decimal import Decimal
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -96,10 +97,10 @@ class Parameter(Section):
         """Every value, or None if there are too many."""
         if self.kind in ("constant", "categorical"):
             return self.values or [self.value]
-        first, last = (round(end / self.q) for end in (self.min, self.max))
-        if self.kind not in ("int_uniform", "q_uniform") or last - first >= _MOST_GRID_POINTS:
+        steps = round((self.max - self.min) / self.q, 9)  # 0.3 / 0.1 is just under 3
+        if self.kind not in ("int_uniform", "q_uniform") or steps >= _MOST_GRID_POINTS:
             return None
-        return [self._multiple(count) for count in range(first, last + 1)]
+        return [self._multiple(count, self.min) for count in range(int(steps) + 1)]
 
     def draw(self, rng: np.random.Generator) -> Any:
         if self.kind in ("constant", "categorical"):
@@ -129,6 +130,7 @@ class Parameter(Section):
         # log(1 / x) is uniform exactly when log(x) is.
         return float(draws[kind.replace("inv_log_uniform_values", "log_uniform_values")]())
 
-    def _multiple(self, count: int) -> float:
+    def _multiple(self, count: int, start: float = 0) -> float:
         """3 times 0.1 is to be 0.3."""
-        return count * self.q if isinstance(self.q, int) else float(f"{count * self.q:.12g}")
+        exact = Decimal(str(start)) + count * Decimal(str(self.q))
+        return int(exact) if isinstance(self.q, int) and not start % 1 else float(exact)

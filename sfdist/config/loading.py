@@ -57,12 +57,15 @@ def dotted(settings: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
             yield str(name), value
 
 
-def merge(schema: type[Schema], base: dict[str, Any], changes: dict[str, Any]) -> Schema:
+def merge(schema: type[Schema], base: dict[str, Any], *layers: dict[str, Any]) -> Schema:
+    """Later layers win. Tables such as `env.kwargs` are merged key by key."""
+    pairs = [pair for layer in layers for pair in layer.items()]
+    changes = dict(pairs)
     for key, dependents in _DEPENDENT_KEYS.items():
         if key in changes and changes[key] != base.get(key):
             base = {name: value for name, value in base.items() if not name.startswith(dependents)}
     merged = OmegaConf.create()
-    for key, value in (*base.items(), *changes.items()):
+    for key, value in (*base.items(), *pairs):
         try:
             OmegaConf.update(merged, key, value)
         except (OmegaConfBaseException, ValueError, TypeError) as error:

@@ -56,6 +56,7 @@ def load_sweep(path: Path, settings: Sequence[str]) -> Sweep:
     changes = parse_overrides(Sweep, own)
     for key in [key for key in changes if key.startswith(("parameters", "variants"))]:
         _change_parameter(parameters, key, changes.pop(key))
+    _require_no_trial_keys(content)
     sweep = merge(Sweep, _flat(content, str(path)), changes)
     sweep.parameters = {key: _parameter(key, given) for key, given in parameters.items()}
     sweep.variants = {
@@ -127,6 +128,13 @@ def _parameter(key: str, given: dict[str, Any]) -> Parameter:
         return validate(Parameter, given)
     except InputError as error:
         raise InputError(f"parameters.{key}: {error}") from None
+
+
+def _require_no_trial_keys(content: dict[str, Any]) -> None:
+    of_trials = {name for schema in SCHEMAS.values() for name in schema.model_fields}
+    for key in content:
+        if key.partition(".")[0] in of_trials - set(Sweep.model_fields):
+            raise InputError(f"{key}: is a trial's key, so it goes under overrides or parameters")
 
 
 def _require_one_source_for_each_key(sweep: Sweep, typed: dict[str, Any]) -> None:

@@ -38,4 +38,6 @@ def _check_training(config: Config, validates: bool) -> str:
     if not validates:
         return ""
     tasks = plan.suite.for_validation(config).labels
-    return json.dumps([config.env.model_dump(), config.gamma, tasks], sort_keys=True)
+    # A trial that has run has its time limit written down, and a new one has not.
+    env = config.env.model_dump() | {"max_episode_steps": plan.factory.time_limit}
+    return json.dumps([env, config.gamma, tasks], sort_keys=True)

@@ -4,11 +4,13 @@ That scheduler forgets its rungs when a sweep starts again, and kills a trial be
 close its W&B run. So the rungs are kept in the trials' folders, and each trial stops itself.
 """
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from sfdist import run_folder
 from sfdist.errors import Halt
 from sfdist.sweep_folder import VALIDATION
 from sfdist.tracking.jsonl import append_line, read_rows, whole_rows
@@ -20,12 +22,15 @@ class Halving:
         self._rivals = [rival / VALIDATION for rival in rivals if rival != folder]
         self._passed = max((row["rung"] for row in whole_rows(self._path)), default=0)
 
-    def judge(self, steps: int, measure: Callable[[], float]) -> None:
-        """At each new rung, halt unless the measure is in the best 1/eta of those seen there."""
+    def judge(self, steps: int, measure: Callable[[], float], resumed_at: int = 0) -> None:
+        """At each new rung, halt unless the measure is in the best 1/eta of those seen there.
+
+        A rung that came to lie behind the trial is skipped: its rivals there would be younger.
+        """
         rung, count = 0, 0
         while (above := round(self._min_steps * self._eta**count)) <= steps:
             rung, count = above, count + 1
-        if rung <= self._passed:
+        if rung <= max(self._passed, resumed_at):
             return
         self._passed, value = rung, measure()
         rows = (row for path in self._rivals for row in read_rows(path))
@@ -35,3 +40,11 @@ class Halving:
         append_line(self._path, row | {"stopped": value < cutoff})
         if value < cutoff:
             raise Halt(f"Stopped early at step {steps:,}: {value:.4g} is under {cutoff:.4g}.")
+
+
+def reprieve(folder: Path) -> None:
+    """A trial that goes on after it was stopped no longer counts as stopped."""
+    rows = read_rows(folder / VALIDATION)
+    if any(row["stopped"] for row in rows):
+        lines = (json.dumps(row | {"stopped": False}) + "\n" for row in rows)
+        run_folder.write_text(folder / VALIDATION, "".join(lines))

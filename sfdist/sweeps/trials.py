@@ -85,9 +85,9 @@ def _distinct_draws(sweep: Sweep, count: int) -> Iterator[dict[str, Any]]:
 def _trial(
     sweep: Sweep, run_dir: Path, base: dict[str, Any], variant: str, point: dict[str, Any]
 ) -> Trial:
-    changes = sweep.overrides | sweep.variants.get(variant, {}) | point
+    layers = sweep.overrides, sweep.variants.get(variant, {}), point
     try:
-        config = merge(SCHEMAS[sweep.command], base, changes)
+        config = merge(SCHEMAS[sweep.command], base, *layers)
     except InputError as error:
         words = [variant] * bool(variant) + [f"{key}={value}" for key, value in point.items()]
         raise in_trial(", ".join(words), error) from None
@@ -110,7 +110,7 @@ def in_trial(name: str, error: Exception) -> InputError:
 
 def _text(settings: Any, key: str) -> str:
     """As checked, so that 1e-3 and "0.001" name one trial."""
-    for part in key.split("."):
+    for part in re.findall(r"[^.\[\]]+", key):  # hidden.0 and hidden[0] are the same
         settings = settings[int(part) if isinstance(settings, list) else part]
     return settings if isinstance(settings, str) else json.dumps(settings, sort_keys=True)
 

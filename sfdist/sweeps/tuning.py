@@ -12,6 +12,7 @@ from unittest import mock
 import ray
 from pyarrow.fs import LocalFileSystem
 from ray import tune
+from ray.tune.progress_reporter import TrialProgressCallback
 
 from sfdist import run_folder
 from sfdist.config.schema import Config, RunConfig
@@ -27,6 +28,7 @@ from sfdist.tracking.console import say
 
 _RETRIES = 3  # of a trial whose process or node was lost
 _VARIABLES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # its banner points to Tune's own folder, even when told to be quiet
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -91,7 +93,9 @@ def run_trials(
         shutil.rmtree(storage, ignore_errors=True)
 
 
-class _Progress(tune.Callback):
+class _Progress(TrialProgressCallback):
+    """Of this class, so that Tune adds no reporter of its own."""
+
     def __init__(self, assignments: Sequence[Assignment]) -> None:
         self.assignments, self._ended = assignments, 0
         self.running: set[int] = set()
@@ -103,6 +107,9 @@ class _Progress(tune.Callback):
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.running.add(trial.config["index"])
         say(f"Started {self.assignments[trial.config['index']].trial.folder.name}")
+
+    def on_trial_result(self, *_: Any, **info: Any) -> None:
+        pass
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.running.discard(trial.config["index"])

@@ -22,7 +22,7 @@ from sfdist.jobs.train import train_in
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.sweep_folder import ERROR, LOG
-from sfdist.sweeps.halving import Halving
+from sfdist.sweeps.halving import Halving, reprieve
 from sfdist.sweeps.recall import Recall
 from sfdist.sweeps.trials import Trial
 from sfdist.tracking.console import say
@@ -67,6 +67,8 @@ class Assignment:
 
     def _run(self) -> None:
         folder, config, referee = self.trial.folder, self.trial.config, _Referee(self)
+        if self.stopping.type == "none":
+            reprieve(folder)
         try:
             if isinstance(config, ModelFeaturesConfig):
                 learn_in(folder, config, referee.watch_features)
@@ -89,7 +91,8 @@ class _Referee:
     def watch_training(self, plan: Plan, env_steps: int, fetch: Callable[[], Snapshot]) -> None:
         self._heed_recall()
         if self._halving and env_steps < plan.config.total_steps:
-            self._halving.judge(env_steps, partial(_validation_return, plan, fetch))
+            measure = partial(_validation_return, plan, fetch)
+            self._halving.judge(env_steps, measure, resumed_at=plan.start.env_steps)
 
     def watch_features(self, updates: int, loss: float) -> None:
         self._heed_recall()

@@ -43,6 +43,14 @@ def test_quantised_values_are_as_one_would_type_them():
     assert set(draws(distribution="q_log_uniform_values", min=32, max=96, q=32)) == {32, 64, 96}
 
 
+@pytest.mark.parametrize(
+    ("low", "high", "q", "values"),
+    [(0.1, 0.6, 0.2, [0.1, 0.3, 0.5]), (48, 112, 32, [48, 80, 112]), (-0.3, 0, 0.3, [-0.3, 0])],
+)
+def test_a_grid_steps_from_its_min_and_stays_in_its_range(low, high, q, values):
+    assert Parameter(distribution="q_uniform", min=low, max=high, q=q).grid() == values
+
+
 def test_probabilities_weigh_values_that_may_be_lists():
     found = draws(values=[[8], [8, 8]], probabilities=[0.8, 0.2])
     assert found.count([8]) / len(found) == pytest.approx(0.8, abs=0.03)

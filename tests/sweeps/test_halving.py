@@ -7,7 +7,8 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers.async_hyperband import _Bracket
 
 from sfdist.errors import Halt
-from sfdist.sweeps.halving import Halving
+from sfdist.sweep_folder import Status, status_of
+from sfdist.sweeps.halving import Halving, reprieve
 
 
 @settings(max_examples=15)
@@ -26,6 +27,18 @@ def test_it_decides_as_tunes_scheduler_does_though_it_restarts_each_time(
             assert bracket.on_result(trial, steps[folder], value) == "CONTINUE"
         except Halt:
             assert bracket.on_result(trial, steps.pop(folder), value) == "STOP"
+
+
+def test_an_older_trial_sets_no_bar_at_a_rung_that_lies_behind_it(tmp_path_factory):
+    old, new = folders = [tmp_path_factory.mktemp("t") for _ in range(2)]
+    Halving(old, folders, 50, 3).judge(110, lambda: 9.0, resumed_at=100)
+    Halving(new, folders, 50, 3).judge(50, lambda: 1.0)
+    Halving(old, folders, 50, 3).judge(150, lambda: 9.0, resumed_at=100)
+    with pytest.raises(Halt):
+        Halving(new, folders, 50, 3).judge(150, lambda: 1.0)
+    assert status_of(new, 450) is Status.STOPPED
+    reprieve(new)
+    assert status_of(new, 450) is not Status.STOPPED
 
 
 def test_validation_shares_no_task_and_no_episode_with_the_test():

@@ -3,10 +3,12 @@
 import pytest
 import runs
 
+from sfdist import run_folder
 from sfdist.cli import main
 from sfdist.config.sweep import load_sweep
 from sfdist.sweeps.checks import check_trials
 from sfdist.sweeps.trials import expand
+from sfdist.training.plan import Plan
 
 SEEDS = "parameters:\n  seed: {values: [0, 1]}\n"
 
@@ -87,6 +89,26 @@ def test_only_trials_with_the_same_validation_tasks_compete(trials):
     assert first == second != third
 
 
+def test_a_new_setting_competes_with_those_that_have_run(trials):
+    old, new = trials("parameters: {gpi.samples: {values: [2, 3]}}", "env.id=toys:Fork-v0")
+    started = old.config.model_copy(deep=True)
+    started.env.max_episode_steps = Plan.check(started).factory.time_limit
+    old.folder.mkdir(parents=True)
+    run_folder.write_config(old.folder, started)
+    (old.folder / "metrics.jsonl").touch()
+    assert len(set(check_trials([old, new], validates=True))) == 1
+
+
+def test_a_variants_kwargs_join_those_of_the_overrides(trials):
+    (trial,) = trials("overrides: {env.kwargs: {a: 1, b: 2}}\nvariants: {x: {env.kwargs: {a: 3}}}")
+    assert trial.config.env.kwargs == {"a": 3, "b": 2}
+
+
+def test_one_item_of_a_list_can_be_swept(trials):
+    text = "overrides: {network.hidden: [8, 8]}\nparameters:\n  network.hidden[0]: {values: [4]}"
+    assert trials(text)[0].setting == "network.hidden[0]=4"
+
+
 @pytest.mark.parametrize(
     "path", [p for p in runs.ROOT.glob("configs/sweeps/*") if "wandb" not in p.name]
 )
@@ -115,6 +137,7 @@ def test_each_shipped_sweep_passes_its_checks(path, trials):
         ),
         ("parameters: {run_dir: {values: [a]}}", None, "names each trial's folder"),
         ("parameters: {env.id: {values: [toys:Fork-v0, Frok-v0]}}", None, "Frok-v0"),
+        ("total_steps: 1000", None, "goes under overrides"),
         ("method: random", None, "num_samples"),
         ("method: bayes", None, "'grid' or 'random'"),
         ("metric: {name: eval/regret}", None, "metric.goal"),

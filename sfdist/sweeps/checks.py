@@ -14,8 +14,9 @@ from sfdist.training.plan import Plan
 def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
     """Returns each one's contest: trials compete in early stopping only if theirs is the same."""
     contests: dict[str, str] = {}
+    found = []
     for trial in trials:
-        config = trial.config.model_copy(deep=True)
+        config, draw = trial.config.model_copy(deep=True), ""
         try:
             if isinstance(config, Config):
                 resume.match_earlier_run(config, trial.folder)
@@ -23,6 +24,7 @@ def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
                     contests[trial.setting] = _check_training(config, validates)
             elif isinstance(config, ModelFeaturesConfig):
                 model_features.match_earlier_run(config, trial.folder)
+                draw = f" from seed {config.seed}" if config.mdp == "random" else ""
                 if trial.setting not in contests:
                     model_features.checked_mdp(config)
                     contests[trial.setting] = json.dumps(
@@ -30,7 +32,8 @@ def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
                     )
         except SfdistError as error:
             raise in_trial(trial.folder.name, error) from None
-    return [contests[trial.setting] for trial in trials]
+        found.append(contests[trial.setting] + draw)
+    return found
 
 
 def _check_training(config: Config, validates: bool) -> str:

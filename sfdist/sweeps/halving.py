@@ -39,7 +39,7 @@ class Halving:
         row = {"rung": rung, "steps": steps, "value": value, "cutoff": cutoff}
         append_line(self._path, row | {"stopped": value < cutoff})
         if value < cutoff:
-            raise Halt(f"Stopped early at step {steps:,}: {value:.4g} is under {cutoff:.4g}.")
+            raise Halt(f"Stopped early at step {steps:,}: {cutoff - value:.4g} short of the bar.")
 
 
 def reprieve(folder: Path) -> None:

@@ -89,6 +89,14 @@ def test_only_trials_with_the_same_validation_tasks_compete(trials):
     assert first == second != third
 
 
+def test_random_mdps_compete_only_with_the_same_draw(trials):
+    text = "command: model-features\nseeds: [0, 1]\nparameters: {dim: {values: [4, 5]}}"
+    found = trials(text, "mdp=random")
+    contests = check_trials(found, validates=True)
+    assert len(set(contests)) == 2
+    assert len({(c, trial.config.seed) for c, trial in zip(contests, found, strict=True)}) == 2
+
+
 def test_a_new_setting_competes_with_those_that_have_run(trials):
     old, new = trials("parameters: {gpi.samples: {values: [2, 3]}}", "env.id=toys:Fork-v0")
     started = old.config.model_copy(deep=True)

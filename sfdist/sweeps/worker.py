@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import ray
+import wandb
 
 from sfdist import run_folder
 from sfdist.agent.saved import Snapshot
@@ -64,6 +65,9 @@ class Assignment:
                 text = str(error) if isinstance(error, SfdistError) else traceback.format_exc()
                 say(f"error: {text}")
                 run_folder.write_text(folder / ERROR, text + "\n")
+            # Ray would kill W&B's service first, and its exit hook would then print a traceback.
+            with contextlib.suppress(Exception):
+                wandb.teardown()
 
     def _run(self) -> None:
         folder, config, referee = self.trial.folder, self.trial.config, _Referee(self)

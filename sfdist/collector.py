@@ -8,7 +8,7 @@ import torch
 from sfdist.agent.exploration import Exploration
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.networks import to_tensors
-from sfdist.agent.tasks import unit
+from sfdist.agent.tasks import around, unit
 from sfdist.config.schema import Config
 from sfdist.envs.factory import EnvFactory
 from sfdist.seeding import GlobalRandomness, draw_seed, global_state, set_global_state
@@ -46,8 +46,12 @@ class Collector:
         self._sampler = self._model.task_sampler(config.tasks)
         self.weights_version = 0  # the learner's updates
         self._warmup_updates = warmup_updates  # up to which there is no policy to follow
-        epsilons = config.collectors.epsilon * np.geomspace(1, 1 / _EPSILON_RANGE, count)
-        self._exploration = Exploration(epsilons, spec.env.num_actions, self._rng)
+        is_plain, self._spread = spec.method.is_printed, config.learner.z_spread
+        self._redraw = 0 if is_plain else config.collectors.redraw
+        shares = np.ones(count) if is_plain else np.geomspace(1, 1 / _EPSILON_RANGE, count)
+        self._exploration = Exploration(
+            config.collectors.epsilon * shares, spec.env.num_actions, rng, repeats=not is_plain
+        )
         self._env_ids = index * count + np.arange(count)
 
         self._obs = np.zeros(count, spec.env.observations.dtype)
@@ -136,11 +140,18 @@ class Collector:
             self._episode_actions[i].append(action)
             rows.next_obs[i], rows.cumulants[i], rows.terminated[i], rows.truncated[i] = step
         self._obs[:count] = rows.next_obs
-        if not self._model.features.has_tasks:  # else the replay fills with standing still
-            self._draw_tasks(np.flatnonzero(rows.obs == rows.next_obs))
+        self._draw_tasks(self._idling(rows))
         self._episode_return[:count] += (rows.cumulants * rows.task).sum(1)
         self._episode_length[:count] += 1
         return np.flatnonzero(rows.terminated | rows.truncated)
+
+    def _idling(self, rows: Transitions) -> np.ndarray:
+        """Those that get a new task for standing still, which would otherwise fill the replay."""
+        still = np.flatnonzero(rows.obs == rows.next_obs)
+        if not self._model.features.has_tasks:
+            return still
+        still = still[~self._exploration.is_repeating[still]]
+        return still[self._rng.random(len(still)) < self._redraw] if self._redraw else still[:0]
 
     def _play_again(self, i: int) -> bool:
         """Whether the episode so far leads to the same observation."""
@@ -159,9 +170,14 @@ class Collector:
         return self._model.action_values(to_tensors(self._obs), z[:, 0], z).argmax(1).numpy()
 
     def _draw_tasks(self, envs: np.ndarray) -> None:
+        if not len(envs):
+            return
         shape = (len(envs), *self._candidates.shape[1:])
         tasks = self._sampler.sample(self._rng, shape[0] * shape[1]).reshape(shape)
         self._candidates[envs] = unit(tasks)
+        if self._spec.method.is_printed:
+            played = tasks[:, :1].repeat(_SAMPLED_CANDIDATES, axis=1)
+            self._candidates[envs, 1:] = around(played, self._spread, self._rng)
         if self._model.features.has_tasks:
             self._task[envs] = tasks[:, 0]
 

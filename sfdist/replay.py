@@ -1,5 +1,7 @@
 """A ring of observations, each stored once and linked to the one that followed it."""
 
+import math
+
 import numpy as np
 
 from sfdist.state import State
@@ -40,7 +42,9 @@ class Replay:
         capacity: int,
         rng: np.random.Generator,
         mean_steps_to_goal: float | None = None,
+        trace_steps: int = 1,
     ) -> None:
+        self._trace_steps = trace_steps
         self._mean_steps_to_goal = mean_steps_to_goal
         self._rows = np.zeros(capacity, _row_dtype(spec))
         self._rows_to_next = np.full(capacity, _NO_STEP, np.int32)
@@ -73,8 +77,11 @@ class Replay:
         )
 
     def sample(self, count: int) -> Transitions:
-        """Rows to learn from."""
-        slot = self._draw(count, self._rng)
+        """Rows to learn from, in runs of `trace_steps` neighbours. Each row is equally likely."""
+        runs = [self._draw(math.ceil(count / self._trace_steps), self._rng)]
+        while len(runs) < self._trace_steps:
+            runs.append(self._neighbours(runs[-1]))
+        slot = np.column_stack(runs).ravel()[:count]
         rows = self._transitions(slot)
         if self._mean_steps_to_goal is None:
             return rows
@@ -128,6 +135,14 @@ class Replay:
         while len(redraw):  # an episode's last observation begins no step
             slot[redraw] = rng.integers(min(self._written, self._capacity), size=len(redraw))
             redraw = redraw[self._rows_to_next[slot[redraw]] == _NO_STEP]
+        return slot
+
+    def _neighbours(self, slot: np.ndarray) -> np.ndarray:
+        """The next slots round the ring that begin a step, which is mostly the following step."""
+        filled = min(self._written, self._capacity)
+        slot = (slot + 1) % filled
+        while (is_empty := self._rows_to_next[slot] == _NO_STEP).any():
+            slot = (slot + is_empty) % filled
         return slot
 
     def _next(self, slot: np.ndarray) -> np.ndarray:

@@ -42,10 +42,20 @@ def test_collectors_differ_from_one_another():
     assert not np.isin(first.transitions.task, second.transitions.task).any()
 
 
+def test_an_environment_that_stands_still_gets_new_tasks_only_if_asked():
+    def tasks_in_one_episode(redraw):
+        settings = "env.id=toys:OneState-v0", "collectors.envs=1", f"collectors.redraw={redraw}"
+        plan = runs.plan(*settings, "collectors.epsilon=0")
+        (collector := plan.collector(0)).load_weights(runs.random_snapshot(plan.spec).weights, 1)
+        return len(np.unique(collector.collect(12)[0].transitions.task, axis=0))
+
+    assert (tasks_in_one_episode(0), tasks_in_one_episode(1)) == (1, 12)
+
+
 def test_without_exploration_a_collector_plays_the_published_policy():
     fixed = ("tasks.kind=fixed", "tasks.fixed=[[3, -1]]")
     plan = runs.plan("env.id=toys:Nested-v0", "collectors.epsilon=0", *fixed)
-    snapshot, collector = runs.random_snapshot(plan.spec), plan.collector(0)
+    snapshot, collector = runs.random_snapshot(plan.spec, seed=2), plan.collector(0)
     collector.load_weights(snapshot.weights, version=5)
     rollout, report = collector.collect(60)
     observations = [plan.spec.env.observations.join(row) for row in rollout.transitions.obs]

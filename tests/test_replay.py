@@ -5,6 +5,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sfdist.agent.traces import trace_starts
 from sfdist.replay import Replay
 from sfdist.spaces import ObservationLayout
 from sfdist.transitions import EnvSpec, Rollout, Transitions
@@ -57,6 +58,22 @@ def test_every_sampled_row_happened_and_the_newest_are_all_there(rollouts, capac
         sampled = as_steps(replay.sample(1500))
         assert as_steps(rollout.transitions).items() <= sampled.items() <= streams.truth.items()
         assert len(sampled) == len(replay)
+
+
+def test_traces_keep_every_step_equally_likely_and_join_only_true_neighbours():
+    rng = np.random.default_rng(0)
+    replay, streams = Replay(SPEC, 60, rng, trace_steps=4), Streams(rng, end_chance=0.2)
+    for _ in range(9):
+        replay.add(streams.rollout([0] * 6 + [1] * 6))
+    rows = replay.sample(100_000)
+    _, counts = np.unique(rows.obs["leaf0"], return_counts=True)
+    np.testing.assert_allclose(counts, len(rows) / len(replay), rtol=0.1)
+    starts = trace_starts(rows, 4)
+    joined = np.flatnonzero(starts != np.arange(len(rows)))
+    assert len(joined) > len(rows) / 3
+    assert (rows.obs[joined] == rows.next_obs[joined - 1]).all()
+    assert not (rows.terminated | rows.truncated)[joined - 1].any()
+    assert np.bincount(starts).max() == 4
 
 
 def test_an_observation_takes_one_row_even_across_rollouts():

@@ -54,6 +54,7 @@ class Agent:
             raise InputError(f"w has {len(weights)} rows for {len(records)} observations")
         if not len(records):
             return np.zeros(0, np.int64)
+        self._model.spec.require_head_for(weights)
         values = self._model.action_values(
             to_tensors(records),
             _unit_tensor(weights).expand(len(records), -1),
@@ -63,6 +64,8 @@ class Agent:
 
     def successor_features(self, obs: Any, z: ArrayLike) -> np.ndarray:
         """psi(obs, a, z) as [actions, d], in phi's own units."""
+        if self._model.spec.method.is_scalar:
+            raise InputError("agent.successor_features: baseline=uvfa learns values, and no psi")
         index = self._policy_indices(z, "z", 1)
         with torch.no_grad():
             return self._model.psi(to_tensors(self._records([obs])), index[None, None])[
@@ -146,6 +149,11 @@ class Agent:
         return checked_records(self._env, observations)
 
     def _candidates(self, candidates: Candidates, batch: int) -> CandidateChoice | Tensor | None:
+        if candidates is None and self._model.spec.method.chooses_at_start:
+            raise InputError(
+                "baseline=best_at_start keeps one policy for an episode, but act keeps no state. "
+                "Use sfdist evaluate, or pass candidates= for GPI over its policies"
+            )
         if candidates is None:
             return None
         if not isinstance(candidates, str):

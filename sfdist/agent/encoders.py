@@ -35,6 +35,10 @@ def build_encoder(layout: ObservationLayout, config: NetworkConfig) -> nn.Module
     )
 
 
+def full_precision(beside: Tensor) -> torch.autocast:
+    return torch.autocast(beside.device.type, enabled=False)
+
+
 class LeafSum(nn.ModuleList):
     def forward(self, leaves: list[Tensor]) -> Tensor:
         first, *others = (encoder(leaf) for encoder, leaf in zip(self, leaves, strict=True))
@@ -193,7 +197,8 @@ class UserEncoder(nn.Module):
             for leaf, space in zip(leaves, self._layout.leaves, strict=True)
         )
         try:
-            return self.module(self._layout.join(typed))
+            with full_precision(leaves[0]):
+                return self.module(self._layout.join(typed))
         except Exception as error:
             raise user_code_failed(f"network.encoder={self._path}", error) from None
 

@@ -11,12 +11,19 @@ _LONGEST_REPEAT = 30
 class Exploration:
     """Epsilon-greedy in which a random action is repeated for a Zipf-distributed time."""
 
-    def __init__(self, epsilons: np.ndarray, num_actions: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, epsilons: np.ndarray, num_actions: int, rng: np.random.Generator, repeats: bool = True
+    ) -> None:
+        self._longest = _LONGEST_REPEAT if repeats else 1
         self._epsilons = epsilons
         self._num_actions = num_actions
         self._rng = rng
         self._action = np.zeros(len(epsilons), np.int64)
         self._steps_left = np.zeros(len(epsilons), np.int64)
+
+    @property
+    def is_repeating(self) -> np.ndarray:
+        return self._steps_left > 0
 
     def choose(self, greedy: np.ndarray | None) -> np.ndarray:
         """One action for each environment. With no greedy actions yet, all explore."""
@@ -24,7 +31,7 @@ class Exploration:
         begins = (self._steps_left == 0) & ((chance < self._epsilons) | (greedy is None))
         count = int(begins.sum())
         self._action[begins] = self._rng.integers(self._num_actions, size=count)
-        self._steps_left[begins] = self._rng.zipf(_ZIPF_EXPONENT, count).clip(max=_LONGEST_REPEAT)
+        self._steps_left[begins] = self._rng.zipf(_ZIPF_EXPONENT, count).clip(max=self._longest)
         explores = self._steps_left > 0
         self._steps_left -= explores
         return self._action.copy() if greedy is None else np.where(explores, self._action, greedy)

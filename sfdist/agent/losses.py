@@ -10,16 +10,28 @@ def of_action(psi: Tensor, action: Tensor) -> Tensor:
     return psi.gather(1, action[:, None, None].expand(-1, 1, psi.shape[-1]))[:, 0]
 
 
+def values(psi: Tensor, z: Tensor) -> Tensor:
+    """psi: [batch, actions, d], z: [batch, d] -> z . psi: [batch, actions]"""
+    return (psi * z[:, None]).sum(-1)
+
+
 @torch.no_grad()
-def td_target(phi: Tensor, terminated: Tensor, z: Tensor, next_psi: Tensor, gamma: float) -> Tensor:
-    """phi + gamma psi(s', a', z), where a' = argmax_a z . psi(s', a, z).
+def td_target(
+    phi: Tensor, discount: Tensor, best: Tensor, taken: Tensor, follows: Tensor, steps: int
+) -> Tensor:
+    """The return over up to so many steps: G_t = phi_t + discount_t (best_t + G_t+1 - taken_t).
 
-    Only termination stops the bootstrap: after a time-out the future still has its value.
+    `best` is psi(s', a', z) for the greedy a', and `taken` for the action of the next row. That
+    row's surprise G_t+1 - taken_t counts only where it `follows`, which is Watkins' cut. For a true
+    psi the surprise has mean zero, so a row may follow with an action that is only nearly greedy.
 
-    phi, z: [batch, d], terminated: [batch], next_psi: [batch, actions, d] -> [batch, d]
+    phi, best, taken: [batch, d], discount, follows: [batch] -> [batch, d]
     """
-    greedy = (next_psi * z[:, None]).sum(-1).argmax(1)
-    return phi + gamma * ~terminated[:, None] * of_action(next_psi, greedy)
+    target = one_step = torch.addcmul(phi, discount[:, None], best)
+    carried = (discount * follows)[:, None]
+    for _ in range(steps - 1):
+        target = torch.addcmul(one_step, carried, target.roll(-1, 0) - taken)
+    return target
 
 
 def td_losses(psi: Tensor, target: Tensor, z: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:

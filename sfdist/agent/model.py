@@ -8,19 +8,28 @@ import torch
 from torch import Tensor, nn
 
 from sfdist.agent import gpi
+from sfdist.agent.baselines import METHODS, Method, PerTaskNetwork, nearest
 from sfdist.agent.batch import Batch
 from sfdist.agent.features import build_features, learned_kind
 from sfdist.agent.features.learned import LearnedPhi
 from sfdist.agent.features.model import SampledModelFeatures
-from sfdist.agent.networks import AbstractionFirst, PsiNetwork, to_tensors
+from sfdist.agent.networks import AbstractionFirst, DuelingHead, PsiNetwork, to_tensors
 from sfdist.agent.tasks import TaskSampler, unit
 from sfdist.agent.torch_state import as_arrays, as_tensors
-from sfdist.config.schema import CandidateChoice, Config, FeaturesConfig, NetworkConfig, TasksConfig
+from sfdist.config.schema import (
+    Baseline,
+    CandidateChoice,
+    Config,
+    FeaturesConfig,
+    NetworkConfig,
+    TasksConfig,
+)
 from sfdist.errors import InputError
 from sfdist.seeding import seeded_globals, stream
 from sfdist.transitions import EnvSpec, Transitions, Weights
 
 _CHUNK_ROWS = 512
+_SAME = 1 - 1e-5  # as a cosine
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class ModelSpec:
     gamma: float
     candidates: CandidateChoice
     training_tasks: list[list[float]]  # unit vectors; without rewards, in phi's own space
+    baseline: Baseline = "none"
 
     @classmethod
     def for_run(cls, config: Config, env: EnvSpec) -> Self:
@@ -41,12 +51,23 @@ class ModelSpec:
         spec = cls(env, config.network, features, config.gamma, config.gpi.candidates, [])
         sampler = Model(spec).task_sampler(config.tasks)
         tasks = sampler.representatives(stream(config.seed, "candidates"), config.gpi.samples)
-        return replace(spec, training_tasks=unit(tasks).tolist())
+        return replace(spec, training_tasks=unit(tasks).tolist(), baseline=config.baseline)
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.baseline]
 
     @property
     def dim(self) -> int:
         """Of phi."""
         return Model(self).features.dim
+
+    def require_head_for(self, tasks: np.ndarray | None) -> None:
+        """The nearest head would otherwise pass for one that was trained on the task."""
+        if self.method.trains_on_tests and (
+            tasks is None or (unit(tasks) @ np.transpose(self.training_tasks)).max(-1).min() < _SAME
+        ):
+            raise InputError("baseline=test_task plays only the tasks that it was trained on")
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -75,7 +96,7 @@ class Model(nn.Module):
         self.spec = spec
         with seeded_globals(seed):
             self.features = build_features(spec.env, spec.features, spec.network, spec.gamma)
-            self.psi = PsiNetwork(spec.env, self.features.dim, spec.network)
+            self.psi = _build_psi(spec, self.features.dim)
             if spec.features.source and (states := self.state_features):
                 dim, width = spec.features.dim or 0, spec.network.hidden[0]
                 self.psi.encoder = AbstractionFirst(states, dim, self.psi.encoder, width)
@@ -90,6 +111,8 @@ class Model(nn.Module):
 
     def task_sampler(self, config: TasksConfig) -> TaskSampler:
         """Of the tasks that are trained on. Features that know no reward have their own."""
+        if self.spec.method.is_per_task:
+            config = TasksConfig(kind="fixed", fixed=self.spec.training_tasks)
         if self.features.has_tasks:
             return TaskSampler(config, self.spec.env.num_cumulants)
         return TaskSampler(TasksConfig(kind="sphere"), self.features.dim)
@@ -111,10 +134,16 @@ class Model(nn.Module):
         self, obs: list[Tensor], w: Tensor, candidates: CandidateChoice | Tensor | None = None
     ) -> Tensor:
         """GPI's values [batch, actions] for unit w [batch, d], over unit z [batch, n, d]."""
-        if not isinstance(candidates, Tensor):
-            choice = candidates or self.spec.candidates
-            candidates = gpi.candidates_for(choice, w, self.training_candidates())
-        return gpi.action_values(self.psi(obs, candidates), w)
+        if self.spec.method.is_scalar:
+            return self.psi(obs, w[:, None])[:, 0, :, 0]
+        return gpi.action_values(self.psi(obs, self._candidates(w, candidates)), w)
+
+    @torch.no_grad()
+    def best_candidate(self, obs: list[Tensor], w: Tensor, choice: CandidateChoice) -> Tensor:
+        """The z [batch, d] of the policy that is worth most for w from here on."""
+        z = self._candidates(w, choice)
+        z = self.training_tasks[nearest(z, self.training_tasks)]
+        return gpi.best_policy(self.psi(obs, z), w, z)
 
     def weights(self) -> Weights:
         return as_arrays(self.state_dict())
@@ -134,6 +163,20 @@ class Model(nn.Module):
                 raise InputError(f"features.source: its weights do not fit: {error}") from None
             if isinstance(self.psi.encoder, AbstractionFirst) and self.state_features:
                 self.psi.encoder.states.load_state_dict(self.state_features.state_dict())
+
+    def _candidates(self, w: Tensor, candidates: CandidateChoice | Tensor | None) -> Tensor:
+        if not self.spec.method.uses_gpi:
+            return w[:, None]
+        if isinstance(candidates, Tensor):
+            return candidates
+        choice = candidates or self.spec.candidates
+        return gpi.candidates_for(choice, w, self.training_candidates())
+
+
+def _build_psi(spec: ModelSpec, dim: int) -> DuelingHead:
+    if spec.method.is_per_task:
+        return PerTaskNetwork(spec.env, torch.tensor(spec.training_tasks), spec.network)
+    return PsiNetwork(spec.env, dim, spec.network, spec.method.is_scalar)
 
 
 def require_whole_state(spec: ModelSpec, obs: np.ndarray) -> None:

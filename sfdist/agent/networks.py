@@ -8,41 +8,36 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sfdist.agent.encoders import build_encoder
+from sfdist.agent.encoders import build_encoder, full_precision
 from sfdist.config.schema import NetworkConfig
 from sfdist.transitions import EnvSpec
 
 
-class PsiNetwork(nn.Module):
-    """Encodes an observation once, lets each `z` scale and shift it, and ends in a dueling head.
+class DuelingHead(nn.Module):
+    """The last layer of a psi network, which works in units of `scale`, one for each feature.
 
-    The head works in units of `scale`, one for each feature, so that features of very different
-    sizes are learned equally well. What comes out is in the features' own units.
+    So features of very different sizes are learned equally well. What comes out is in the
+    features' own units.
     """
 
     scale: Tensor
+    encoder: nn.Module
 
-    def __init__(self, spec: EnvSpec, dim: int, config: NetworkConfig) -> None:
+    def __init__(self, width: int, actions: int, dim: int, heads: int = 1) -> None:
         super().__init__()
-        hidden = config.hidden
-        self.encoder = build_encoder(spec.observations, config)
-        self.z_gain = nn.Linear(dim, hidden[0])
-        self.z_shift = nn.Linear(dim, hidden[0], bias=False)
-        nn.init.ones_(self.z_gain.bias)
-        self.trunk = nn.Sequential(*hidden_layers(hidden))
-        self.head = nn.Linear(hidden[-1], (1 + spec.num_actions) * dim)
+        self._shape = heads, 1 + actions, dim
+        self.head = nn.Linear(width, heads * (1 + actions) * dim)
         # A feature that has never been seen then predicts exactly zero, whatever its scale.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         self.register_buffer("scale", torch.ones(dim))
 
-    def forward(self, obs: list[Tensor], z: Tensor) -> Tensor:
-        """obs: leaves [batch, ...], unit z: [batch, n, d] -> psi: [batch, n, actions, d]"""
-        state = self.encoder(obs)[:, None]
-        output = self.head(self.trunk(torch.addcmul(self.z_shift(z), state, self.z_gain(z))))
-        output = output.unflatten(-1, (-1, len(self.scale)))
-        value, advantage = output[:, :, :1], output[:, :, 1:]
-        return (value + advantage - advantage.mean(2, keepdim=True)) * self.scale
+    def read_out(self, hidden: Tensor) -> Tensor:
+        """[..., width] -> [..., heads, actions, d]"""
+        with full_precision(hidden):  # two actions often differ by a hundredth of their value
+            output = self.head(hidden.float()).unflatten(-1, self._shape)
+        value, advantage = output.split([1, self._shape[1] - 1], dim=-2)
+        return (value + advantage - advantage.mean(-2, keepdim=True)) * self.scale
 
     @torch.no_grad()
     def rescale(self, scale: Tensor) -> None:
@@ -51,6 +46,27 @@ class PsiNetwork(nn.Module):
         self.head.weight.mul_(ratio[:, None])
         self.head.bias.mul_(ratio)
         self.scale.copy_(scale)
+
+
+class PsiNetwork(DuelingHead):
+    """Encodes an observation once, and lets each `z` scale and shift it."""
+
+    def __init__(
+        self, spec: EnvSpec, dim: int, config: NetworkConfig, is_scalar: bool = False
+    ) -> None:
+        hidden = config.hidden
+        super().__init__(hidden[-1], spec.num_actions, 1 if is_scalar else dim)
+        self.encoder = build_encoder(spec.observations, config)
+        self.z_gain = nn.Linear(dim, hidden[0])
+        self.z_shift = nn.Linear(dim, hidden[0], bias=False)
+        nn.init.ones_(self.z_gain.bias)
+        self.trunk = nn.Sequential(*hidden_layers(hidden))
+
+    def forward(self, obs: list[Tensor], z: Tensor) -> Tensor:
+        """obs: leaves [batch, ...], unit z: [batch, n, d] -> psi: [batch, n, actions, d]"""
+        gain = self.z_gain(z)
+        state = self.encoder(obs)[:, None].to(gain.dtype)
+        return self.read_out(self.trunk(torch.addcmul(self.z_shift(z), state, gain))).squeeze(2)
 
 
 class AbstractionFirst(nn.Module):

@@ -67,10 +67,15 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return scaled / np.maximum(np.linalg.norm(scaled, axis=-1, keepdims=True), 1)
 
 
+def around(tasks: np.ndarray, spread: float, rng: np.random.Generator) -> np.ndarray:
+    """z ~ N(task, spread^2 I), for each task at length one."""
+    return unit(tasks) + spread * rng.standard_normal(tasks.shape, dtype=np.float32)
+
+
 def relabel(
     played: np.ndarray, sampler: TaskSampler, spread: float, rng: np.random.Generator
 ) -> np.ndarray:
     """A fresh unit `z` for each row: half near the task played, half from the distribution."""
-    near = unit(played) + spread * rng.standard_normal(played.shape, dtype=np.float32)
+    near = around(played, spread, rng)
     anywhere = sampler.sample(rng, len(played))
     return unit(np.where(rng.random((len(played), 1)) < 0.5, near, anywhere))

@@ -18,6 +18,8 @@ _FREE = (
     "replay.shards",
     "learner.device",
     "learner.cpus",
+    "learner.precision",
+    "learner.compile",
     "evaluation.every_steps",
     "checkpoint.",
     "wandb.",

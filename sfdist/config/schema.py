@@ -1,5 +1,7 @@
 """Every key of `sfdist train`. docs/configuration.md says what each one does."""
 
+from copy import copy
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -9,7 +11,16 @@ from sfdist.config.values import Count, Natural, Positive, Real, Section, TaskLi
 
 CandidateChoice = Literal["task", "training", "both"]
 CANDIDATE_CHOICES: tuple[CandidateChoice, ...] = get_args(CandidateChoice)
+Baseline = Literal["none", "printed", "uvfa", "per_task", "best_at_start", "test_task"]
 TASK_KEYS = ("evaluation.tasks", "evaluation.goals", "evaluation.reward", "evaluation.transitions")
+LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that drifts
+    "total_steps": 500_000,
+    "network.hidden": [256, 256],
+    "collectors.redraw": 0.0,
+    "learner.optimiser": "adam",
+    "learner.batch_size": 256,
+    "learner.learning_rate": 2e-3,
+}
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
 
@@ -89,7 +100,7 @@ class FeaturesConfig(Section):
 class NetworkConfig(Section):
     encoder: Annotated[str, kind_of("auto", "mlp")] = "auto"
     encoder_kwargs: dict[str, Any] = Field(default_factory=dict)
-    hidden: list[Count] = Field(default=[256, 256], min_length=1)
+    hidden: list[Count] = Field(default=[128, 128, 128], min_length=1)
 
     @model_validator(mode="after")
     def _kwargs_have_a_taker(self) -> Self:
@@ -108,6 +119,7 @@ class CollectorsConfig(Section):
     cpus: NonNegative = 0.5
     envs: Count = 32
     epsilon: Probability = 0.4
+    redraw: Probability = 0.3
 
 
 class ReplayConfig(Section):
@@ -119,11 +131,15 @@ class ReplayConfig(Section):
 class LearnerConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cpus: NonNegative = 1.0
-    batch_size: Count = 256
-    learning_rate: Positive = 2e-3
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool = False
+    optimiser: Literal["soap", "adam"] = "soap"
+    batch_size: Count = 512
+    learning_rate: Positive = 4e-3
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
     value_loss_weight: NonNegative = 5.0
     z_spread: NonNegative = 0.3
+    trace_steps: Annotated[Count, Field(le=16)] = 4
 
     @property
     def threads(self) -> int:
@@ -187,8 +203,9 @@ class RunConfig(Section):
 
 class Config(RunConfig):
     gamma: Probability = 0.95
-    total_steps: Count = 500_000
+    total_steps: Count = 700_000
     timeout_s: Positive | None = None
+    baseline: Baseline = "none"
     env: EnvConfig = EnvConfig()
     tasks: TasksConfig = TasksConfig()
     features: FeaturesConfig = FeaturesConfig()
@@ -199,6 +216,31 @@ class Config(RunConfig):
     learner: LearnerConfig = LearnerConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+
+    @property
+    def trace_steps(self) -> int:
+        """The losses of learned features need independent rows."""
+        is_plain = self.features.is_learned or self.baseline == "printed"
+        return 1 if is_plain else self.learner.trace_steps
+
+    @model_validator(mode="after")
+    def _learned_features_have_their_own_defaults(self) -> Self:
+        if self.features.is_learned or self.features.source:
+            for key, value in LEARNED_DEFAULTS.items():
+                *sections, name = key.split(".")
+                section = reduce(getattr, sections, self)
+                if name not in section.model_fields_set:
+                    setattr(section, name, copy(value))
+        return self
+
+    @model_validator(mode="after")
+    def _a_baseline_has_what_it_needs(self) -> Self:
+        if self.baseline != "none" and (self.features.is_learned or self.features.source):
+            raise ValueError(f"baseline: {self.baseline} needs features.kind=given")
+        needs_others = self.baseline in ("printed", "per_task", "best_at_start")
+        if needs_others and self.gpi.candidates == "task":
+            raise ValueError(f"baseline: {self.baseline} needs gpi.candidates=training or both")
+        return self
 
     @model_validator(mode="after")
     def _every_shard_is_fed(self) -> Self:

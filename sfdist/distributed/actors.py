@@ -73,6 +73,7 @@ class LearnerActor:
         self._shards = shards
         self._failure: Exception | None = None
         self._batch_size = plan.config.learner.batch_size
+        self._trace_steps = plan.config.trace_steps
         self._block_rows = plan.pace.block_updates * self._batch_size
         self._rng = stream(plan.config.seed, "shard mix", plan.start.updates)
         self._prefetched: list[ray.ObjectRef[Transitions]] = []
@@ -87,8 +88,9 @@ class LearnerActor:
             parts = ray.get(ready)
             if len(parts) == 1:
                 return parts[0][: updates * self._batch_size]
-            mixed = self._rng.permutation(self._block_rows)[: updates * self._batch_size]
-            return Transitions.concatenate(parts)[mixed]
+            trace = np.arange(self._block_rows) // self._trace_steps
+            mixed = self._rng.permutation(trace[-1] + 1)[trace].argsort(kind="stable")
+            return Transitions.concatenate(parts)[mixed[: updates * self._batch_size]]
 
         try:
             return self._learner.train(fetch, env_steps)

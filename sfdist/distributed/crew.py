@@ -24,7 +24,8 @@ class Crew:
         self._actors: set[Handle] = set()
 
     def spawn(self, kind: type, **options: Any) -> Handle:
-        actor: Handle = ray.remote(kind).options(**options).remote()
+        # Ray would keep a record of each of our many small calls, and its memory would creep up.
+        actor: Handle = ray.remote(kind).options(enable_task_events=False, **options).remote()
         self._actors.add(actor)
         return actor
 

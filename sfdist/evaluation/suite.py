@@ -53,6 +53,8 @@ class Suite:
 
     def for_validation(self, config: Config) -> Self:
         """Tasks from the same distribution, none of which points the way of a test task."""
+        if config.baseline == "test_task":
+            raise InputError("early_terminate: baseline=test_task plays only its test tasks")
         if (tests := self.weights) is None:
             raise InputError("early_terminate: validation needs tasks that weigh the cumulants")
         sampler = _held_out_sampler(config.tasks, tests.shape[1])

@@ -49,6 +49,7 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
         )
     spec = replace(spec, env=env, candidates=config.gpi.candidates)
     suite, labelled = Suite.for_run(config, env, factory.time_limit), None
+    spec.require_head_for(suite.weights)
     if count := suite.labelled_steps:
         if not any(key.startswith("env.") for key in keys):
             labelled = read_labelled(run_dir, count)

@@ -39,7 +39,7 @@ def draw_pictures(
     (folder := run_dir / "figures").mkdir(exist_ok=True)
     rows = [row for row in evaluation.task_rows() if row["candidates"] == evaluation.default_choice]
     task_map(rows).savefig(map_path := folder / "task_map.png")
-    if not plan.config.wandb.video:
+    if not plan.config.wandb.video or plan.spec.method.chooses_at_start:
         return [map_path]
     task = int(np.argmax([row["return"] for row in rows]))
     try:

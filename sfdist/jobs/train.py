@@ -87,7 +87,8 @@ def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str
 
     from sfdist.rllib.module import export  # RLlib takes seconds to import
 
-    export(plan.spec, snapshot.weights, run_dir / "rllib")
+    if not plan.spec.method.chooses_at_start:  # which a module with no state cannot do
+        export(plan.spec, snapshot.weights, run_dir / "rllib")
     run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
     return summary
 

@@ -6,6 +6,7 @@ the n that were queued.
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,8 @@ class EpisodeQueue:
     # Kept for the evaluator to raise: RLlib would print it once more and wrap it.
     failure: SfdistError | None = None
     steps: int | None = None  # played since it was filled; None between two fillings
+    # From an episode's first observation and its `w`, the `w` to show in its place.
+    commit: Callable[[Record, np.ndarray], np.ndarray] | None = None
 
 
 class QueuedEpisodes(gym.Env[dict[str, Any], int]):
@@ -61,6 +64,8 @@ class QueuedEpisodes(gym.Env[dict[str, Any], int]):
             try:
                 with self._randomness.active():
                     self._obs = self._env.reset(ticket.reset_seed)
+                if self._queue.commit:
+                    self._w = self._queue.commit(self._obs, self._w)
             except SfdistError as error:
                 self._queue.failure = self._queue.failure or error
         return self._observation(), {"place": ticket.place} if ticket else {}

@@ -16,7 +16,9 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import Snapshot
+from sfdist.agent.tasks import unit
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
+from sfdist.envs.adapter import Record
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.optima import exact_mdp, pareto_front
 from sfdist.evaluation.accuracy import psi_errors
@@ -48,7 +50,8 @@ class RLlibEvaluator:
         self._spec = spec
         self._suite = suite
         self._optimum = suite_optima(suite, factory, spec.gamma)
-        self._mdp = None if spec.features.is_learned else exact_mdp(factory, spec.gamma)
+        has_exact_psi = not spec.features.is_learned and spec.baseline in ("none", "printed")
+        self._mdp = exact_mdp(factory, spec.gamma) if has_exact_psi else None
         self._front = pareto_front(factory, spec.gamma, spec.env.num_cumulants)
         self._queue = EpisodeQueue()
         step_bytes = spec.env.observations.dtype.itemsize + _BYTES_BESIDE_AN_OBSERVATION
@@ -101,6 +104,8 @@ class RLlibEvaluator:
 
     def _play(self, attempts: list[Attempt], choice: CandidateChoice, episodes: int) -> Played:
         self._module.candidates = choice
+        if self._spec.method.chooses_at_start:
+            self._module.candidates, self._queue.commit = "task", partial(self._best_z, choice)
         tickets = [
             Ticket(place, attempts[place[0]], self._suite.reset_seed(*place))
             for place in np.ndindex(len(attempts), episodes)
@@ -121,14 +126,20 @@ class RLlibEvaluator:
                 discounts = self._spec.gamma ** np.arange(len(rewards))
                 discounted[place], undiscounted[place] = rewards @ discounts, rewards.sum()
                 cumulants[place] = discounts @ [i["cumulants"] for i in episode.get_infos()[1:]]
-                value = self._predicted_value(episode.get_observations(0), choice)
-                predicted[place] = value * np.linalg.norm(attempts[place[0]].w)
+                first, w = episode.get_observations(0)["observation"], attempts[place[0]].w
+                predicted[place] = self._predicted_value(first, w, choice)
         return Played(discounted, undiscounted, predicted, cumulants)
 
-    def _predicted_value(self, obs: dict[str, Any], choice: CandidateChoice) -> float:
-        leaves = to_tensors(self._spec.env.observations.pack([obs["observation"]]))
-        w = torch.tensor(obs["w"])[None]
-        return float(self._module.model.action_values(leaves, w, choice).max())
+    def _predicted_value(self, obs: Any, w: np.ndarray, choice: CandidateChoice) -> float:
+        leaves = to_tensors(self._spec.env.observations.pack([obs]))
+        values = self._module.model.action_values(
+            leaves, torch.tensor(unit(w)).float()[None], choice
+        )
+        return float(values.max() * np.linalg.norm(w))
+
+    def _best_z(self, choice: CandidateChoice, obs: Record, w: np.ndarray) -> np.ndarray:
+        leaves = to_tensors(np.array([obs], self._spec.env.observations.dtype))
+        return self._module.model.best_candidate(leaves, torch.tensor(w)[None], choice)[0].numpy()
 
 
 def _build_runner(spec: ModelSpec, make_env: Any, envs: int) -> SingleAgentEnvRunner:

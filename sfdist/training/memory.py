@@ -12,8 +12,8 @@ from sfdist.errors import InputError
 from sfdist.transitions import EnvSpec
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-# Online, target, gradient and Adam's two; then a snapshot, a collector and the evaluator.
-_COPIES_OF_A_WEIGHT = 8
+# Online, target, gradient and SOAP's three; then a snapshot, a collector and the evaluator.
+_COPIES_OF_A_WEIGHT = 9
 _COPIES_OF_AN_ACTIVATION = 4
 _FLOAT_BYTES = 4
 

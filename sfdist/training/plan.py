@@ -8,6 +8,7 @@ from sfdist.agent.features import learned_kind
 from sfdist.agent.learner import Learner
 from sfdist.agent.model import Model, ModelSpec, require_whole_state
 from sfdist.agent.schedule import Schedule
+from sfdist.agent.tasks import unit
 from sfdist.agent.transfer import adopt_source
 from sfdist.collector import Collector
 from sfdist.config.schema import Config
@@ -19,7 +20,7 @@ from sfdist.seeding import stream
 from sfdist.training.memory import require_room_for_networks, require_room_for_replay
 from sfdist.training.pacing import Pace
 from sfdist.training.saved_run import LEARNER, Progress, SavedRun, shard_part
-from sfdist.transitions import Weights
+from sfdist.transitions import EnvSpec, Weights
 
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
@@ -52,12 +53,12 @@ class Plan:
             raise InputError(f"env.id: {config.env.id} has changed since the run, in {difference}")
         require_room_for_networks(config, env)
         source = {} if saved else adopt_source(config, env)
-        spec = saved.spec if saved else ModelSpec.for_run(config, env)
+        suite = Suite.for_run(config, env, factory.time_limit)
+        spec = saved.spec if saved else _model_spec(config, env, suite)
         require_whole_state(spec, env.observations.examples(4))
         (model := Model(spec)).start_from(source)
         if saved:
             saved.require_fit(model)
-        suite = Suite.for_run(config, env, factory.time_limit)
         suite.try_rewards(step)
         row_bytes = bytes_per_row(env)
         shard_capacity = math.ceil(_capacity(config, row_bytes) / config.replay.shards)
@@ -86,7 +87,8 @@ class Plan:
         rng, features = stream(self.config.seed, "replay", index), self.config.features
         needs_goals = features.is_learned and learned_kind(features).needs_goals
         horizon = 1 / max(1 - self.config.gamma, 1 / _LONGEST_GOAL_HORIZON)
-        replay = Replay(self.spec.env, self.shard_capacity, rng, horizon if needs_goals else None)
+        to_goal = horizon if needs_goals else None
+        replay = Replay(self.spec.env, self.shard_capacity, rng, to_goal, self.config.trace_steps)
         if (saved := self.saved) and saved.shards == self.config.replay.shards:
             replay.load_state_dict(saved.part(shard_part(index)))
         elif saved:
@@ -100,6 +102,15 @@ class Plan:
             learner.model.load_weights(self.saved.weights)
             learner.load_state_dict(self.saved.part(LEARNER))
         return learner
+
+
+def _model_spec(config: Config, env: EnvSpec, suite: Suite) -> ModelSpec:
+    spec = ModelSpec.for_run(config, env)
+    if not spec.method.trains_on_tests:
+        return spec
+    if suite.weights is None:
+        raise InputError("baseline: test_task needs test tasks that weigh the cumulants")
+    return replace(spec, training_tasks=unit(suite.weights).tolist())
 
 
 def _capacity(config: Config, row_bytes: int) -> int:

@@ -12,17 +12,29 @@ PHI = tensor([[1.0, 2.0]])
 
 
 def test_the_next_action_is_greedy_for_z():
-    target = losses.td_target(PHI, tensor([False]), Z, NEXT_PSI, gamma=0.5)
-    assert target.tolist() == [[1 + 0.5 * 4, 2 + 0.5 * 8]]
+    assert losses.of_action(NEXT_PSI, losses.values(NEXT_PSI, Z).argmax(1)).tolist() == [[4, 8]]
 
 
-def test_termination_leaves_phi_alone():
-    assert losses.td_target(PHI, tensor([True]), Z, NEXT_PSI, 0.5).tolist() == [[1, 2]]
+@pytest.mark.parametrize(
+    ("steps", "first"),
+    [(1, 1 + 10 / 2), (2, 1 + (2 + 20 / 2) / 2), (9, 1 + (2 + (3 + 15) / 2) / 2)],
+)
+def test_a_return_goes_as_far_as_its_rows_follow(steps, first):
+    phi, later = tensor([[1.0], [2], [3], [4]]), tensor([[10.0], [20], [30], [40]])
+    discount, follows = tensor([0.5, 0.5, 0.5, 0]), tensor([True, True, False, False])
+    target = losses.td_target(phi, discount, later, later, follows, steps)[:, 0].tolist()
+    assert (target[0], target[2:]) == (first, [3 + 30 / 2, 4])
+
+
+def test_a_nearly_greedy_row_passes_back_its_surprise_and_not_its_lower_worth():
+    phi, best, taken = tensor([[0.0], [9]]), tensor([[10.0], [0]]), tensor([[8.0], [0]])
+    target = losses.td_target(phi, tensor([0.5, 0]), best, taken, tensor([True, False]), 2)
+    assert target[0].item() == 0.5 * (10 + (9 - 8))
 
 
 def test_no_gradient_flows_through_the_target():
-    phi, next_psi = (x.clone().requires_grad_() for x in (PHI, NEXT_PSI))
-    assert not losses.td_target(phi, tensor([False]), Z, next_psi, 0.5).requires_grad
+    phi, later = (PHI.clone().requires_grad_() for _ in range(2))
+    assert not losses.td_target(phi, tensor([0.5]), later, later, tensor([False]), 1).requires_grad
 
 
 def test_both_losses_by_hand():

@@ -93,3 +93,10 @@ def test_presets(name, gamma, kind):
     config = sfdist.load_config(name)
     assert name in presets()
     assert (config.env.id, config.gamma, config.tasks.kind) == (f"{name}-v0", gamma, kind)
+
+
+def test_learned_features_have_their_own_defaults_unless_a_key_is_set():
+    learned = sfdist.load_config(None, "features.kind=reward", "learner.batch_size=512")
+    assert (learned.learner.optimiser, learned.learner.batch_size) == ("adam", 512)
+    assert (learned.network.hidden, learned.trace_steps) == ([256, 256], 1)
+    assert sfdist.load_config().learner.optimiser == "soap"

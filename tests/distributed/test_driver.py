@@ -76,6 +76,7 @@ def test_a_run_holds_no_cpu_until_it_can_have_all_that_it_needs():
     second.release()
 
 
+@pytest.mark.slow
 def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path):
     cause = "collector 0 failed 4 times in a row. The last time, a rollout of .* took more than 1 s"
     with pytest.raises(sfdist.SfdistError, match=cause):

@@ -29,6 +29,7 @@ def cluster():
     cluster.shutdown()
 
 
+@pytest.mark.slow
 def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
     def once_it_says(text, times=1):
         run.wait_until(lambda: run.output.count(text) >= times)

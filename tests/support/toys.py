@@ -196,6 +196,21 @@ class Ring(gym.Env):
         return self.cell, 0.0, False, False, {}
 
 
+class TwoCourses(gym.Env):
+    """Only the first component is on offer at the first step, and only the second at the last."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.course = 0
+        return 0, {}
+
+    def step(self, action):
+        self.course += 1
+        return 1, action * np.eye(2)[self.course - 1], self.course == 2, False, {}
+
+
 class FaultyFeatures(sfdist.Features):
     def __init__(self, spec, fault):
         super().__init__(spec)
@@ -265,7 +280,7 @@ class Lookup(torch.nn.Module):
 
 for kind in (
     *(Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery),
-    *(MirroredFork, TrappedFork, Drifting, Raffle, Ring),
+    *(MirroredFork, TrappedFork, Drifting, Raffle, Ring, TwoCourses),
 ):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
 gym.register("Endless-v0", entry_point=OneState)

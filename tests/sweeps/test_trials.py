@@ -122,7 +122,7 @@ def test_one_item_of_a_list_can_be_swept(trials):
 )
 def test_each_shipped_sweep_passes_its_checks(path, trials):
     found = trials(path.read_text())
-    assert len(check_trials(found, validates=True)) >= 12
+    assert len(check_trials(found, validates="asha" in path.read_text())) >= 12
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ def test_a_resumed_run_is_one_run_online_and_an_outage_does_not_stop_it(tmp_path
     def train_to(steps):
         sfdist.train(runs.small("wandb.mode=online", f"total_steps={steps}", f"run_dir={tmp_path}"))
 
+    wandb.teardown()  # it would keep the settings of an earlier test
     with WandbStub() as stub:
         for name, value in stub.variables.items():
             monkeypatch.setenv(name, value)

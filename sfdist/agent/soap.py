@@ -1,0 +1,130 @@
+"""SOAP (Vyas et al. 2024): Adam, run in the eigenbasis of each weight matrix's gradients.
+
+Hidden units are strongly correlated, so plain Adam spends most steps on a few directions. The small
+differences between actions lie in the others.
+"""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from sfdist.agent.torch_state import as_arrays
+from sfdist.state import State
+
+_MOMENTUM, _SQUARE_MEMORY, _EPSILON = 0.9, 0.99, 1e-8
+_OBSERVE_EVERY, _TURN_EVERY = 4, 40  # updates
+_LONGEST_SIDE = 512  # a basis costs the cube of its side
+
+
+class Soap:
+    """Works on flat copies of all gradients, so that Adam's part is a few calls in all."""
+
+    def __init__(
+        self, parameters: Iterable[Tensor], weight_decay: float, precision: torch.dtype
+    ) -> None:
+        self._parameters = [each for each in parameters if each.requires_grad and each.numel()]
+        self._weight_decay = weight_decay
+        sizes = [each.numel() for each in self._parameters]
+        flat = self._parameters[0].new_zeros((3, sum(sizes)))
+        self._work, self._mean, self._square = flat
+        self._steps = 0
+        self._views, self._matrices = list[Tensor](), list[_Matrix]()
+        for parameter, part in zip(self._parameters, flat.split(sizes, dim=1), strict=True):
+            self._views.append(part[0].view_as(parameter))
+            if parameter.ndim > 1:
+                self._matrices.append(_Matrix(part.unflatten(1, (len(parameter), -1)), precision))
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        """Uses the gradients up."""
+        for view, parameter in zip(self._views, self._parameters, strict=True):
+            view.zero_() if parameter.grad is None else view.copy_(parameter.grad)
+            parameter.grad = None
+        self._steps += 1
+        for matrix in self._matrices:
+            if self._steps % _OBSERVE_EVERY == 0:
+                matrix.observe()
+            if self._steps % _TURN_EVERY == 0:
+                matrix.turn()
+            matrix.into_basis()
+
+        self._mean.lerp_(self._work, 1 - _MOMENTUM)
+        self._square.lerp_(self._work.square_(), 1 - _SQUARE_MEMORY)
+        torch.sqrt(self._square, out=self._work)
+        torch.div(self._mean, self._work.add_(_EPSILON), out=self._work)
+        unbiased = math.sqrt(1 - _SQUARE_MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
+
+        for matrix in self._matrices:
+            matrix.out_of_basis()
+        torch._foreach_mul_(self._parameters, 1 - learning_rate * self._weight_decay)
+        torch._foreach_add_(self._parameters, self._views, alpha=-learning_rate * unbiased)
+
+    def state_dict(self) -> State:
+        return {"steps": self._steps, "tensors": as_arrays(self._tensors())}
+
+    def load_state_dict(self, state: State) -> None:
+        self._steps = state["steps"]
+        for name, tensor in self._tensors().items():
+            tensor.copy_(torch.tensor(state["tensors"][name]))
+        for matrix in self._matrices:
+            matrix.round_bases()
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = {"mean": self._mean, "square": self._square}
+        for number, matrix in enumerate(self._matrices):
+            for axis, basis in matrix.bases.items():
+                tensors[f"basis {number} {axis}"] = basis
+                tensors[f"covariance {number} {axis}"] = matrix.covariances[axis]
+        return tensors
+
+
+class _Matrix:
+    """One weight's share of the flat tensors, and a basis for each of its axes that is short."""
+
+    def __init__(self, shares: Tensor, precision: torch.dtype) -> None:
+        self._work, self._mean, self._square = shares
+        self._precision = precision
+        self.bases = {
+            axis: torch.eye(side, device=shares.device)
+            for axis, side in enumerate(self._work.shape)
+            if side <= _LONGEST_SIDE
+        }
+        self.covariances = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
+        self.round_bases()
+
+    def round_bases(self) -> None:
+        self._rounded = {axis: basis.to(self._precision) for axis, basis in self.bases.items()}
+        self._inverses = {axis: basis.T for axis, basis in self._rounded.items()}
+
+    def into_basis(self) -> None:
+        self._work.copy_(_rotated(self._work.to(self._precision), self._rounded))
+
+    def out_of_basis(self) -> None:
+        self._work.copy_(_rotated(self._work.to(self._precision), self._inverses))
+
+    def observe(self) -> None:
+        gradient = self._work.to(self._precision)
+        for axis, covariance in self.covariances.items():
+            outer = gradient.T @ gradient if axis else gradient @ gradient.T
+            covariance.lerp_(outer.float(), 1 - _SQUARE_MEMORY**_OBSERVE_EVERY)
+
+    def turn(self) -> None:
+        """One step of orthogonal iteration towards the eigenvectors, with the moments in tow."""
+        mean = _rotated(self._mean, {axis: basis.T for axis, basis in self.bases.items()})
+        for axis, basis in self.bases.items():
+            covariance = self.covariances[axis]
+            # Scaled, and with a ridge: a direction that has had no gradient then stays as it is.
+            image = covariance / covariance.trace().clamp(min=1e-30) @ basis + 1e-7 * basis
+            order = (basis * image).sum(0).argsort(descending=True, stable=True)
+            basis.copy_(torch.linalg.qr(image[:, order]).Q)
+            self._square.copy_(self._square.index_select(axis, order))
+        self._mean.copy_(_rotated(mean, self.bases))
+        self.round_bases()
+
+
+def _rotated(matrix: Tensor, bases: dict[int, Tensor]) -> Tensor:
+    for axis, basis in bases.items():
+        matrix = matrix @ basis if axis else basis.T @ matrix
+    return matrix

@@ -1,0 +1,38 @@
+"""bf16 and compilation against plain eager fp32."""
+
+import numpy as np
+import pytest
+import runs
+import torch
+
+from sfdist.agent.networks import to_tensors
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
+
+
+def after_some_updates(device, *settings):
+    """The losses, and psi. The last block is short, which a compiled path must also take."""
+    plan = runs.plan("env.id=four-room-v0", "learner.optimiser=adam", *settings)
+    replay, learner = plan.shard(0), plan.learner(device)
+    replay.add(plan.collector(0).collect(1000)[0])
+    metrics = [learner.train(replay.sample(64 * updates)) for updates in (16, 16, 3)]
+    obs, z = to_tensors(replay.sample(50).obs), torch.eye(3).expand(50, 3, 3)
+    psi = learner.model.cpu().eval().psi(obs, z).detach().numpy()
+    return [row["learner/vector_loss"] for row in metrics], psi
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("setting", "tolerance"),
+    [
+        ("learner.precision=bf16", 0.05),
+        pytest.param("learner.compile=true", 1e-3, marks=pytest.mark.slow),
+    ],
+)
+def test_the_fast_path_learns_what_the_plain_one_does(device, setting, tolerance):
+    plain = "learner.precision=fp32", "learner.compile=false"
+    losses, psi = after_some_updates("cpu", *plain)
+    others = [each for each in plain if each.split("=")[0] not in setting]
+    fast_losses, fast_psi = after_some_updates(device, setting, *others)
+    np.testing.assert_allclose(fast_losses, losses, rtol=tolerance)
+    assert 0 < np.linalg.norm(fast_psi - psi) < tolerance * np.linalg.norm(psi)

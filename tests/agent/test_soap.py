@@ -1,0 +1,59 @@
+import pytest
+import torch
+
+from sfdist.agent.optimisers import Adam
+from sfdist.agent.soap import Soap
+
+
+def regression(optimiser_for, updates=30, rows=6):
+    """The weights of a linear fit."""
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(64, 1, generator=generator) + 0.02 * torch.randn(
+        64, 8, generator=generator
+    )
+    wanted = inputs @ torch.randn(8, rows, generator=generator)
+    weight, bias = torch.zeros(rows, 8, requires_grad=True), torch.ones(rows, requires_grad=True)
+    optimiser = optimiser_for([weight, bias])
+    for update in range(updates):
+        loss = (inputs @ weight.T + bias - wanted).square().mean()
+        loss.backward()
+        optimiser.step(0.05 * (1 - update / updates))
+    return weight
+
+
+def test_until_its_bases_first_turn_it_is_torchs_adamw():
+    class Reference(Adam):
+        def __init__(self, parameters):
+            self._optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=0.1)
+
+    ours = regression(lambda parameters: Soap(parameters, 0.1, torch.float32))
+    torch.testing.assert_close(ours, regression(Reference), rtol=1e-4, atol=1e-5)
+
+
+def unevenness(optimiser_for, rows):
+    """The longest axis of the steps over the shortest, for gradients whose own ratio is 30."""
+    generator = torch.Generator().manual_seed(0)
+    rotation = torch.linalg.qr(torch.randn(4, 4, generator=generator)).Q
+    mixing = torch.tensor([30.0, 10, 3, 1])[:, None] * rotation
+    weight, places = torch.zeros(rows, 4, requires_grad=True), []
+    optimiser = optimiser_for([weight])
+    for _ in range(1000):
+        weight.grad = torch.randn(rows, 4, generator=generator) @ mixing
+        optimiser.step(1.0)
+        places.append(weight.detach().clone())
+    axes = torch.linalg.svdvals(torch.stack(places[700:]).diff(dim=0).flatten(0, 1))
+    return axes[0] / axes[-1]
+
+
+@pytest.mark.parametrize("rows", [6, 600])  # the longer side gets no basis
+def test_its_steps_are_even_in_every_direction_where_adams_are_not(rows):
+    assert unevenness(lambda parameters: Soap(parameters, 0, torch.float32), rows) < 1.5
+    assert unevenness(lambda parameters: Adam(parameters, 0), rows) > 10
+
+
+def test_a_weight_with_no_gradient_only_decays():
+    weight = torch.ones(3, 2, requires_grad=True)
+    optimiser = Soap([weight], 0.1, torch.float32)
+    for _ in range(100):
+        optimiser.step(0.1)
+    torch.testing.assert_close(weight, torch.full((3, 2), 0.99**100))

@@ -32,3 +32,7 @@ def run(command, run_dir, *settings, cwd=ROOT):
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit {done.returncode}")
     return json.loads((Path(run_dir) / "summary.json").read_text()), time.monotonic() - started
+
+
+def metrics(run_dir):
+    return list(map(json.loads, (Path(run_dir) / "metrics.jsonl").read_text().splitlines()))

@@ -34,11 +34,14 @@ INTERVAL_S, STEPS = 2, 100_000
 ORCHARD = (
     *("env.id=trapped:Orchard-v0", f"env.kwargs.trap={TRAP}", f"total_steps={STEPS}"),
     *(f"checkpoint.every_s={INTERVAL_S}", "evaluation.episodes=1", "wandb.mode=disabled"),
+    # Fixed, so that the table does not follow the defaults.
+    *("network.hidden=[256, 256]", "learner.batch_size=256", "learner.learning_rate=2e-3"),
+    *("learner.optimiser=adam", "learner.trace_steps=1", "collectors.redraw=0"),
 )
 # Ten times the default steps and updates, with each update small enough to end in minutes.
 SMALL_UPDATES = (
     "network.hidden=[32, 32]",
-    "learner.batch_size=32",
+    "learner.batch_size=64",
     "replay.samples_per_insert=1.25",
 )
 FOUR_ROOM = ("four-room", "collectors.count=0", "total_steps=2e4", "wandb.mode=disabled")
@@ -228,9 +231,9 @@ def damage():
 
 
 def long():
-    """The default replay is full after a fifth of this run. Rates are from its own rows."""
+    """The default replay is full after a seventh of this run. Rates are from its own rows."""
     memory, spilled = {}, 0
-    with start("long", "total_steps=5e6", "wandb.mode=offline", *SMALL_UPDATES) as run:
+    with start("long", "total_steps=7e6", "wandb.mode=offline", *SMALL_UPDATES) as run:
         while run.process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [me := psutil.Process(run.process.pid), *me.children(recursive=True)]
@@ -242,15 +245,15 @@ def long():
     lines = [line for line in rows("long") if "system/steps_per_s" in line]
 
     def medians(by_steps):
-        fifths = ([v for at, v in by_steps.items() if at // 10**6 == n] for n in range(1, 5))
-        return np.array(list(map(np.median, fifths)))
+        parts = ([v for at, v in by_steps.items() if at // 10**6 == n] for n in range(1, 7))
+        return np.array(list(map(np.median, parts)))
 
     rates = medians({line["env_steps"]: line["system/steps_per_s"] for line in lines})
     full = [line for line in lines if line["env_steps"] > 10**6]
     seconds = np.diff([line["wall_s"] for line in full])
     saving = np.average([line["system/saving_share"] for line in full[1:]], weights=seconds)
     row(
-        "Five million steps; each million after the first",
+        "Seven million steps; each million after the first",
         f"{', '.join(f'{size:.2f}' for size in medians(memory) / 1e9)} GB; "
         f"{', '.join(f'{rate:,.0f}' for rate in rates)} steps/s; "
         f"{'spilled' if spilled else 'nothing spilled'}; saving took {saving:.1%} of the time",

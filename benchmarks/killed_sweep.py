@@ -1,7 +1,7 @@
 """python benchmarks/killed_sweep.py FOLDER
 
-The README's sweep, with its whole process group killed once half of its trials have finished, and
-then started again.
+A sweep of 12 trials, with its whole process group killed once half of them have finished, and then
+started again.
 """
 
 import signal

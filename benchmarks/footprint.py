@@ -1,0 +1,39 @@
+"""The replay's memory and speed as it grows, and the time to `sfdist --help`."""
+
+import subprocess
+import sys
+import timeit
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+from common import row, table
+
+import sfdist
+from sfdist.replay import Replay
+from sfdist.training.plan import Plan
+
+BLOCK_ROWS = 5120
+SIZES = (10**4, 10**5) if "tiny" in sys.argv else (10**5, 10**6, 10**7)
+
+
+def median_ms(function, repeat):
+    return 1000 * np.median(timeit.repeat(function, number=1, repeat=repeat))
+
+
+plan = Plan.check(sfdist.load_config("four-room"))
+rollout, _ = plan.collector(0).collect(4096)
+table("Rows of four-room", "Memory", f"To sample {BLOCK_ROWS:,} rows")
+for size in SIZES:
+    tracemalloc.start()
+    replay = Replay(plan.spec.env, size, np.random.default_rng(0), None, plan.config.trace_steps)
+    for _ in range(size // 4096 + 1):
+        replay.add(rollout)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    taken = median_ms(lambda replay=replay: replay.sample(BLOCK_ROWS), 300)
+    row(f"{size:,}", f"{held / 1e6:.1f} MB", f"{taken:.3f} ms")
+
+command = [Path(sys.executable).with_name("sfdist"), "--help"]
+taken = median_ms(lambda: subprocess.run(command, check=True, capture_output=True), 9)
+print(f"\nsfdist --help: {taken:.0f} ms")

@@ -1,0 +1,95 @@
+"""The learner's updates a second on one thread, against plain eager fp32 and the matmul rate.
+
+Four-room, two 256-wide layers and a batch of 256. The contenders take turns, and each figure is a
+median over the turns.
+"""
+
+import copy
+import sys
+import time
+
+import numpy as np
+import torch
+from common import row, table
+from torch.utils.flop_counter import FlopCounterMode
+
+import sfdist
+from sfdist.agent import losses
+from sfdist.agent.batch import Batch
+from sfdist.agent.model import Model
+from sfdist.training.plan import Plan
+
+BATCH, UPDATES, TURNS = 256, 32, 2 if "tiny" in sys.argv else 25
+
+
+def plan(*settings):
+    shape = f"learner.batch_size={BATCH}", "network.hidden=[256, 256]"
+    return Plan.check(sfdist.load_config(None, *shape, *settings))
+
+
+def plain_learner(spec):
+    """The same update as a textbook writes it: a target pass each time, and unfused Adam."""
+    online = Model(spec).train().psi
+    target, optimiser = copy.deepcopy(online), torch.optim.AdamW(online.parameters())
+
+    def train(rows):
+        block = Batch.of(rows, "cpu")
+        for start in range(0, len(rows), BATCH):
+            batch = block[start : start + BATCH]
+            z = torch.nn.functional.normalize(torch.randn_like(batch.cumulants))
+            with torch.no_grad():
+                following = target(batch.next_obs, z[:, None])[:, 0]
+            later = losses.of_action(following, losses.values(following, z).argmax(1))
+            wanted = batch.cumulants + 0.95 * ~batch.terminated[:, None] * later
+            predicted = losses.of_action(online(batch.obs, z[:, None])[:, 0], batch.action)
+            optimiser.zero_grad()
+            sum(losses.td_losses(predicted, wanted, z, online.scale)).backward()
+            optimiser.step()
+            with torch.no_grad():
+                for old, new in zip(target.parameters(), online.parameters(), strict=True):
+                    old.lerp_(new, 0.05)
+
+    return train
+
+
+def ours(optimiser, precision, compiled):
+    settings = f"optimiser={optimiser}", f"precision={precision}", f"compile={compiled}"
+    return plan(*(f"learner.{each}" for each in settings)).learner("cpu").train
+
+
+def seconds(function, *arguments):
+    started = time.process_time()
+    function(*arguments)
+    return time.process_time() - started
+
+
+def matmul_rate():
+    left, right, product = torch.randn(3, 1024, 1024)
+    return 2 * 1024**3 / seconds(lambda: torch.mm(left, right, out=product))
+
+
+torch.set_num_threads(1)
+base = plan()
+replay = base.shard(0)
+replay.add(base.collector(0).collect(20_000)[0])
+rows = replay.sample(UPDATES * BATCH)
+learners = {"Plain eager fp32, Adam": plain_learner(base.spec)}
+with FlopCounterMode(display=False) as counter:
+    learners["Plain eager fp32, Adam"](rows)
+for optimiser, name in {"adam": "Adam", "soap": "SOAP"}.items():
+    for precision in ("fp32", "bf16")[: 1 + torch.cpu._is_avx512_bf16_supported()]:
+        for compiled in (False,) if "tiny" in sys.argv else (False, True):
+            label = f"{precision}, {name}{', compiled' * compiled}"
+            learners[label] = ours(optimiser, precision, compiled)
+            learners[label](rows)
+
+turns = [
+    [matmul_rate(), *(seconds(each, rows) for each in learners.values())] for _ in range(TURNS)
+]
+rate, *times = np.median(turns, axis=0)
+table(
+    "Learner", "Updates/s", "Over plain", f"Share of the fp32 matmul rate, {rate / 1e9:.0f} GFLOPS"
+)
+for name, taken in zip(learners, times, strict=True):
+    share = f"{counter.get_total_flops() / taken / rate:.0%}" if "fp32" in name else ""
+    row(name, f"{UPDATES / taken:.0f}", f"{times[0] / taken:.2f}", share)

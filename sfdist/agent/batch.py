@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sfdist.agent.networks import on_device, to_tensors
 from sfdist.transitions import Transitions
 
 
@@ -20,12 +21,11 @@ class Batch:
 
     @classmethod
     def of(cls, rows: Transitions, device: torch.device | str) -> Self:
-        leaves = rows.obs.dtype.names or ()
         return cls(
-            obs=[on_device(rows.obs[name], device) for name in leaves],
+            obs=to_tensors(rows.obs, device),
             action=on_device(rows.action, device),
             cumulants=on_device(rows.cumulants, device),
-            next_obs=[on_device(rows.next_obs[name], device) for name in leaves],
+            next_obs=to_tensors(rows.next_obs, device),
             terminated=on_device(rows.terminated, device),
         )
 
@@ -37,11 +37,3 @@ class Batch:
             next_obs=[leaf[rows] for leaf in self.next_obs],
             terminated=self.terminated[rows],
         )
-
-
-def on_device(array: np.ndarray, device: torch.device | str) -> Tensor:
-    """A copy, as Ray's arrays are read-only. From pinned memory, a GPU takes it without a wait."""
-    tensor = torch.from_numpy(array.copy())
-    if torch.device(device).type == "cpu":
-        return tensor
-    return tensor.pin_memory().to(device, non_blocking=True)

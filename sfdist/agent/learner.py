@@ -8,10 +8,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sfdist.agent.batch import Batch, on_device
+from sfdist.agent.batch import Batch
 from sfdist.agent.features.learned import LearnedPhi
 from sfdist.agent.features.learner import FeatureLearner
 from sfdist.agent.model import Model, ModelSpec
+from sfdist.agent.networks import on_device
 from sfdist.agent.psi_learner import PsiLearner
 from sfdist.agent.schedule import Schedule
 from sfdist.agent.tasks import around, relabel, unit

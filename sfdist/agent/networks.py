@@ -101,5 +101,12 @@ def hidden_layers(hidden: list[int]) -> list[nn.Module]:
 
 def to_tensors(records: np.ndarray, device: torch.device | str = "cpu") -> list[Tensor]:
     """A batch of observation records as one tensor for each leaf."""
-    # Copied, since a field is strided and Ray's arrays are read-only.
-    return [torch.from_numpy(records[name].copy()).to(device) for name in records.dtype.names or ()]
+    return [on_device(records[name], device) for name in records.dtype.names or ()]
+
+
+def on_device(array: np.ndarray, device: torch.device | str) -> Tensor:
+    """A copy, as Ray's arrays are read-only. From pinned memory, a GPU takes it without a wait."""
+    tensor = torch.from_numpy(array.copy())
+    if torch.device(device).type == "cpu":
+        return tensor
+    return tensor.pin_memory().to(device, non_blocking=True)

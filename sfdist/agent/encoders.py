@@ -1,7 +1,7 @@
 """From the leaves of an observation to one vector."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -72,6 +72,14 @@ class Standardiser(nn.Module):
         self.variance.lerp_(spread, share)
 
 
+class Codes(NamedTuple):
+    """For each observation, some rows of a table and the share of each: [batch, rows]."""
+
+    table: Tensor
+    rows: Tensor
+    weight: Tensor
+
+
 class VectorEncoder(nn.Module):
     """A linear layer over each entry's standardised value and a local code for it.
 
@@ -113,17 +121,31 @@ class VectorEncoder(nn.Module):
         self.codes = nn.Parameter(0.1 * torch.randn(int(levels.sum()), width))
 
     def forward(self, leaf: Tensor) -> Tensor:
+        return self.combine(*self.inputs(leaf))
+
+    def inputs(self, leaf: Tensor) -> tuple[Tensor, Codes | None]:
+        """The standardised values [batch, entries] and their codes. No weight takes part."""
         entries = leaf.reshape(len(leaf), -1)
         values = self.standardise(entries.float())
-        encoded = self.linear(values)
         if len(self.knot_codes):
-            place = (values[..., None].clamp(-3, 3) + 3) * ((_KNOTS - 1) / 6)
-            nearness = (1 - (place - torch.arange(_KNOTS, device=leaf.device)).abs()).relu()
-            return torch.addmm(encoded, nearness.flatten(1), self.knot_codes)
+            place = (values.nan_to_num().clamp(-3, 3) + 3) * ((_KNOTS - 1) / 6)
+            below = place.floor().clamp(max=_KNOTS - 2)
+            index = below.long() + torch.arange(0, len(self.knot_codes), _KNOTS, device=leaf.device)
+            shares = torch.cat([below + 1 - place, place - below], dim=1)
+            return values, Codes(self.knot_codes, torch.cat([index, index + 1], dim=1), shares)
         if not len(self.coded):
-            return encoded
-        level = (entries.long()[:, self.coded] - self.lowest).clamp(min=0).minimum(self.levels - 1)
-        return encoded + functional.embedding_bag(level + self.offset, self.codes, mode="sum")
+            return values, None
+        if len(self.coded) < entries.shape[1]:
+            entries = entries[:, self.coded]
+        index = (entries.long() - self.lowest).clamp(min=0).minimum(self.levels - 1) + self.offset
+        return values, Codes(self.codes, index, values.new_ones(index.shape))
+
+    def combine(self, values: Tensor, codes: Codes | None) -> Tensor:
+        if not codes:
+            return self.linear(values)
+        table, index, weight = codes
+        local = functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
+        return local.add_(self.linear(values))
 
 
 class GridEncoder(nn.Module):

@@ -1,4 +1,4 @@
-"""Half precision and compilation. Neither changes what is learned."""
+"""Half precision, kernels and compilation. None changes what is learned."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,10 @@ def precision_for(config: Config, device: torch.device) -> torch.dtype:
     pays = is_native and max(config.network.hidden) >= _NARROWEST_FOR_BF16
     wanted = config.learner.precision
     return torch.bfloat16 if wanted == "bf16" or (wanted == "auto" and pays) else torch.float32
+
+
+def suits_kernels(config: Config, device: torch.device) -> bool:
+    return device.type == "cpu" and not config.learner.compile
 
 
 class Compiled:

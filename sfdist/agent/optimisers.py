@@ -30,9 +30,7 @@ class Adam:
         load_optimiser_state(self._optimiser, state)
 
 
-def build_optimiser(
-    config: Config, parameters: Iterable[Tensor], precision: torch.dtype
-) -> Adam | Soap:
+def build_optimiser(config: Config, parameters: Iterable[Tensor]) -> Adam | Soap:
     if config.learner.optimiser == "adam":
         return Adam(parameters, _WEIGHT_DECAY)
-    return Soap(parameters, _WEIGHT_DECAY, precision)
+    return Soap(parameters, _WEIGHT_DECAY)

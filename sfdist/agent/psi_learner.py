@@ -2,7 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,8 +12,8 @@ from torch import Tensor
 from sfdist.agent import losses
 from sfdist.agent.baselines import METHODS
 from sfdist.agent.batch import Batch
-from sfdist.agent.fast_path import Compiled, precision_for
-from sfdist.agent.networks import DuelingHead
+from sfdist.agent.fast_path import Compiled, precision_for, suits_kernels
+from sfdist.agent.networks import DuelingHead, PsiNetwork
 from sfdist.agent.optimisers import build_optimiser
 from sfdist.agent.schedule import FallingRate, Schedule
 from sfdist.agent.torch_state import as_arrays, as_tensors
@@ -35,7 +37,7 @@ class PsiLearner:
         self._online, self._target = psi, copy.deepcopy(psi).requires_grad_(False).eval()
         self._online_state, self._target_state = _float_state(psi), _float_state(self._target)
         self._precision = precision_for(config, device)
-        self._optimiser = build_optimiser(config, psi.parameters(), self._precision)
+        self._optimiser = build_optimiser(config, psi.parameters())
         self._target_square = torch.zeros_like(psi.scale)
         self._bounds = psi.scale.new_zeros(2, len(psi.scale))
         value_weight = 0 if self._method.is_printed else settings.value_loss_weight
@@ -44,6 +46,13 @@ class PsiLearner:
         self._group_rows = _UPDATES_PER_TARGET_PASS * settings.batch_size
         self._targets: Callable[..., Tensor] = self._td_targets
         self._figures: Callable[..., Tensor] = self._td_figures
+        self._next_psi: Callable[..., Tensor] = partial(self._psi, self._target)
+        self._each_gradient: Callable[..., Iterator[Tensor]] = self._gradients
+        if isinstance(psi, PsiNetwork) and suits_kernels(config, device):
+            from sfdist.agent.fused import FusedPsi  # only a learner pays for importing Numba
+
+            self._next_psi = FusedPsi(cast(PsiNetwork, self._target), self._precision).psi
+            self._each_gradient = FusedPsi(psi, self._precision).gradients
         if settings.compile:
             self._targets = Compiled(self._td_targets, self._group_rows, device)
             self._figures = Compiled(self._td_figures, settings.batch_size, device)
@@ -95,13 +104,10 @@ class PsiLearner:
 
     def _fit(self, rows: Batch, z: Tensor, w: Tensor, target: Tensor, updates: int) -> list[Tensor]:
         """A few updates on one pass of the target network, which then follows them."""
-        count, found = math.ceil(len(z) / self._config.learner.batch_size), []
-        for update in range(count):
-            i = slice(update, None, count)  # so that each trace is spread over the batches
-            figures = self._figures(z[i], w[i], target[i], rows[i])
-            figures.backward(self._loss_weights)
-            self._optimiser.step(self.rate.at(updates + update))
-            found.append(figures.detach())
+        count, found = math.ceil(len(z) / self._config.learner.batch_size), list[Tensor]()
+        for figures in self._each_gradient(z, w, target, rows, count, self._loss_weights):
+            self._optimiser.step(self.rate.at(updates + len(found)))
+            found.append(figures)
         with torch.no_grad():
             rate = 1 - (1 - self._config.learner.target_rate) ** count
             torch._foreach_lerp_(self._target_state, self._online_state, rate)
@@ -111,7 +117,7 @@ class PsiLearner:
 
     def _td_targets(self, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor, rows: Batch) -> Tensor:
         # The maximum over actions seeks out errors, such as a negative count of what z avoids.
-        next_psi = self._psi(self._target, rows.next_obs, z).clamp(self._bounds[0], self._bounds[1])
+        next_psi = self._next_psi(rows.next_obs, z).clamp(self._bounds[0], self._bounds[1])
         values, next_action = losses.values(next_psi, w), rows.action.roll(-1)
         loss = values.amax(1) - values.gather(1, next_action[:, None])[:, 0]
         is_greedy = loss <= _NEARLY_GREEDY * (w * self._online.scale).norm(dim=1)
@@ -124,6 +130,16 @@ class PsiLearner:
             goes_on & is_greedy,
             self._config.trace_steps,
         )
+
+    def _gradients(
+        self, z: Tensor, w: Tensor, target: Tensor, rows: Batch, count: int, loss_weights: Tensor
+    ) -> Iterator[Tensor]:
+        """For each of so many batches, sets the gradients and then gives its figures."""
+        for update in range(count):
+            i = slice(update, None, count)  # so that each trace is spread over the batches
+            figures = self._figures(z[i], w[i], target[i], rows[i])
+            figures.backward(loss_weights)
+            yield figures.detach()
 
     def _td_figures(self, z: Tensor, w: Tensor, target: Tensor, rows: Batch) -> Tensor:
         predicted = losses.of_action(self._psi(self._online, rows.obs, z), rows.action)

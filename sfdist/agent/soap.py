@@ -1,4 +1,4 @@
-"""SOAP (Vyas et al. 2024): Adam, run in the eigenbasis of each weight matrix's gradients.
+"""One-sided SOAP (Vyas et al. 2024): Adam, run in the eigenbasis of each matrix's gradients.
 
 Hidden units are strongly correlated, so plain Adam spends most steps on a few directions. The small
 differences between actions lie in the others.
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from sfdist.agent.torch_state import as_arrays
+from sfdist.agent.torch_state import as_arrays, as_tensors
 from sfdist.state import State
 
 _MOMENTUM, _SQUARE_MEMORY, _EPSILON = 0.9, 0.99, 1e-8
@@ -21,110 +21,117 @@ _LONGEST_SIDE = 512  # a basis costs the cube of its side
 class Soap:
     """Works on flat copies of all gradients, so that Adam's part is a few calls in all."""
 
-    def __init__(
-        self, parameters: Iterable[Tensor], weight_decay: float, precision: torch.dtype
-    ) -> None:
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         self._parameters = [each for each in parameters if each.requires_grad and each.numel()]
         self._weight_decay = weight_decay
         sizes = [each.numel() for each in self._parameters]
         flat = self._parameters[0].new_zeros((3, sum(sizes)))
         self._work, self._mean, self._square = flat
         self._steps = 0
-        self._views, self._matrices = list[Tensor](), list[_Matrix]()
-        for parameter, part in zip(self._parameters, flat.split(sizes, dim=1), strict=True):
-            self._views.append(part[0].view_as(parameter))
-            if parameter.ndim > 1:
-                self._matrices.append(_Matrix(part.unflatten(1, (len(parameter), -1)), precision))
+        self._matrices = dict[int, _Matrix]()  # by their place among the weights of several axes
+        self._plain, self._plain_work = list[Tensor](), list[Tensor]()
+        number = -1
+        for parameter, shares in zip(self._parameters, flat.split(sizes, dim=1), strict=True):
+            number += parameter.ndim > 1
+            if _Matrix.suits(parameter):
+                self._matrices[number] = _Matrix(parameter, shares)
+            else:
+                self._plain.append(parameter)
+                self._plain_work.append(shares[0].view_as(parameter))
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Uses the gradients up."""
-        for view, parameter in zip(self._views, self._parameters, strict=True):
-            view.zero_() if parameter.grad is None else view.copy_(parameter.grad)
-            parameter.grad = None
         self._steps += 1
-        for matrix in self._matrices:
-            if self._steps % _OBSERVE_EVERY == 0:
-                matrix.observe()
-            if self._steps % _TURN_EVERY == 0:
-                matrix.turn()
-            matrix.into_basis()
+        if self._plain:
+            torch._foreach_copy_(self._plain_work, list(map(_take_gradient, self._plain)))
+        for matrix in self._matrices.values():
+            matrix.take_gradient(self._steps)
 
         self._mean.lerp_(self._work, 1 - _MOMENTUM)
         self._square.lerp_(self._work.square_(), 1 - _SQUARE_MEMORY)
         torch.sqrt(self._square, out=self._work)
         torch.div(self._mean, self._work.add_(_EPSILON), out=self._work)
-        unbiased = math.sqrt(1 - _SQUARE_MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
 
-        for matrix in self._matrices:
-            matrix.out_of_basis()
-        torch._foreach_mul_(self._parameters, 1 - learning_rate * self._weight_decay)
-        torch._foreach_add_(self._parameters, self._views, alpha=-learning_rate * unbiased)
+        unbiased = math.sqrt(1 - _SQUARE_MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
+        kept, size = 1 - learning_rate * self._weight_decay, learning_rate * unbiased
+        for matrix in self._matrices.values():
+            matrix.descend(kept, size)
+        if self._plain:
+            torch._foreach_mul_(self._plain, self._work.new_full((), kept))
+            torch._foreach_add_(self._plain, self._plain_work, alpha=-size)
 
     def state_dict(self) -> State:
         return {"steps": self._steps, "tensors": as_arrays(self._tensors())}
 
     def load_state_dict(self, state: State) -> None:
-        self._steps = state["steps"]
+        self._steps, saved = state["steps"], as_tensors(state["tensors"])
         for name, tensor in self._tensors().items():
-            tensor.copy_(torch.tensor(state["tensors"][name]))
-        for matrix in self._matrices:
-            matrix.round_bases()
+            tensor.copy_(saved[name])
+        for number, matrix in self._matrices.items():
+            if (other := saved.get(f"basis {number} {1 - matrix.axis}")) is not None:
+                matrix.leave_second_basis(other.to(matrix.basis))
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {"mean": self._mean, "square": self._square}
-        for number, matrix in enumerate(self._matrices):
-            for axis, basis in matrix.bases.items():
-                tensors[f"basis {number} {axis}"] = basis
-                tensors[f"covariance {number} {axis}"] = matrix.covariances[axis]
+        for number, matrix in self._matrices.items():
+            tensors[f"basis {number} {matrix.axis}"] = matrix.basis
+            tensors[f"covariance {number} {matrix.axis}"] = matrix.covariance
         return tensors
 
 
 class _Matrix:
-    """One weight's share of the flat tensors, and a basis for each of its axes that is short."""
+    """One weight's share of the flat tensors, and a basis for its inputs, or else its outputs.
 
-    def __init__(self, shares: Tensor, precision: torch.dtype) -> None:
-        self._work, self._mean, self._square = shares
-        self._precision = precision
-        self.bases = {
-            axis: torch.eye(side, device=shares.device)
-            for axis, side in enumerate(self._work.shape)
-            if side <= _LONGEST_SIDE
-        }
-        self.covariances = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
-        self.round_bases()
+    A basis for both sides costs twice as much, and learns no better.
+    """
 
-    def round_bases(self) -> None:
-        self._rounded = {axis: basis.to(self._precision) for axis, basis in self.bases.items()}
-        self._inverses = {axis: basis.T for axis, basis in self._rounded.items()}
+    def __init__(self, parameter: Tensor, shares: Tensor) -> None:
+        self._parameter = parameter
+        self.axis = int(parameter[0].numel() <= _LONGEST_SIDE)
+        self._weight = self._oriented(parameter.detach())
+        self._work, self._mean, self._square = map(self._oriented, shares)
+        self.basis = torch.eye(self._work.shape[1], device=shares.device)
+        self.covariance = torch.zeros_like(self.basis)
 
-    def into_basis(self) -> None:
-        self._work.copy_(_rotated(self._work.to(self._precision), self._rounded))
+    @staticmethod
+    def suits(parameter: Tensor) -> bool:
+        is_matrix = parameter.ndim > 1 and parameter.is_contiguous()
+        return is_matrix and min(len(parameter), parameter[0].numel()) <= _LONGEST_SIDE
 
-    def out_of_basis(self) -> None:
-        self._work.copy_(_rotated(self._work.to(self._precision), self._inverses))
+    def take_gradient(self, step: int) -> None:
+        gradient = self._oriented(_take_gradient(self._parameter).contiguous())
+        if step % _OBSERVE_EVERY == 0:
+            memory = _SQUARE_MEMORY**_OBSERVE_EVERY
+            self.covariance.addmm_(gradient.T, gradient, beta=memory, alpha=1 - memory)
+        if step % _TURN_EVERY == 0:
+            self._turn()
+        torch.mm(gradient, self.basis, out=self._work)
 
-    def observe(self) -> None:
-        gradient = self._work.to(self._precision)
-        for axis, covariance in self.covariances.items():
-            outer = gradient.T @ gradient if axis else gradient @ gradient.T
-            covariance.lerp_(outer.float(), 1 - _SQUARE_MEMORY**_OBSERVE_EVERY)
+    def descend(self, kept: float, size: float) -> None:
+        self._weight.addmm_(self._work, self.basis.T, beta=kept, alpha=-size)
 
-    def turn(self) -> None:
+    def leave_second_basis(self, basis: Tensor) -> None:
+        """A checkpoint may have its moments in a basis for the other side too."""
+        self._mean.copy_(basis @ self._mean)
+        self._square.copy_(basis.square() @ self._square)
+
+    def _turn(self) -> None:
         """One step of orthogonal iteration towards the eigenvectors, with the moments in tow."""
-        mean = _rotated(self._mean, {axis: basis.T for axis, basis in self.bases.items()})
-        for axis, basis in self.bases.items():
-            covariance = self.covariances[axis]
-            # Scaled, and with a ridge: a direction that has had no gradient then stays as it is.
-            image = covariance / covariance.trace().clamp(min=1e-30) @ basis + 1e-7 * basis
-            order = (basis * image).sum(0).argsort(descending=True, stable=True)
-            basis.copy_(torch.linalg.qr(image[:, order]).Q)
-            self._square.copy_(self._square.index_select(axis, order))
-        self._mean.copy_(_rotated(mean, self.bases))
-        self.round_bases()
+        mean, covariance, basis = self._mean @ self.basis.T, self.covariance, self.basis
+        # Scaled, and with a ridge: a direction that has had no gradient then stays as it is.
+        image = covariance / covariance.trace().clamp(min=1e-30) @ basis + 1e-7 * basis
+        order = (basis * image).sum(0).argsort(descending=True, stable=True)
+        basis.copy_(torch.linalg.qr(image[:, order]).Q)
+        self._square.copy_(self._square[:, order])
+        self._mean.copy_(mean @ basis)
+
+    def _oriented(self, values: Tensor) -> Tensor:
+        """A view whose columns are the side that has the basis."""
+        matrix = values.view(len(self._parameter), -1)
+        return matrix if self.axis else matrix.T
 
 
-def _rotated(matrix: Tensor, bases: dict[int, Tensor]) -> Tensor:
-    for axis, basis in bases.items():
-        matrix = matrix @ basis if axis else basis.T @ matrix
-    return matrix
+def _take_gradient(parameter: Tensor) -> Tensor:
+    gradient, parameter.grad = parameter.grad, None
+    return torch.zeros_like(parameter) if gradient is None else gradient

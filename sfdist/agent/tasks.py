@@ -17,6 +17,7 @@ class TaskSampler:
     def __init__(self, config: TasksConfig, dim: int) -> None:
         self.dim = dim
         self._kind = config.kind
+        self.is_never_negative = config.kind == "simplex"
         self.fixed: np.ndarray | None = None
         self._custom: Callable[[np.random.Generator, int], Any] | None = None
         if config.kind == "fixed":
@@ -77,5 +78,7 @@ def relabel(
 ) -> np.ndarray:
     """A fresh unit `z` for each row: half near the task played, half from the distribution."""
     near = around(played, spread, rng)
+    if sampler.is_never_negative:  # a z that seeks a cost has huge values, and no task needs it
+        near = np.abs(near)
     anywhere = sampler.sample(rng, len(played))
     return unit(np.where(rng.random((len(played), 1)) < 0.5, near, anywhere))

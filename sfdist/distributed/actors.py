@@ -4,6 +4,7 @@ Each builds its part in `start`, not in its constructor, where a failure would r
 a dead actor and be printed twice.
 """
 
+import math
 import os
 from typing import Any
 
@@ -74,7 +75,8 @@ class LearnerActor:
         self._failure: Exception | None = None
         self._batch_size = plan.config.learner.batch_size
         self._trace_steps = plan.config.trace_steps
-        self._block_rows = plan.pace.block_updates * self._batch_size
+        block_rows = plan.pace.block_updates * self._batch_size
+        self._block_traces = math.ceil(block_rows / self._trace_steps)
         self._rng = stream(plan.config.seed, "shard mix", plan.start.updates)
         self._prefetched: list[ray.ObjectRef[Transitions]] = []
 
@@ -88,8 +90,8 @@ class LearnerActor:
             parts = ray.get(ready)
             if len(parts) == 1:
                 return parts[0][: updates * self._batch_size]
-            trace = np.arange(self._block_rows) // self._trace_steps
-            mixed = self._rng.permutation(trace[-1] + 1)[trace].argsort(kind="stable")
+            order = self._rng.permutation(self._block_traces)
+            mixed = (order[:, None] * self._trace_steps + np.arange(self._trace_steps)).ravel()
             return Transitions.concatenate(parts)[mixed[: updates * self._batch_size]]
 
         try:
@@ -107,8 +109,8 @@ class LearnerActor:
         return self._learner.save(draft, env_steps)
 
     def _request_block(self, shard_sizes: list[int]) -> "list[ray.ObjectRef[Transitions]]":
-        shares = _shares(self._block_rows, self._shards, shard_sizes, self._rng)
-        return [shard.sample.remote(count) for shard, count in shares]
+        shares = _shares(self._block_traces, self._shards, shard_sizes, self._rng)
+        return [shard.sample.remote(count * self._trace_steps) for shard, count in shares]
 
 
 class EvaluatorActor:

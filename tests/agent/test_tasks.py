@@ -36,6 +36,12 @@ def test_half_of_the_relabelled_z_are_near_the_task_played():
     assert (z[~is_near] == [0, 1]).all()
 
 
+def test_on_the_simplex_a_z_is_reflected_so_as_never_to_seek_a_cost():
+    sampler, played = TaskSampler(TasksConfig(kind="simplex"), 2), np.float32([[1, 0]] * 1000)
+    z = relabel(played, sampler, 0.3, np.random.default_rng(0))
+    assert (z > 0).all()
+
+
 @pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
 def test_unit_at_any_scale(scale):
     np.testing.assert_allclose(unit(scale * np.array([[3, -4], [0, 0]])), [[0.6, -0.8], [0, 0]])

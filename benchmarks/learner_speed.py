@@ -1,7 +1,8 @@
-"""The learner's updates a second on one thread, against plain eager fp32 and the matmul rate.
+"""python benchmarks/learner_speed.py [key=value ...] [compiled] [tiny]
 
-Four-room, two 256-wide layers and a batch of 256. The contenders take turns, and each figure is a
-median over the turns.
+The learner's updates a second on one thread, against plain eager fp32 and the matmul rate. It is
+four-room with two 256-wide layers and a batch of 256, but for the keys given. The contenders take
+turns, and each figure is a median over the turns. An update counts as the plain one's products.
 """
 
 import copy
@@ -19,12 +20,13 @@ from sfdist.agent.batch import Batch
 from sfdist.agent.model import Model
 from sfdist.training.plan import Plan
 
-BATCH, UPDATES, TURNS = 256, 32, 2 if "tiny" in sys.argv else 25
+UPDATES, TURNS = 32, 2 if "tiny" in sys.argv else 25
 
 
 def plan(*settings):
-    shape = f"learner.batch_size={BATCH}", "network.hidden=[256, 256]"
-    return Plan.check(sfdist.load_config(None, *shape, *settings))
+    shape = "learner.batch_size=256", "network.hidden=[256, 256]"
+    given = [word for word in sys.argv[1:] if "=" in word]
+    return Plan.check(sfdist.load_config(None, *shape, *given, *settings))
 
 
 def plain_learner(spec):
@@ -70,6 +72,7 @@ def matmul_rate():
 
 torch.set_num_threads(1)
 base = plan()
+BATCH = base.config.learner.batch_size
 replay = base.shard(0)
 replay.add(base.collector(0).collect(20_000)[0])
 rows = replay.sample(UPDATES * BATCH)
@@ -78,7 +81,7 @@ with FlopCounterMode(display=False) as counter:
     learners["Plain eager fp32, Adam"](rows)
 for optimiser, name in {"adam": "Adam", "soap": "SOAP"}.items():
     for precision in ("fp32", "bf16")[: 1 + torch.cpu._is_avx512_bf16_supported()]:
-        for compiled in (False,) if "tiny" in sys.argv else (False, True):
+        for compiled in (False, True)[: 1 + ("compiled" in sys.argv)]:
             label = f"{precision}, {name}{', compiled' * compiled}"
             learners[label] = ours(optimiser, precision, compiled)
             learners[label](rows)

@@ -43,6 +43,7 @@ def main(preset, *settings):
     import torch._dynamo  # noqa: F401
 
     import sfdist
+    import sfdist.agent.fused
     import sfdist.jobs.train
     import sfdist.rllib.evaluator
 

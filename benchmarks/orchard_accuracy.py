@@ -25,7 +25,7 @@ table("Observation", "Seed", "Score", "psi error", "Worst component")
 for seed, coding in enumerate(("integers", "floats", "index")):
     with tempfile.TemporaryDirectory() as run_dir:
         settings = ("env.id=orchard:Orchard-v0", f"env.kwargs.observation={coding}", f"seed={seed}")
-        summary, _ = run("train", run_dir, *settings, "total_steps=4e5", cwd=ROOT / "examples")
+        summary, _ = run("train", run_dir, *settings, cwd=ROOT / "examples")
         agent = sfdist.load(run_dir)
     tasks = np.array([line["task"] for line in exact.own_rows(summary)])
     mdp, observations = exact.orchard_mdp(agent.gamma), exact.orchard_observations(coding)

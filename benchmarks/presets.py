@@ -17,7 +17,7 @@ import sfdist
 import sfdist.envs
 
 IN_ONE_PROCESS = ("deep-sea-treasure", "fruit-tree")
-PRESETS = ("four-room", *IN_ONE_PROCESS, "scavenger")
+PRESETS = ("four-room", *IN_ONE_PROCESS, "scavenger", "minecart")
 
 
 def scavenged(agent, task, episodes=3000):

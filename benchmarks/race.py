@@ -1,7 +1,8 @@
 """python benchmarks/race.py PEER_PYTHON [FIGURE.png]
 
-Our presets against morl-baselines, which gets ten times our CPU time. Each contender is one process
-with one thread, and one runs on each core. PEER_PYTHON has morl/requirements.txt installed.
+Our presets against morl-baselines, whose neural agents get ten times our CPU time and whose tabular
+one gets the same. Each is one process with one thread, and one runs on each core. PEER_PYTHON has
+morl/requirements.txt installed.
 """
 
 import argparse
@@ -48,10 +49,11 @@ def ours(preset, settings, seed):
     return cost | {"curve": curve, "score": scores[-1], "steps": config.total_steps, "order": order}
 
 
-def peer(python, order, seed):
+def peer(python, order, name, seed):
+    cpu_s = order["cpu_s"] * (1 if name == "Tabular" else TIMES_OUR_CPU)
     done = subprocess.run(
         [python, ROOT / "benchmarks/morl/contender.py"],
-        input=json.dumps(order | {"seed": seed}),
+        input=json.dumps(order | {"agent": name, "cpu_s": cpu_s, "seed": seed}),
         env=measured.ONE_THREAD,
         capture_output=True,
         text=True,
@@ -96,9 +98,9 @@ def main():
         for preset, axes in zip(asked.presets, panels, strict=True):
             runs = list(pool.map(partial(ours, preset, asked.set), seeds))
             report(preset, "sfdist", runs, axes)
-            order = runs[0]["order"] | {"cpu_s": TIMES_OUR_CPU * median(runs, "cpu_s")}
+            order = runs[0]["order"] | {"cpu_s": median(runs, "cpu_s")}
             races = {
-                name: pool.map(partial(peer, asked.python, order | {"agent": name}), seeds)
+                name: pool.map(partial(peer, asked.python, order, name), seeds)
                 for name in asked.peers
             }
             for name, runs in races.items():

@@ -19,6 +19,7 @@ def test_the_judge_by_hand():
     ("words", "last_row"),
     [
         ("learner_speed.py tiny", "fp32, SOAP"),
+        ("ablations.py tiny", "`gpi.candidates=both`"),
         ("footprint.py tiny", "100,000"),
         ("saturation.py tiny", "The driver"),
         ("rllib_dqn.py tiny", "sfdist with DQN's Adam"),

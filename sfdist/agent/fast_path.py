@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sfdist.config.schema import Config
 
+_LARGE_BLOCK_BYTES = 16 << 20
 _NARROWEST_FOR_BF16 = 128  # below this, converting costs more than it saves
 
 
@@ -24,6 +25,14 @@ def precision_for(config: Config, device: torch.device) -> torch.dtype:
 
 def suits_kernels(config: Config, device: torch.device) -> bool:
     return device.type == "cpu" and not config.learner.compile
+
+
+def keep_freed_memory() -> None:
+    """Else glibc hands an update's tensors back to the system, and faults them in for the next.
+
+    It keeps up to twice the largest block that has been freed, if that was under 32 MiB.
+    """
+    torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
 
 
 class Compiled:

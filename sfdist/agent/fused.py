@@ -17,7 +17,7 @@ from sfdist.agent.batch import Batch
 from sfdist.agent.encoders import Codes, LeafSum, VectorEncoder
 from sfdist.agent.networks import PsiNetwork
 
-_CACHED_FLOATS = 1 << 16  # larger tensors leave the cache, and come from the system page by page
+_CACHED_FLOATS = 1 << 16  # larger tensors do not stay in a core's cache
 Backward = Callable[[Tensor], None]  # takes the gradient of an output
 Encode = Callable[[slice], tuple[Tensor, Backward]]  # for some of the rows
 

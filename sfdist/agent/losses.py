@@ -15,6 +15,18 @@ def values(psi: Tensor, z: Tensor) -> Tensor:
     return (psi * z[:, None]).sum(-1)
 
 
+def psi_bounds(phi: Tensor, terminated: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """The least and the most that any run of these steps can sum to, and zero between them.
+
+    A run that ends after t steps sums to a blend of its steps' phi / (1 - gamma), with the weight
+    1 - gamma^t, and its last step's phi.
+
+    phi: [batch, d], terminated: [batch] -> two of [d]
+    """
+    sums = phi.where(terminated[:, None] | (phi == 0), phi / (1 - gamma))
+    return sums.amin(0).clamp(max=0), sums.amax(0).clamp(min=0)
+
+
 @torch.no_grad()
 def td_target(
     phi: Tensor, discount: Tensor, best: Tensor, taken: Tensor, follows: Tensor, steps: int

@@ -12,7 +12,7 @@ from torch import Tensor
 from sfdist.agent import losses
 from sfdist.agent.baselines import METHODS
 from sfdist.agent.batch import Batch
-from sfdist.agent.fast_path import Compiled, precision_for, suits_kernels
+from sfdist.agent.fast_path import Compiled, keep_freed_memory, precision_for, suits_kernels
 from sfdist.agent.networks import DuelingHead, PsiNetwork
 from sfdist.agent.optimisers import build_optimiser
 from sfdist.agent.schedule import FallingRate, Schedule
@@ -43,6 +43,7 @@ class PsiLearner:
         value_weight = 0 if self._method.is_printed else settings.value_loss_weight
         self._loss_weights = torch.tensor([1.0, value_weight, 0], device=device)
 
+        keep_freed_memory()
         self._group_rows = _UPDATES_PER_TARGET_PASS * settings.batch_size
         self._targets: Callable[..., Tensor] = self._td_targets
         self._figures: Callable[..., Tensor] = self._td_figures
@@ -65,7 +66,7 @@ class PsiLearner:
         w = z
         if self._method.is_scalar:  # q is psi of the reward itself
             phi, w = (phi * z).sum(1, keepdim=True), torch.ones_like(z[:, :1])
-        self._adapt_to(phi)
+        self._adapt_to(phi, rows.terminated)
         figures: list[Tensor] = []
         for start in range(0, len(z), self._group_rows):
             i = slice(start, start + self._group_rows)
@@ -88,19 +89,21 @@ class PsiLearner:
         self._target_square.copy_(torch.tensor(state["target_square"]))
         self._bounds.copy_(torch.tensor(state["bounds"]))
 
-    def _adapt_to(self, phi: Tensor) -> None:
-        """Each feature's unit is the size of its recent targets, and its sign bounds its psi.
+    def _adapt_to(self, phi: Tensor, terminated: Tensor) -> None:
+        """Each feature's unit is the size of its recent targets, and its extremes bound its psi.
 
         The coming phi is a floor under the unit, so that a first rare reward is no huge error.
         """
-        is_plain = self._method.is_printed
-        self._bounds[0].masked_fill_((phi < 0).any(0) | is_plain, -math.inf)
-        self._bounds[1].masked_fill_((phi > 0).any(0) | is_plain, math.inf)
-        if not is_plain:
-            square = self._target_square.maximum(phi.square().mean(0))
-            scale = square.sqrt().clamp(min=_SMALLEST_SCALE)
-            self._online.rescale(scale)
-            self._target.rescale(scale)
+        if self._method.is_printed:
+            self._bounds[0], self._bounds[1] = -math.inf, math.inf
+            return
+        lowest, highest = losses.psi_bounds(phi, terminated, self._config.gamma)
+        self._bounds[0].clamp_(max=lowest)
+        self._bounds[1].clamp_(min=highest)
+        square = self._target_square.maximum(phi.square().mean(0))
+        scale = square.sqrt().clamp(min=_SMALLEST_SCALE)
+        self._online.rescale(scale)
+        self._target.rescale(scale)
 
     def _fit(self, rows: Batch, z: Tensor, w: Tensor, target: Tensor, updates: int) -> list[Tensor]:
         """A few updates on one pass of the target network, which then follows them."""
@@ -116,7 +119,7 @@ class PsiLearner:
         return found
 
     def _td_targets(self, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor, rows: Batch) -> Tensor:
-        # The maximum over actions seeks out errors, such as a negative count of what z avoids.
+        # The maximum over actions seeks out errors, such as more treasure than there is.
         next_psi = self._next_psi(rows.next_obs, z).clamp(self._bounds[0], self._bounds[1])
         values, next_action = losses.values(next_psi, w), rows.action.roll(-1)
         loss = values.amax(1) - values.gather(1, next_action[:, None])[:, 0]

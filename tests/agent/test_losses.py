@@ -43,3 +43,20 @@ def test_both_losses_by_hand():
     vector, value = losses.td_losses(psi, target, torch.ones(2, 2), scale=tensor([3.0, 4.0]))
     assert vector.item() == pytest.approx((1 + 4) / 4)
     assert value.item() == pytest.approx((11 / 5) ** 2 / 2)
+
+
+@pytest.mark.parametrize(("gamma", "for_ever"), [(0.75, -4), (1, -torch.inf)])
+def test_bounds_by_hand(gamma, for_ever):
+    # A treasure that ends the episode, a cost at every step, and a feature that is never on.
+    phi = torch.tensor([[0.0, -1, 0], [7, -1, 0], [3, -2, 0]])
+    lowest, highest = losses.psi_bounds(phi, torch.tensor([False, True, True]), gamma)
+    assert (lowest.tolist(), highest.tolist()) == ([0, for_ever, 0], [7, 0, 0])
+
+
+def test_no_episode_sums_to_more_than_its_bounds():
+    generator = torch.Generator().manual_seed(0)
+    for steps in range(1, 40):
+        phi = torch.randn(steps, 50, generator=generator) + torch.linspace(-3, 3, 50)
+        lowest, highest = losses.psi_bounds(phi, torch.arange(steps) == steps - 1, 0.8)
+        total = 0.8 ** torch.arange(steps) @ phi
+        assert ((lowest <= total) & (total <= highest)).all()

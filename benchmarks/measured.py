@@ -35,12 +35,13 @@ def train(run_dir, preset, *settings):
     summary, cost = (
         json.loads(Path(run_dir, f"{n}.json").read_text()) for n in ("summary", "cost")
     )
-    return summary | {"cost": cost | {"peak_bytes": peak}}
+    return summary | {"cost": {"peak_bytes": peak} | cost}
 
 
 def main(preset, *settings):
     import mo_gymnasium.envs.four_room.four_room  # noqa: F401
     import torch._dynamo  # noqa: F401
+    from morl import judge
 
     import sfdist
     import sfdist.agent.fused
@@ -53,6 +54,8 @@ def main(preset, *settings):
     run_dir = sfdist.train(config).run_dir
     cpu = None if config.collectors.count else time.process_time() - cpu
     cost = {"began": began, "wall_s": time.time() - began, "cpu_s": cpu}
+    if not config.collectors.count:
+        cost["peak_bytes"] = judge.peak_bytes()
     (run_dir / "cost.json").write_text(json.dumps(cost))
 
 

@@ -25,7 +25,8 @@ def second_half(steps, *settings):
         state: np.average([line[f"learner_time/{state}"] for line in lines[1:]], weights=seconds)
         for state in ("update", "data", "idle")
     }
-    return (lines[-1]["env_steps"] - lines[0]["env_steps"]) / seconds.sum(), shares
+    times, steps = ([line[key] for line in lines] for key in ("wall_s", "env_steps"))
+    return np.polyfit(times, steps, 1)[0], shares  # a slope, as rollouts arrive in bursts
 
 
 def waiting():
@@ -47,7 +48,7 @@ def collectors():
     slow = "env.id=synthetic:Synthetic-v0", "env.kwargs.sleep_s=0.005", "collectors.cpus=0"
     light = "network.hidden=[64, 64]", "replay.samples_per_insert=1"
     one, _ = second_half(6000, *slow, *light)
-    many, _ = second_half(120_000, *slow, *light, "collectors.count=16")
+    many, _ = second_half(200_000, *slow, *light, "collectors.count=16")
     row("16 collectors over one, at 5 ms a step", f"{many:,.0f} / {one:,.0f} = {many / one:.1f}")
 
 

@@ -6,7 +6,6 @@ It runs in a virtual environment of its own. The clock stands still for imports 
 import contextlib
 import json
 import random
-import resource
 import sys
 import time
 
@@ -15,6 +14,7 @@ import judge
 import mo_gymnasium
 import numpy as np
 import torch
+import torch._dynamo  # else the first optimiser imports it, on the clock
 from morl_baselines.multi_policy.envelope.envelope import Envelope
 from morl_baselines.multi_policy.gpi_pd.gpi_pd import GPILS
 from morl_baselines.multi_policy.multi_policy_moqlearning.mp_mo_q_learning import MPMOQLearning
@@ -83,6 +83,7 @@ def race(order):
         seed(order["seed"])
     env, own_tests = (mo_gymnasium.make(order["env_id"]) for _ in range(2))
     env = Timed(env, order)
+    sys.modules[kind.__module__].equally_spaced_weights = lambda *_, **__: []  # only for logging
     env.action_space.seed(order["seed"])
     env.agent = kind(env, gamma=order["gamma"], seed=order["seed"], log=False, **settings)
     if kind is GPILS:
@@ -99,7 +100,7 @@ def race(order):
         "cpu_s": env.curve[-1][0],
         "wall_s": env.elapsed()[1],
         "steps": env.steps,
-        "peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+        "peak_bytes": judge.peak_bytes(),
     }
 
 

@@ -1,7 +1,15 @@
 """The one evaluator of the race. It imports neither contender, so both environments can run it."""
 
+import re
+from pathlib import Path
+
 import mo_gymnasium
 import numpy as np
+
+
+def peak_bytes():
+    """This process's own. `getrusage` would count its parent's too."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def score(act, env_id, gamma, tasks):

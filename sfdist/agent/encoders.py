@@ -144,6 +144,8 @@ class VectorEncoder(nn.Module):
         if not codes:
             return self.linear(values)
         table, index, weight = codes
+        if weight.requires_grad:  # a loss on the observation's gradient, which a bag cannot take
+            return self.linear(values) + (table[index] * weight[..., None]).sum(1)
         local = functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
         return local.add_(self.linear(values))
 

@@ -6,6 +6,7 @@ those that it only reads, and every `*_grad` is added to.
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import numba
@@ -27,7 +28,11 @@ def _kernel(loop: Callable[..., None]) -> Callable[..., None]:
     """Compiled for its annotations, once on each machine. The result takes tensors."""
     parameters = inspect.signature(loop).parameters.values()
     signature = numba.void(*(each.annotation.__metadata__[0] for each in parameters))
-    compiled = numba.njit(signature, cache=True, fastmath=_KEEPING_NAN, error_model="numpy")(loop)
+    compiler = partial(numba.njit, signature, fastmath=_KEEPING_NAN, error_model="numpy")
+    try:
+        compiled = compiler(cache=True)(loop)
+    except (RuntimeError, OSError):  # a pod may have no folder to write to, or a full disk
+        compiled = compiler()(loop)
     return lambda *tensors: compiled(*map(Tensor.numpy, tensors))
 
 

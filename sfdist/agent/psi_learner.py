@@ -155,4 +155,6 @@ class PsiLearner:
 
 
 def _float_state(network: torch.nn.Module) -> list[Tensor]:
-    return [value for value in network.state_dict().values() if value.is_floating_point()]
+    return [
+        value for value in network.state_dict(keep_vars=True).values() if value.is_floating_point()
+    ]

@@ -25,7 +25,8 @@ from sfdist.transitions import EnvSpec, Weights
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
 _MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should weigh
-_STEPS_PER_ENV_IN_ROLLOUT = 16
+_STEPS_PER_ENV_IN_ROLLOUT, _MOST_STEPS_PER_ENV = 16, 64
+_FEWEST_LONG_ROLLOUTS = 300  # in a run, for each collector
 _MOST_UPDATES_IN_BLOCK = 32
 _WARMUP_STEPS = 5000
 _LONGEST_GOAL_HORIZON = 100
@@ -119,10 +120,19 @@ def _capacity(config: Config, row_bytes: int) -> int:
     return max(min(wanted, 2 * config.total_steps * config.replay.shards), 2 * config.replay.shards)
 
 
+def _steps_per_env(config: Config) -> int:
+    """A call on Ray costs milliseconds, so a long run makes longer ones, short of any deadline."""
+    count, envs = config.collectors.count, config.collectors.envs
+    if not count or config.timeout_s:
+        return _STEPS_PER_ENV_IN_ROLLOUT
+    affordable = config.total_steps // (count * envs * _FEWEST_LONG_ROLLOUTS)
+    return min(max(affordable, _STEPS_PER_ENV_IN_ROLLOUT), _MOST_STEPS_PER_ENV)
+
+
 def _pace(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
     envs, batch_size = config.collectors.envs, config.learner.batch_size
     rows_per_message = _MESSAGE_BYTES // (2 * row_bytes)
-    rounds = min(max(rows_per_message // envs, 1), _STEPS_PER_ENV_IN_ROLLOUT)
+    rounds = min(max(rows_per_message // envs, 1), _steps_per_env(config))
     rollout_steps = min(envs * rounds, shard_capacity // 2)
     updates_per_step = config.replay.samples_per_insert / batch_size
     block = min(

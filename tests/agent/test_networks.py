@@ -66,3 +66,12 @@ def test_rescaling_the_head_keeps_its_predictions():
     before = psi(*inputs)
     psi.rescale(torch.tensor([0.001, 300.0]))
     torch.testing.assert_close(psi(*inputs), before)
+
+
+def test_a_penalty_on_the_gradient_in_the_observation_trains_the_knots():
+    encoder = build_encoder(ObservationLayout(spaces.Box(-1, 1, (2,))), NetworkConfig(hidden=[8]))
+    obs = torch.tensor([[0.1, -0.7], [0.9, 0.3]], requires_grad=True)
+    encoded = encoder.eval()([obs])
+    torch.testing.assert_close(encoded, encoder([obs.detach()]))
+    torch.autograd.grad(encoded.sum(), obs, create_graph=True)[0].square().sum().backward()
+    assert encoder[0].knot_codes.grad.any(1).sum() == 8  # two knots for each of four values

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 
@@ -61,15 +60,20 @@ def test_a_weight_with_no_gradient_only_decays():
     torch.testing.assert_close(weight, torch.full((3, 2), 0.99**100))
 
 
-def test_moments_that_were_saved_in_two_bases_are_turned_out_of_the_first():
-    optimiser = Soap([torch.zeros(2, 2, requires_grad=True)], 0)
-    state = optimiser.state_dict()
-    state["tensors"] |= {
-        "basis 0 0": np.float32([[0.6, -0.8], [0.8, 0.6]]),
-        "mean": np.float32([5, 0, 0, 10]),
-        "square": np.float32([25, 0, 0, 100]),
-    }
-    optimiser.load_state_dict(state)
-    turned = optimiser.state_dict()["tensors"]
-    np.testing.assert_allclose(turned["mean"], [3, -8, 4, 6], rtol=1e-6)
-    np.testing.assert_allclose(turned["square"], [9, 64, 16, 36], rtol=1e-6)
+@pytest.mark.parametrize("shape", [(3, 4, 2, 2), (3, 200, 2, 2)])
+@pytest.mark.parametrize(
+    "stored",
+    [torch.Tensor.double, lambda weight: weight.contiguous(memory_format=torch.channels_last)],
+)
+def test_how_a_users_weight_is_stored_makes_no_difference(stored, shape):
+    def trained(stored):
+        generator = torch.Generator().manual_seed(0)
+        first, weight = torch.zeros(1, requires_grad=True), torch.nn.Parameter(torch.ones(shape))
+        optimiser = Soap([first, weight], 0.1)
+        for _ in range(50):
+            weight.data = stored(weight.data)  # as a max-norm constraint does
+            weight.grad = stored(torch.randn(shape, generator=generator))
+            optimiser.step(0.1)
+        return weight.float()
+
+    torch.testing.assert_close(trained(stored), trained(lambda same: same), rtol=1e-4, atol=1e-4)

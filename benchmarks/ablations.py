@@ -22,7 +22,7 @@ from sfdist.agent import exploration, networks, psi_learner, tasks
 
 IS_TINY = "tiny" in sys.argv
 SEEDS = range(1 if IS_TINY else 3)
-LENGTHS = {"four-room": 200_000, "deep-sea-treasure": 50_000}
+LENGTHS = {"four-room": 150_000, "deep-sea-treasure": 50_000}
 
 
 def after(owner, method, change):

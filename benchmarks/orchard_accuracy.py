@@ -1,5 +1,9 @@
-"""The defaults on a user's stochastic environment, against its exact optimum and exact psi."""
+"""python benchmarks/orchard_accuracy.py [key=value ...]
 
+The defaults on a user's stochastic environment, against its exact optimum and exact psi.
+"""
+
+import sys
 import tempfile
 
 import exact
@@ -25,7 +29,7 @@ table("Observation", "Seed", "Score", "psi error", "Worst component")
 for seed, coding in enumerate(("integers", "floats", "index")):
     with tempfile.TemporaryDirectory() as run_dir:
         settings = ("env.id=orchard:Orchard-v0", f"env.kwargs.observation={coding}", f"seed={seed}")
-        summary, _ = run("train", run_dir, *settings, cwd=ROOT / "examples")
+        summary, _ = run("train", run_dir, *settings, *sys.argv[1:], cwd=ROOT / "examples")
         agent = sfdist.load(run_dir)
     tasks = np.array([line["task"] for line in exact.own_rows(summary)])
     mdp, observations = exact.orchard_mdp(agent.gamma), exact.orchard_observations(coding)

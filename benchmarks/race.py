@@ -88,10 +88,12 @@ def main():
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
     parser.add_argument("--presets", nargs="+", default=PRESETS, choices=PRESETS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--untuned-seeds", type=int, help="fewer, for the peers at their defaults")
     parser.add_argument("--set", nargs="+", default=[], help="settings for our runs")
     asked = parser.parse_args()
 
     figure, seeds = Figure(figsize=(10, 3.8), layout="constrained"), range(asked.seeds)
+    counts = dict.fromkeys(("GPI-LS", "Envelope"), asked.untuned_seeds)
     panels = figure.subplots(1, len(asked.presets), squeeze=False)[0]
     table("Environment", "Agent", "Median", "Seeds", "CPU s", "Wall s", "Steps", "Peak memory")
     with ThreadPoolExecutor(psutil.cpu_count()) as pool:
@@ -100,7 +102,7 @@ def main():
             report(preset, "sfdist", runs, axes)
             order = runs[0]["order"] | {"cpu_s": median(runs, "cpu_s")}
             races = {
-                name: pool.map(partial(peer, asked.python, order, name), seeds)
+                name: pool.map(partial(peer, asked.python, order, name), seeds[: counts.get(name)])
                 for name in asked.peers
             }
             for name, runs in races.items():

@@ -65,7 +65,7 @@ def cpu_s(function, *arguments, repeat=20):
     return (time.process_time() - started) / repeat
 
 
-plan = Plan.check(sfdist.load_config())
+plan = Plan.check(sfdist.load_config(None, "collectors.count=100"))  # for such a run's rollouts
 steps, block = plan.pace.rollout_steps, plan.pace.block_updates * plan.config.learner.batch_size
 ratio, learner, collector = block / steps, plan.learner("cpu"), plan.collector(0)
 weights = learner.model.weights()

@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+import runs
 import torch
 from gymnasium import spaces
 
@@ -81,3 +82,11 @@ def test_a_nan_in_the_first_layer_reaches_the_loss():
     network.z_shift.weight.data[0, 0] = torch.nan
     (figures,) = FusedPsi(network, torch.float32).gradients(z, z, target, batch, 1, LOSS_WEIGHTS)
     assert figures.isnan().all()
+
+
+@pytest.mark.slow
+def test_the_kernels_compile_with_nowhere_to_cache_them(monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    code, output = runs.python("-c", "import sfdist.agent.kernels")
+    assert code == 0, output

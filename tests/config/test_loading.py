@@ -87,6 +87,7 @@ def test_a_runs_own_config_reads_back_the_same(tmp_path):
         ("four-room", 0.95, "sphere"),
         ("deep-sea-treasure", 0.99, "simplex"),
         ("fruit-tree", 0.99, "simplex"),
+        ("minecart", 0.98, "simplex"),
     ],
 )
 def test_presets(name, gamma, kind):

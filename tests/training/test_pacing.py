@@ -1,5 +1,7 @@
 import math
 
+import pytest
+import runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,3 +37,17 @@ def test_in_any_order_the_run_ends_exactly_and_holds_its_ratio(
         assert learned_from <= pacer.steps
         assert pacer.steps <= max(learned_from + pace.lead_steps, pace.warmup_steps) + rollout
     assert (pacer.steps, pacer.updates) == (steps, pace.total_updates)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps_per_env"),
+    [
+        ("collectors.count=1 total_steps=2000", 16),
+        ("collectors.count=2 total_steps=48000", 20),
+        ("collectors.count=1 total_steps=1e6", 64),
+        ("collectors.count=1 total_steps=1e6 timeout_s=5", 16),
+        ("collectors.count=0 total_steps=1e6", 16),
+    ],
+)
+def test_only_a_long_run_on_ray_with_no_deadline_has_long_rollouts(settings, steps_per_env):
+    assert runs.plan(*settings.split()).pace.rollout_steps == 4 * steps_per_env

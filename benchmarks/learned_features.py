@@ -56,7 +56,7 @@ def rewards():
     def measure(env, kind, seed):
         settings = (f"features.kind={kind}", f"seed={seed}", "evaluation.episodes=1")
         if env == "four-room":
-            _, summary, seconds = train(f"{env}-{kind}-{seed}", env, *settings)
+            _, summary, seconds = train(f"{env}-{kind}-{seed}", env, *settings, "total_steps=5e5")
             return summary["eval/score"], summary["eval/explained"], seconds
         settings += ("env.id=orchard:Orchard-v0", "total_steps=6e5")
         run_dir, summary, seconds = train(f"{env}-{kind}-{seed}", *settings, cwd=ROOT / "examples")

@@ -121,7 +121,14 @@ class VectorEncoder(nn.Module):
         self.codes = nn.Parameter(0.1 * torch.randn(int(levels.sum()), width))
 
     def forward(self, leaf: Tensor) -> Tensor:
-        return self.combine(*self.inputs(leaf))
+        values, codes = self.inputs(leaf)
+        if not codes:
+            return self.linear(values)
+        table, index, weight = codes
+        if weight.requires_grad:  # a loss on the observation's gradient, which a bag cannot take
+            return self.linear(values) + (table[index] * weight[..., None]).sum(1)
+        local = functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
+        return local.add_(self.linear(values))
 
     def inputs(self, leaf: Tensor) -> tuple[Tensor, Codes | None]:
         """The standardised values [batch, entries] and their codes. No weight takes part."""
@@ -139,15 +146,6 @@ class VectorEncoder(nn.Module):
             entries = entries[:, self.coded]
         index = (entries.long() - self.lowest).clamp(min=0).minimum(self.levels - 1) + self.offset
         return values, Codes(self.codes, index, values.new_ones(index.shape))
-
-    def combine(self, values: Tensor, codes: Codes | None) -> Tensor:
-        if not codes:
-            return self.linear(values)
-        table, index, weight = codes
-        if weight.requires_grad:  # a loss on the observation's gradient, which a bag cannot take
-            return self.linear(values) + (table[index] * weight[..., None]).sum(1)
-        local = functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
-        return local.add_(self.linear(values))
 
 
 class GridEncoder(nn.Module):

@@ -99,6 +99,7 @@ class FusedPsi:
     def _trunk_backward(self, layers: list[_Activations], grad: Tensor) -> Tensor:
         for i, linear in reversed(list(enumerate(self._linears))):
             linear.bias.grad = _norm_relu_backward(self._norms[i + 1], layers[i + 1], grad)
+            grad = grad.to(self._precision)  # once for both products
             linear.weight.grad = _product(grad.T, layers[i].hidden, self._precision)
             grad = _product(grad, linear.weight, self._precision)
         _norm_relu_backward(self._norms[0], layers[0], grad)
@@ -136,7 +137,10 @@ def _encode_vector(
             codes.table.grad = torch.zeros_like(codes.table)
             kernels.add_codes_backward(grad, codes.rows, codes.weight, codes.table.grad)
 
-    return encoder.combine(values, codes), backward
+    state = encoder.linear(values)
+    if codes:
+        kernels.add_codes(*codes, state)
+    return state, backward
 
 
 def _norm_relu(norm: nn.LayerNorm, x: Tensor, bias: Tensor) -> _Activations:

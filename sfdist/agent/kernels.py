@@ -37,6 +37,15 @@ def _kernel(loop: Callable[..., None]) -> Callable[..., None]:
 
 
 @_kernel
+def add_codes(table: Matrix, index: Indices, weight: Matrix, x: Matrix) -> None:
+    for row in range(len(x)):
+        for entry in range(index.shape[1]):
+            code, share = table[index[row, entry]], weight[row, entry]
+            for unit in range(x.shape[1]):
+                x[row, unit] += share * code[unit]
+
+
+@_kernel
 def add_codes_backward(grad: Matrix, index: Indices, weight: Matrix, table_grad: Matrix) -> None:
     for row in range(len(grad)):
         for entry in range(index.shape[1]):

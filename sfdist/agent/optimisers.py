@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sfdist.agent.soap import Soap
-from sfdist.agent.torch_state import load_optimiser_state, optimiser_state
+from sfdist.agent.torch_state import as_arrays, as_tensors
 from sfdist.config.schema import Config
 from sfdist.state import State
 
@@ -14,20 +14,49 @@ _WEIGHT_DECAY = 0.05
 
 
 class Adam:
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
-        self._optimiser = torch.optim.AdamW(parameters, weight_decay=weight_decay, fused=True)
+    """Torch's fused AdamW, called directly: its wrapper takes longer than the arithmetic."""
 
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
+        self._parameters, self._weight_decay = list(parameters), weight_decay
+        self._moments = [
+            {
+                "step": each.new_zeros(()),
+                "exp_avg": torch.zeros_like(each),
+                "exp_avg_sq": torch.zeros_like(each),
+            }
+            for each in self._parameters
+        ]
+
+    @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Uses the gradients up."""
-        self._optimiser.param_groups[0]["lr"] = learning_rate
-        self._optimiser.step()
-        self._optimiser.zero_grad()
+        used = [
+            (each, each.grad, *moments.values())
+            for each, moments in zip(self._parameters, self._moments, strict=True)
+            if each.grad is not None
+        ]
+        parameters, gradients, steps, means, squares = zip(*used, strict=True)
+        torch._foreach_add_(steps, 1)
+        torch._fused_adamw_(
+            *(parameters, gradients, means, squares, (), steps),
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        for each in parameters:
+            each.grad = None
 
     def state_dict(self) -> State:
-        return optimiser_state(self._optimiser)
+        return {str(number): as_arrays(moments) for number, moments in enumerate(self._moments)}
 
     def load_state_dict(self, state: State) -> None:
-        load_optimiser_state(self._optimiser, state)
+        for number, moments in state.items():
+            for name, value in as_tensors(moments).items():
+                self._moments[int(number)][name].copy_(value)
 
 
 def build_optimiser(config: Config, parameters: Iterable[Tensor]) -> Adam | Soap:

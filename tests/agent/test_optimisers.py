@@ -1,8 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 
 from sfdist.agent.optimisers import Adam
 from sfdist.agent.soap import Soap
+from sfdist.agent.torch_state import optimiser_state
 
 
 def regression(optimiser_for, updates=30, rows=6):
@@ -21,13 +24,34 @@ def regression(optimiser_for, updates=30, rows=6):
     return weight
 
 
-def test_until_its_bases_first_turn_it_is_torchs_adamw():
-    class Reference(Adam):
-        def __init__(self, parameters):
-            self._optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=0.1)
+class TorchAdamW(torch.optim.AdamW):
+    def step(self, learning_rate):
+        self.param_groups[0]["lr"] = learning_rate
+        super().step()
+        self.zero_grad()
 
-    ours = regression(lambda parameters: Soap(parameters, 0.1))
-    torch.testing.assert_close(ours, regression(Reference), rtol=1e-4, atol=1e-5)
+
+@pytest.mark.parametrize(("optimiser", "memory"), [(Adam, 0.999), (Soap, 0.99)])
+def test_until_any_basis_turns_it_is_torchs_adamw(optimiser, memory):
+    ours = regression(partial(optimiser, weight_decay=0.1))
+    theirs = regression(partial(TorchAdamW, betas=(0.9, memory), weight_decay=0.1))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_adam_continues_from_torchs_state_which_omits_an_unused_weight():
+    def descend(optimiser, weight):
+        weight.grad = weight.detach().square()
+        optimiser.step(0.1)
+
+    unused, weight = torch.ones(2), torch.arange(3.0)
+    theirs = TorchAdamW([unused, weight], weight_decay=0.1)
+    descend(theirs, weight)
+    ours = Adam([unused, copy := weight.clone()], 0.1)
+    ours.load_state_dict(optimiser_state(theirs))
+    descend(theirs, weight)
+    descend(ours, copy)
+    torch.testing.assert_close(copy, weight)
+    assert unused.tolist() == [1, 1]
 
 
 def unevenness(optimiser_for, rows, is_transposed):

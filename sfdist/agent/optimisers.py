@@ -18,9 +18,10 @@ class Adam:
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         self._parameters, self._weight_decay = list(parameters), weight_decay
+        self._step = self._parameters[0].new_zeros(())
         self._moments = [
             {
-                "step": each.new_zeros(()),
+                "step": self._step,
                 "exp_avg": torch.zeros_like(each),
                 "exp_avg_sq": torch.zeros_like(each),
             }
@@ -36,7 +37,7 @@ class Adam:
             if each.grad is not None
         ]
         parameters, gradients, steps, means, squares = zip(*used, strict=True)
-        torch._foreach_add_(steps, 1)
+        self._step += 1
         torch._fused_adamw_(
             *(parameters, gradients, means, squares, (), steps),
             lr=learning_rate,

@@ -1,6 +1,6 @@
 # Gather or avoid two types of object. Read the undiscounted returns, whose ceiling is 5.
 gamma: 0.9
-total_steps: 1_200_000
+total_steps: 2_000_000
 env:
   id: sfdist/Scavenger-v0
 tasks:

@@ -18,26 +18,23 @@ class Adam:
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         self._parameters, self._weight_decay = list(parameters), weight_decay
-        self._step = self._parameters[0].new_zeros(())
+        self._steps = self._parameters[0].new_zeros(len(self._parameters))
         self._moments = [
-            {
-                "step": self._step,
-                "exp_avg": torch.zeros_like(each),
-                "exp_avg_sq": torch.zeros_like(each),
-            }
-            for each in self._parameters
+            {"step": step, "exp_avg": torch.zeros_like(each), "exp_avg_sq": torch.zeros_like(each)}
+            for each, step in zip(self._parameters, self._steps, strict=True)
         ]
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Uses the gradients up."""
-        used = [
-            (each, each.grad, *moments.values())
-            for each, moments in zip(self._parameters, self._moments, strict=True)
-            if each.grad is not None
-        ]
+        self._steps += 1  # all at once, which is quicker than one by one
+        used = []
+        for each, moments in zip(self._parameters, self._moments, strict=True):
+            if each.grad is None:
+                moments["step"] -= 1
+            else:
+                used.append((each, each.grad, *moments.values()))
         parameters, gradients, steps, means, squares = zip(*used, strict=True)
-        self._step += 1
         torch._fused_adamw_(
             *(parameters, gradients, means, squares, (), steps),
             lr=learning_rate,

@@ -54,6 +54,18 @@ def test_adam_continues_from_torchs_state_which_omits_an_unused_weight():
     assert unused.tolist() == [1, 1]
 
 
+def test_adam_counts_only_the_steps_that_a_weight_took():
+    def late_weight(optimiser_for):
+        early, late = torch.ones(2), torch.ones(2)
+        optimiser = optimiser_for([early, late], weight_decay=0.1)
+        for update in range(200):
+            early.grad, late.grad = torch.ones(2), torch.ones(2) if update >= 190 else None
+            optimiser.step(0.01)
+        return late
+
+    torch.testing.assert_close(late_weight(Adam), late_weight(TorchAdamW))
+
+
 def unevenness(optimiser_for, rows, is_transposed):
     """The longest axis of the steps over the shortest, for gradients whose own ratio is 30."""
     generator = torch.Generator().manual_seed(0)

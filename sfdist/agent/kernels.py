@@ -5,6 +5,7 @@ those that it only reads, and every `*_grad` is added to.
 """
 
 import inspect
+import pickle
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated
@@ -31,7 +32,7 @@ def _kernel(loop: Callable[..., None]) -> Callable[..., None]:
     compiler = partial(numba.njit, signature, fastmath=_KEEPING_NAN, error_model="numpy")
     try:
         compiled = compiler(cache=True)(loop)
-    except (RuntimeError, OSError):  # a pod may have no folder to write to, or a full disk
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # no room, or a damaged cache
         compiled = compiler()(loop)
     return lambda *tensors: compiled(*map(Tensor.numpy, tensors))
 

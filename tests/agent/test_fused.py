@@ -85,6 +85,17 @@ def test_a_nan_in_the_first_layer_reaches_the_loss():
 
 
 @pytest.mark.slow
+def test_the_kernels_compile_past_a_damaged_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    runs.python("-c", "import sfdist.agent.kernels")
+    emptied, garbled, *_ = tmp_path.rglob("*.nbi")
+    emptied.write_bytes(b"")
+    garbled.write_bytes(bytes(100))
+    code, output = runs.python("-c", "import sfdist.agent.kernels")
+    assert code == 0, output
+
+
+@pytest.mark.slow
 def test_the_kernels_compile_with_nowhere_to_cache_them(monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)

@@ -52,6 +52,8 @@ def train_in(
     saved = SavedRun.latest(run_dir) if earlier else None
     if earlier and not saved:
         say("Warning: this run has no checkpoint, so it starts again from step 0.")
+    elif earlier and config.total_steps > earlier.total_steps:  # a preset's may have grown
+        say(f"total_steps is raised from {earlier.total_steps:,} to {config.total_steps:,}.")
     summary = _run(Plan.check(config, saved), run_dir, watch, group)
     write_report(Study.of_folder(run_dir))
     return summary

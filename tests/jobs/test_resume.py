@@ -146,11 +146,12 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, name):
     assert (tmp_path / name).read_text() == "# mine"
 
 
-def test_a_longer_run_has_no_jump_in_its_rate_and_no_second_warm_up(tmp_path):
+def test_a_longer_run_has_no_jump_in_its_rate_and_no_second_warm_up(tmp_path, capsys):
     settings = ("env.id=toys:Ring-v0", "features.kind=laplacian", "features.dim=4")
     first = train(tmp_path, *settings, "total_steps=640")
     before = len(runs.rows(tmp_path))
     train(tmp_path, *settings, "total_steps=6400")
+    assert "raised from 640 to 6,400" in capsys.readouterr().out
     rows = [row for row in runs.rows(tmp_path)[before - 2 :] if "updates" in row]
     rates = [row["learner/learning_rate"] for row in rows]
     assert max(abs(later - rate) for rate, later in pairwise(rates)) < 0.1 * 0.002

@@ -1,4 +1,4 @@
-"""Half precision, kernels and compilation. None changes what is learned."""
+"""Half precision, kernels and compilation: quicker ways to the same update."""
 
 from collections.abc import Callable
 from typing import Any

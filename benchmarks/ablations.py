@@ -12,6 +12,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
+import mo_gymnasium
 import numpy as np
 import psutil
 import torch
@@ -22,6 +23,7 @@ from sfdist.agent import exploration, networks, psi_learner, tasks
 
 IS_TINY = "tiny" in sys.argv
 SEEDS = range(1 if IS_TINY else 3)
+RANDOM_STEPS = 1000 if IS_TINY else 100_000
 LENGTHS = {"four-room": 150_000, "deep-sea-treasure": 50_000}
 
 
@@ -84,6 +86,20 @@ def cell(runs, choice=None):
     return f"{np.mean(found):.1%} ({min(found):.1%} to {max(found):.1%})" if found else ""
 
 
+def goals_reached(repeats):
+    """By exploration alone, where the goal takes many like actions in a row."""
+    env, goals = mo_gymnasium.make("mo-mountaincar-v0"), 0
+    explorer = exploration.Exploration(np.ones(1), 3, np.random.default_rng(0), repeats)
+    env.reset(seed=0)
+    for _ in range(RANDOM_STEPS):
+        _, _, terminated, truncated, _ = env.step(int(explorer.choose(None)[0]))
+        goals += terminated
+        if terminated or truncated:
+            env.reset()
+            explorer.end_episode(0)
+    return goals
+
+
 def main():
     names = [*CHANGES][:: 9 if IS_TINY else 1]
     table("Change", *(f"`{preset}`, {steps:,} steps" for preset, steps in LENGTHS.items()))
@@ -98,6 +114,9 @@ def main():
             row(name, *(cell(runs.get((preset, name), [])) for preset in LENGTHS))
         for choice in ("task", "training", "both"):
             row(f"`gpi.candidates={choice}`", *(cell(runs[p, "Nothing"], choice) for p in LENGTHS))
+    table("Random actions", f"Goals of mountain car in {RANDOM_STEPS:,} steps")
+    row("Repeated", goals_reached(repeats=True))
+    row("Single", goals_reached(repeats=False))
 
 
 if __name__ == "__main__":

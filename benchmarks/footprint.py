@@ -4,6 +4,7 @@ import subprocess
 import sys
 import timeit
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +24,21 @@ def median_ms(function, repeat):
 
 plan = Plan.check(sfdist.load_config("four-room"))
 rollout, _ = plan.collector(0).collect(4096)
-table("Rows of four-room", "Memory", f"To sample {BLOCK_ROWS:,} rows")
+samplers, held = {}, {}
 for size in SIZES:
     tracemalloc.start()
     replay = Replay(plan.spec.env, size, np.random.default_rng(0), None, plan.config.trace_steps)
     for _ in range(size // 4096 + 1):
         replay.add(rollout)
-    held, _ = tracemalloc.get_traced_memory()
+    held[size], _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    taken = median_ms(lambda replay=replay: replay.sample(BLOCK_ROWS), 300)
-    row(f"{size:,}", f"{held / 1e6:.1f} MB", f"{taken:.3f} ms")
+    samplers[size] = partial(replay.sample, BLOCK_ROWS)
+
+# In turns, since the machine's own speed drifts by more than the sizes differ.
+turns = [[median_ms(samplers[size], 30) for size in SIZES] for _ in range(30)]
+table("Rows of four-room", "Memory", f"To sample {BLOCK_ROWS:,} rows")
+for size, taken in zip(SIZES, np.median(turns, axis=0), strict=True):
+    row(f"{size:,}", f"{held[size] / 1e6:.1f} MB", f"{taken:.3f} ms")
 
 command = [Path(sys.executable).with_name("sfdist"), "--help"]
 taken = median_ms(lambda: subprocess.run(command, check=True, capture_output=True), 9)

@@ -27,6 +27,7 @@ _DEFAULT_REPLAY_BYTES = 2**30
 _MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should weigh
 _STEPS_PER_ENV_IN_ROLLOUT, _MOST_STEPS_PER_ENV = 16, 64
 _FEWEST_LONG_ROLLOUTS = 300  # in a run, for each collector
+_FEWEST_LONG_BLOCKS = 100  # in a run, and in the steps that a shard holds
 _MOST_UPDATES_IN_BLOCK = 32
 _WARMUP_STEPS = 5000
 _LONGEST_GOAL_HORIZON = 100
@@ -120,11 +121,15 @@ def _capacity(config: Config, row_bytes: int) -> int:
     return max(min(wanted, 2 * config.total_steps * config.replay.shards), 2 * config.replay.shards)
 
 
-def _steps_per_env(config: Config) -> int:
+def _makes_long_calls(config: Config) -> bool:
     """A call on Ray costs milliseconds, so a long run makes longer ones, short of any deadline."""
-    count, envs = config.collectors.count, config.collectors.envs
-    if not count or config.timeout_s:
+    return bool(config.collectors.count) and not config.timeout_s
+
+
+def _steps_per_env(config: Config) -> int:
+    if not _makes_long_calls(config):
         return _STEPS_PER_ENV_IN_ROLLOUT
+    count, envs = config.collectors.count, config.collectors.envs
     affordable = config.total_steps // (count * envs * _FEWEST_LONG_ROLLOUTS)
     return min(max(affordable, _STEPS_PER_ENV_IN_ROLLOUT), _MOST_STEPS_PER_ENV)
 
@@ -135,8 +140,12 @@ def _pace(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
     rounds = min(max(rows_per_message // envs, 1), _steps_per_env(config))
     rollout_steps = min(envs * rounds, shard_capacity // 2)
     updates_per_step = config.replay.samples_per_insert / batch_size
+    block_steps = rollout_steps
+    if _makes_long_calls(config):
+        affordable = min(config.total_steps, shard_capacity) // _FEWEST_LONG_BLOCKS
+        block_steps = max(block_steps, affordable)
     block = min(
-        rollout_steps * updates_per_step, rows_per_message / batch_size, _MOST_UPDATES_IN_BLOCK
+        block_steps * updates_per_step, rows_per_message / batch_size, _MOST_UPDATES_IN_BLOCK
     )
     return Pace(
         total_steps=config.total_steps,

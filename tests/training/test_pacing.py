@@ -51,3 +51,18 @@ def test_in_any_order_the_run_ends_exactly_and_holds_its_ratio(
 )
 def test_only_a_long_run_on_ray_with_no_deadline_has_long_rollouts(settings, steps_per_env):
     assert runs.plan(*settings.split()).pace.rollout_steps == 4 * steps_per_env
+
+
+@pytest.mark.parametrize(
+    ("settings", "updates"),
+    [
+        ("collectors.count=1 total_steps=2000", 16),  # one rollout's, at an update for four steps
+        ("collectors.count=1 total_steps=10000", 25),
+        ("collectors.count=1 total_steps=10000 replay.capacity=8000", 20),
+        ("collectors.count=1 total_steps=15000", 32),
+        ("collectors.count=1 total_steps=10000 timeout_s=5", 16),
+        ("collectors.count=0 total_steps=10000", 16),
+    ],
+)
+def test_a_block_on_ray_grows_to_a_hundredth_of_the_run_or_the_replay(settings, updates):
+    assert runs.plan(*settings.split()).pace.block_updates == updates

@@ -67,7 +67,9 @@ def cpu_s(function, *arguments, repeat=20):
 
 plan = Plan.check(sfdist.load_config(None, "collectors.count=100"))  # for such a run's rollouts
 steps, block = plan.pace.rollout_steps, plan.pace.block_updates * plan.config.learner.batch_size
-ratio, learner, collector = block / steps, plan.learner("cpu"), plan.collector(0)
+ratio = plan.config.replay.samples_per_insert
+rollouts_per_block = block / (ratio * steps)
+learner, collector = plan.learner("cpu"), plan.collector(0)
 weights = learner.model.weights()
 collector.load_weights(weights, 1)
 acting = cpu_s(collector.collect, steps)
@@ -78,8 +80,8 @@ ray.get(shard.start.remote(Parcel(plan), 0))
 repeaters = [Repeater.remote(*collector.collect(steps), shard) for _ in range(COLLECTORS)]
 ray.get([each.collect.remote(None) for each in repeaters])
 driving, adding = costs(collect, ROUNDS * COLLECTORS)
-_, sampling = costs(sample, ROUNDS)
-learning = cpu_s(learner.train, ray.get(shard.sample.remote(block)))
+_, sampling = costs(sample, ROUNDS * rollouts_per_block)
+learning = cpu_s(learner.train, ray.get(shard.sample.remote(block))) / rollouts_per_block
 
 table("Part", "CPU ms for each rollout", "Steps/s on one core", "Collectors that it serves")
 for part, seconds in {

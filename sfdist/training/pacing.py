@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 BLOCKS_IN_FLIGHT = 2  # the learner starts one block while the driver hears of the last
+MOST_UPDATES_IN_BLOCK = 32
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from sfdist.evaluation.suite import Suite
 from sfdist.replay import Replay, bytes_per_row
 from sfdist.seeding import stream
 from sfdist.training.memory import require_room_for_networks, require_room_for_replay
-from sfdist.training.pacing import Pace
+from sfdist.training.pacing import MOST_UPDATES_IN_BLOCK, Pace
 from sfdist.training.saved_run import LEARNER, Progress, SavedRun, shard_part
 from sfdist.transitions import EnvSpec, Weights
 
@@ -28,7 +28,6 @@ _MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should w
 _STEPS_PER_ENV_IN_ROLLOUT, _MOST_STEPS_PER_ENV = 16, 64
 _FEWEST_LONG_ROLLOUTS = 300  # in a run, for each collector
 _FEWEST_LONG_BLOCKS = 100  # in a run, and in the steps that a shard holds
-_MOST_UPDATES_IN_BLOCK = 32
 _WARMUP_STEPS = 5000
 _LONGEST_GOAL_HORIZON = 100
 
@@ -134,18 +133,23 @@ def _steps_per_env(config: Config) -> int:
     return min(max(affordable, _STEPS_PER_ENV_IN_ROLLOUT), _MOST_STEPS_PER_ENV)
 
 
+def _affordable_block_steps(config: Config, shard_capacity: int) -> int:
+    if not _makes_long_calls(config):
+        return 0
+    between_agents = config.checkpoint.agent_every_steps or config.total_steps
+    steps = min(config.total_steps, shard_capacity) // _FEWEST_LONG_BLOCKS
+    return min(steps, between_agents // 2)  # a block can leave only one agent
+
+
 def _pace(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
     envs, batch_size = config.collectors.envs, config.learner.batch_size
     rows_per_message = _MESSAGE_BYTES // (2 * row_bytes)
     rounds = min(max(rows_per_message // envs, 1), _steps_per_env(config))
     rollout_steps = min(envs * rounds, shard_capacity // 2)
     updates_per_step = config.replay.samples_per_insert / batch_size
-    block_steps = rollout_steps
-    if _makes_long_calls(config):
-        affordable = min(config.total_steps, shard_capacity) // _FEWEST_LONG_BLOCKS
-        block_steps = max(block_steps, affordable)
+    block_steps = max(rollout_steps, _affordable_block_steps(config, shard_capacity))
     block = min(
-        block_steps * updates_per_step, rows_per_message / batch_size, _MOST_UPDATES_IN_BLOCK
+        block_steps * updates_per_step, rows_per_message / batch_size, MOST_UPDATES_IN_BLOCK
     )
     return Pace(
         total_steps=config.total_steps,

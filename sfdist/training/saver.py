@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sfdist import checkpoint
 from sfdist.agent.saved import Snapshot, write_agent
+from sfdist.training.pacing import BLOCKS_IN_FLIGHT, MOST_UPDATES_IN_BLOCK
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import Progress, write_progress
 
@@ -18,8 +19,9 @@ class Saver:
         self._plan, self._run_dir, self._on_saved = plan, run_dir, on_saved
         self._settings = plan.config.checkpoint
         self._saved_at = time.perf_counter() if plan.saved else -math.inf
-        # Collection leads, so the learner may not have reached the steps just before a checkpoint.
-        learned_from = plan.start.env_steps - plan.pace.lead_steps - plan.pace.rollout_steps
+        # Collection leads the learner, whose last blocks may have been saved but not offered.
+        offered = plan.start.updates - BLOCKS_IN_FLIGHT * MOST_UPDATES_IN_BLOCK
+        learned_from = offered * plan.pace.total_steps // plan.pace.total_updates
         self._kept_up_to = max([0, learned_from, *checkpoint.kept_steps(run_dir)])
 
     @property

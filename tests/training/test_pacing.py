@@ -60,6 +60,7 @@ def test_only_a_long_run_on_ray_with_no_deadline_has_long_rollouts(settings, ste
         ("collectors.count=1 total_steps=10000", 25),
         ("collectors.count=1 total_steps=10000 replay.capacity=8000", 20),
         ("collectors.count=1 total_steps=15000", 32),
+        ("collectors.count=1 total_steps=15000 checkpoint.agent_every_steps=160", 20),
         ("collectors.count=1 total_steps=10000 timeout_s=5", 16),
         ("collectors.count=0 total_steps=10000", 16),
     ],

@@ -67,7 +67,7 @@ class Calls:
             return None
         call = self._pending.pop((ready or overdue)[0])
         if not ready:
-            self._patience.ran_out(call.kind or "")
+            self._patience.ran_out(call.kind or "", call.allowed_s)
             cause = f"took more than {call.allowed_s:g} s (if it is only slow, raise timeout_s)"
             return _report(call, cause)
         try:

@@ -37,10 +37,9 @@ class Patience:
     def took(self, kind: str, seconds: float) -> None:
         self._slowest[kind] = max(self._slowest.get(kind, 0), seconds)
 
-    def ran_out(self, kind: str) -> None:
-        """The call may only have been slow, so the next gets twice as long."""
-        if kind in self._slowest:
-            self._slowest[kind] = 2 * self.allowed_s(kind) / _TIMES_THE_SLOWEST
+    def ran_out(self, kind: str, allowed_s: float) -> None:
+        """The call may only have been slow, so the next gets twice as long as it had."""
+        self.took(kind, 2 * allowed_s / _TIMES_THE_SLOWEST)
 
 
 @dataclass(frozen=True)

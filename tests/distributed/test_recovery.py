@@ -98,6 +98,13 @@ def test_patience_follows_the_calls_unless_the_user_fixes_it():
         for patience in (learned, fixed) if seconds else ():
             patience.took("rollout", seconds)
         allowed.append(learned.allowed_s("rollout"))
-    learned.ran_out("rollout")
+    learned.ran_out("rollout", 100)
     assert [*allowed, learned.allowed_s("rollout")] == [600, 60, 100, 100, 200]
     assert fixed.allowed_s("rollout") == 7
+
+
+def test_first_calls_that_run_out_together_double_the_limit_once():
+    patience = Patience(None)
+    for _ in range(16):
+        patience.ran_out("rollout", 600)
+    assert patience.allowed_s("rollout") == 1200

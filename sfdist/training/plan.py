@@ -26,7 +26,7 @@ _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
 _MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should weigh
 _STEPS_PER_ENV_IN_ROLLOUT, _MOST_STEPS_PER_ENV = 16, 64
-_FEWEST_LONG_CALLS = 100  # in a run, for each collector and for the learner
+_FEWEST_LONG_CALLS = 100  # for each actor, in a run and in the steps that a shard holds
 _WARMUP_STEPS = 5000
 _LONGEST_GOAL_HORIZON = 100
 
@@ -119,24 +119,25 @@ def _capacity(config: Config, row_bytes: int) -> int:
     return max(min(wanted, 2 * config.total_steps * config.replay.shards), 2 * config.replay.shards)
 
 
-def _affordable_call_steps(config: Config) -> int:
+def _affordable_call_steps(config: Config, shard_capacity: int) -> int:
     """A call on Ray costs milliseconds, so a long run makes longer ones, short of any deadline."""
     if not config.collectors.count or config.timeout_s:
         return 0
     between_agents = config.checkpoint.agent_every_steps or config.total_steps
-    # A block can leave only one agent.
-    return min(config.total_steps // _FEWEST_LONG_CALLS, between_agents // 2)
+    steps = min(config.total_steps, shard_capacity) // _FEWEST_LONG_CALLS
+    return min(steps, between_agents // 2)  # a block can leave only one agent
 
 
 def _pace(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
     envs, batch_size = config.collectors.envs, config.learner.batch_size
     rows_per_message = _MESSAGE_BYTES // (2 * row_bytes)
-    collectors, call_steps = max(config.collectors.count, 1), _affordable_call_steps(config)
+    collectors = max(config.collectors.count, 1)
+    call_steps = _affordable_call_steps(config, shard_capacity)
     rounds = max(call_steps // (collectors * envs), _STEPS_PER_ENV_IN_ROLLOUT)
     rounds = min(rounds, _MOST_STEPS_PER_ENV, max(rows_per_message // envs, 1))
     rollout_steps = min(envs * rounds, shard_capacity // 2)
     updates_per_step = config.replay.samples_per_insert / batch_size
-    block_steps = max(rollout_steps, min(call_steps, shard_capacity // _FEWEST_LONG_CALLS))
+    block_steps = max(rollout_steps, call_steps)
     block = min(
         block_steps * updates_per_step, rows_per_message / batch_size, MOST_UPDATES_IN_BLOCK
     )

@@ -46,6 +46,7 @@ def test_in_any_order_the_run_ends_exactly_and_holds_its_ratio(
         ("collectors.count=2 total_steps=16000", 20),
         ("collectors.count=1 total_steps=1e6", 64),
         ("collectors.count=1 total_steps=1e6 checkpoint.agent_every_steps=200", 25),
+        ("collectors.count=1 total_steps=1e6 replay.capacity=8000", 20),
         ("collectors.count=1 total_steps=1e6 timeout_s=5", 16),
         ("collectors.count=0 total_steps=1e6", 16),
     ],
@@ -58,8 +59,8 @@ def test_only_a_long_run_on_ray_with_no_deadline_has_long_rollouts(settings, ste
     ("settings", "updates"),
     [
         ("collectors.count=1 total_steps=2000", 16),  # one rollout's, at an update for four steps
-        ("collectors.count=2 total_steps=10000", 25),
-        ("collectors.count=2 total_steps=10000 replay.capacity=8000", 20),
+        ("collectors.count=1 total_steps=10000", 25),
+        ("collectors.count=1 total_steps=10000 replay.capacity=8000", 20),
         ("collectors.count=1 total_steps=15000", 32),
         ("collectors.count=1 total_steps=15000 checkpoint.agent_every_steps=160", 20),
         ("collectors.count=1 total_steps=10000 timeout_s=5", 16),

@@ -2,9 +2,11 @@ import os
 import shutil
 import zipfile
 
+import pytest
 import runs
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_module_and_runs_a_preset_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("sfdist", "configs"):

@@ -84,6 +84,7 @@ def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path):
         train(tmp_path, *faulty, "collectors.count=1", "timeout_s=1")
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_other_numbers_of_collectors_and_shards(tmp_path):
     def saved_steps():
         saved = SavedRun.latest(tmp_path)
@@ -110,6 +111,7 @@ def test_what_the_cluster_can_never_give_is_refused(tmp_path, setting, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_launch_script_shows_an_environments_traceback_once(tmp_path):
     faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=raise", f"run_dir={tmp_path}")
     env = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}

@@ -48,6 +48,7 @@ def test_rewards_alone_give_the_optimum(trained, kind):
 
 
 @pytest.mark.parametrize("kind", ["laplacian", "hilp"])
+@pytest.mark.slow
 def test_goals_are_reached_with_no_reward_seen(trained, kind):
     agent, reached = sfdist.load(trained(kind).run_dir), 0
     for goal, cell in np.ndindex(12, 12):
@@ -97,6 +98,7 @@ def test_evaluate_repeats_the_final_evaluation(trained, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["given", "reward"])
+@pytest.mark.slow
 def test_evaluate_takes_a_reward_function(trained, fork_run, kind, tmp_path):
     result = fork_run if kind == "given" else trained(kind)
     found = evaluate(result, tmp_path, "evaluation.reward=toys:left_end")
@@ -110,6 +112,7 @@ def test_evaluate_takes_a_file_of_steps(trained, tmp_path):
     assert found["eval/return"] == pytest.approx(0.5 * 3, abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_changed_environment_is_labelled_afresh(trained, tmp_path):
     found = evaluate(trained("reward"), tmp_path, "env.id=toys:MirroredFork-v0")
     assert found["eval/score"] == pytest.approx(1)
@@ -122,6 +125,7 @@ def test_a_task_that_no_step_rewards_is_warned_of(trained, tmp_path, capsys):
 
 @pytest.mark.parametrize("kind", ["reward", "model"])
 @pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.slow
 def test_features_transfer_to_other_rewards(trained, kind, frozen, tmp_path):
     source = shutil.copytree(trained(kind).run_dir, tmp_path / "source")
     settings = ["env.id=toys:MirroredFork-v0", "tasks.kind=simplex", "total_steps=8000"]

@@ -85,6 +85,7 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(tmp_path, capsys, setting,
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_transfer_on_ray_equals_transfer_here(tmp_path, capsys):
     settings = ("mdp=random", "transfer.count=4")
     here = run(tmp_path / "here", *settings)["transfer"]

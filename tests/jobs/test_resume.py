@@ -63,6 +63,7 @@ def test_a_stopped_run_ends_bit_for_bit_as_an_undisturbed_one(tmp_path, stop_at,
     runs.assert_one_history(resumed.run_dir, whole.summary["env_steps"])
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_and_keeps_a_second_process_out(tmp_path):
     settings = ("total_steps=3000", "checkpoint.every_s=0.01")
     run_dir = tmp_path / "a run é"
@@ -146,6 +147,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, name):
     assert (tmp_path / name).read_text() == "# mine"
 
 
+@pytest.mark.slow
 def test_a_longer_run_has_no_jump_in_its_rate_and_no_second_warm_up(tmp_path, capsys):
     settings = ("env.id=toys:Ring-v0", "features.kind=laplacian", "features.dim=4")
     first = train(tmp_path, *settings, "total_steps=640")
@@ -159,6 +161,7 @@ def test_a_longer_run_has_no_jump_in_its_rate_and_no_second_warm_up(tmp_path, ca
     assert json.loads((tmp_path / "summary-step-640.json").read_text()) == first.summary
 
 
+@pytest.mark.slow
 def test_a_transferred_run_goes_on_without_its_source(tmp_path, stop_at):
     source = train(tmp_path / "source", "features.kind=model", "total_steps=200").run_dir
     settings = (f"features.source={source}", "features.freeze_after_steps=0")

@@ -38,6 +38,7 @@ def statuses(folder):
     return {run.folder.name: run.status for run in Study.of_folder(folder).runs}
 
 
+@pytest.mark.slow
 def test_a_failure_leaves_the_others_and_an_added_seed_alone_runs(file, folder, capsys):
     file.write_text(FORK + "variants:\n  good:\n  bad: {learner.learning_rate: 1e30}\n")
     command = ["sweep", str(file), *SMALL, f"run_dir={folder}"]

@@ -46,6 +46,7 @@ def test_the_default_reaches_states_far_from_any_reward():
     assert learned_partition(mdp).tolist() == 2 * list(range(40))
 
 
+@pytest.mark.slow
 def test_the_papers_schedule_recovers_the_columns_under_a_valid_bound():
     mdp = tabular.load_mdp("column-world")
     stages = {}

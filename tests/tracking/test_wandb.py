@@ -48,11 +48,13 @@ def test_with_no_login_the_run_is_offline_and_holds_the_same_rows(tmp_path, clos
     assert [dict(zip(table["columns"], row, strict=True)) for row in table["data"]] == tasks
 
 
+@pytest.mark.slow
 def test_with_no_network_an_online_run_goes_offline(tmp_path, closed_port):
     variables = {"WANDB_API_KEY": "0" * 40, "WANDB_BASE_URL": closed_port}
     assert f"cannot reach {closed_port}" in train(tmp_path, "wandb.mode=online", **variables)[1]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_one_run_online_and_an_outage_does_not_stop_it(tmp_path, monkeypatch):
     def train_to(steps):
         sfdist.train(runs.small("wandb.mode=online", f"total_steps={steps}", f"run_dir={tmp_path}"))

@@ -1,0 +1,163 @@
+"""Whole updates of psi against numpy, which shares no code with them but the draw of z."""
+
+import numpy as np
+import pytest
+import runs
+
+from sfdist.agent.tasks import TaskSampler, relabel
+from sfdist.transitions import Transitions
+
+GAMMA, TARGET_RATE, VALUE_WEIGHT, SPREAD, PEAK_RATE, DECAY = 0.8, 0.3, 2.0, 0.3, 2.0, 0.05
+STEPS = [  # obs, action, cumulants, next_obs, terminated, truncated, and the trace's first row
+    (0, 1, (0.2, 0.0), 1, False, False, 0),
+    (1, 0, (0.0, -0.3), 0, False, False, 0),
+    (0, 0, (0.1, 0.1), -1, False, False, 0),
+    (-1, 0, (1.0, 0.0), -2, False, False, 3),  # a trace has three rows at most
+    (-2, 1, (0.0, 2.0), 2, True, False, 3),
+    (2, 1, (-0.1, 0.0), 1, False, False, 5),  # it begins where the last ended, but that terminated
+    (1, 1, (0.0, 0.1), 2, False, True, 5),
+    (0, 0, (0.3, 0.0), -1, False, False, 7),
+    (-1, 1, (0.0, 0.0), 0, False, False, 7),
+    (0, 1, (0.1, -0.2), 1, False, False, 7),
+]
+OBS, ACTION, PHI, NEXT_OBS, TERMINATED, TRUNCATED, TRACE = map(np.array, zip(*STEPS, strict=True))
+ROWS = np.arange(len(STEPS))
+MEAN, VARIANCE = "encoder.0.standardise.mean", "encoder.0.standardise.variance"
+UNTRAINED = ("scale", "encoder.0.standardise")
+
+
+def network(weights, obs, z):
+    """psi as [rows, actions, d], for one hidden layer and observations from -2 to 2."""
+
+    def linear(name, x):
+        return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+
+    value = (obs[:, None] - weights[MEAN]) / np.sqrt(weights[VARIANCE])
+    state = linear("encoder.0.linear", value) + weights["encoder.0.codes"][obs + 2]
+    x = state * linear("z_gain", z) + linear("z_shift", z)
+    x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    hidden = np.maximum(x * weights["trunk.0.weight"] + weights["trunk.0.bias"], 0)
+    output = linear("head", hidden).reshape(-1, 3, 2)
+    advantage = output[:, 1:] - output[:, 1:].mean(1, keepdims=True)
+    return (output[:, :1] + advantage) * weights["scale"]
+
+
+def td_targets(target, z, seen):
+    sums = np.where(TERMINATED[:, None], PHI, PHI / (1 - GAMMA))
+    free = network(target, NEXT_OBS, z)
+    psi = free.clip(sums.min(0), sums.max(0))
+
+    def return_from(t):
+        if TERMINATED[t]:
+            return PHI[t]
+        values = psi[t] @ z[t]
+        best = psi[t, values.argmax()]
+        seen.update({"clamp"} if (best != free[t, values.argmax()]).any() else ())
+        if t + 1 == len(STEPS) or TRACE[t + 1] != TRACE[t]:
+            return PHI[t] + GAMMA * best
+        if values.max() - values[ACTION[t + 1]] > 0.03 * np.linalg.norm(z[t] * target["scale"]):
+            seen.add("cut")
+            return PHI[t] + GAMMA * best
+        seen.add("trace")
+        return PHI[t] + GAMMA * (best + return_from(t + 1) - psi[t, ACTION[t + 1]])
+
+    return np.array([return_from(t) for t in ROWS])
+
+
+def losses(online, z, targets):
+    error, scale = network(online, OBS, z)[ROWS, ACTION] - targets, online["scale"]
+    along_z = (error * z).sum(1) / np.linalg.norm(z * scale, axis=1)
+    return np.array([np.mean((error / scale) ** 2), np.mean(along_z**2)])
+
+
+def gradient(online, name, z, targets):
+    """By central differences."""
+    found = np.zeros_like(online[name])
+    for index in np.ndindex(found.shape):
+        for step in (1e-6, -1e-6):
+            moved = online[name].copy()
+            moved[index] += step
+            found[index] += (
+                losses(online | {name: moved}, z, targets) @ [1, VALUE_WEIGHT] / step / 2
+            )
+    return found
+
+
+class Reference:
+    def __init__(self, online, target, total_updates):
+        self.online, self.target, self.total_updates = online, target, total_updates
+        self.moments = {name: np.zeros((2, *weight.shape)) for name, weight in online.items()}
+        self.target_square, self.updates, self.seen = np.zeros(2), 0, set()
+
+    def update(self, z):
+        scale = np.sqrt(np.maximum(self.target_square, np.mean(PHI**2, axis=0)))
+        for weights in (self.online, self.target):
+            ratio = np.tile(weights["scale"] / scale, 3)
+            weights["head.weight"] = weights["head.weight"] * ratio[:, None]
+            weights["head.bias"], weights["scale"] = weights["head.bias"] * ratio, scale
+        targets = td_targets(self.target, z, self.seen)
+
+        self.online[MEAN], self.online[VARIANCE] = OBS.mean(keepdims=True), OBS.var(keepdims=True)
+        found = losses(self.online, z, targets)
+        trained = [name for name in self.online if not name.startswith(UNTRAINED)]
+        gradients = {name: gradient(self.online, name, z, targets) for name in trained}
+        rate = PEAK_RATE * (self.updates + 1) / 100 * (1 - self.updates / self.total_updates)
+        self.updates += 1
+        for name, g in gradients.items():
+            mean, square = self.moments[name]
+            mean += 0.1 * (g - mean)
+            square += 0.001 * (g**2 - square)
+            size = np.sqrt(square / (1 - 0.999**self.updates)) + 1e-8
+            step = mean / (1 - 0.9**self.updates) / size + DECAY * self.online[name]
+            self.online[name] = self.online[name] - rate * step
+
+        for name, weight in self.online.items():
+            self.target[name] = self.target[name] + TARGET_RATE * (weight - self.target[name])
+        self.target_square += (np.mean(targets**2, axis=0) - self.target_square) / self.updates
+        return found
+
+
+def random_psi(learner, rng):
+    weights = {k.removeprefix("psi."): v for k, v in learner.model.weights().items()}
+    noisy = {
+        name: (weight + rng.normal(0, 0.7, weight.shape)).astype(np.float32)
+        for name, weight in weights.items()
+        if not name.startswith(UNTRAINED)
+    }
+    return weights | noisy
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_three_updates_are_those_of_numpy(seed):
+    plan = runs.plan(
+        *(f"seed={seed}", f"gamma={GAMMA}", "network.hidden=[6]", "learner.optimiser=adam"),
+        *(f"learner.batch_size={len(STEPS)}", "learner.trace_steps=3"),
+        *(f"learner.target_rate={TARGET_RATE}", f"learner.value_loss_weight={VALUE_WEIGHT}"),
+        *(f"learner.z_spread={SPREAD}", f"learner.learning_rate={PEAK_RATE}"),
+    )
+    learner, rng = plan.learner("cpu"), np.random.default_rng(seed)
+    online, target = random_psi(learner, rng), random_psi(learner, rng)
+    learner.model.load_weights({f"psi.{name}": weight for name, weight in online.items()})
+    learner.load_state_dict(learner.state_dict() | {"target": target})
+    reference = Reference(
+        *({k: v.astype(float) for k, v in each.items()} for each in (online, target)),
+        plan.pace.total_updates,
+    )
+    pack, tasks = plan.spec.env.observations.pack, np.float32(rng.normal(size=PHI.shape))
+    rows = Transitions(
+        pack(OBS), ACTION, np.float32(PHI), pack(NEXT_OBS), TERMINATED, TRUNCATED, tasks
+    )
+
+    for _ in range(3):
+        rng.bit_generator.state = learner.state_dict()["rng"]
+        z = relabel(tasks, TaskSampler(plan.config.tasks, 2), SPREAD, rng)[TRACE]
+        metrics = learner.train(rows)
+        found = [metrics["learner/vector_loss"], metrics["learner/value_loss"]]
+        np.testing.assert_allclose(found, reference.update(z), rtol=1e-4)
+
+    assert reference.seen == {"clamp", "cut", "trace"}
+    weights, target = learner.model.weights(), learner.state_dict()["target"]
+    for name in online.keys() - {"encoder.0.standardise.batches"}:
+        close = {"rtol": 1e-4, "atol": 1e-4, "err_msg": name}
+        np.testing.assert_allclose(weights[f"psi.{name}"], reference.online[name], **close)
+        np.testing.assert_allclose(target[name], reference.target[name], **close)

@@ -11,7 +11,7 @@ import numpy as np
 from common import row, table
 
 import sfdist
-from sfdist.replay import Replay
+from sfdist.data.replay import Replay
 from sfdist.training.plan import Plan
 
 BLOCK_ROWS = 5120

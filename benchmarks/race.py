@@ -23,7 +23,7 @@ from matplotlib.ticker import PercentFormatter
 from morl import judge
 
 import sfdist
-from sfdist.checkpoint import kept_steps
+from sfdist.storage.checkpoint import kept_steps
 
 PEERS = ("GPI-LS, tuned", "Envelope, tuned", "GPI-LS", "Envelope", "Tabular")
 PRESETS = ("deep-sea-treasure", "fruit-tree")

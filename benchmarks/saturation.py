@@ -11,10 +11,8 @@ import ray
 from common import row, table
 
 import sfdist
-from sfdist.distributed.actors import ShardActor
-from sfdist.distributed.calls import Calls
-from sfdist.distributed.faults import Patience
-from sfdist.distributed.parcel import Parcel
+from sfdist.distributed.actors import Pickled, ShardActor
+from sfdist.distributed.calls import Calls, Timeouts
 from sfdist.training.plan import Plan
 
 ROUNDS, COLLECTORS = 5 if "tiny" in sys.argv else 300, 4
@@ -45,7 +43,7 @@ def costs(work, count):
 
 
 def collect():
-    calls = Calls(Patience(None))
+    calls = Calls(Timeouts(None))
     for _ in range(ROUNDS):
         shared = ray.put(weights)
         for each in repeaters:
@@ -76,7 +74,7 @@ acting = cpu_s(collector.collect, steps)
 
 ray.init("local", num_cpus=1, include_dashboard=False)
 shard = Shard.remote()
-ray.get(shard.start.remote(Parcel(plan), 0))
+ray.get(shard.start.remote(Pickled(plan), 0))
 repeaters = [Repeater.remote(*collector.collect(steps), shard) for _ in range(COLLECTORS)]
 ray.get([each.collect.remote(None) for each in repeaters])
 driving, adding = costs(collect, ROUNDS * COLLECTORS)

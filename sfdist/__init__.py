@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sfdist.agent.agent import Agent, load
     from sfdist.agent.features.base import Features
+    from sfdist.base.errors import SfdistError
     from sfdist.config.loading import load_config
     from sfdist.config.schema import Config
-    from sfdist.errors import SfdistError
     from sfdist.jobs.train import train
-    from sfdist.run_folder import Result
+    from sfdist.storage.run_folder import Result
 
 __all__ = ["Agent", "Config", "Features", "Result", "SfdistError", "load", "load_config", "train"]
 
@@ -19,8 +19,8 @@ _HOMES = {
     "Agent": "agent.agent",
     "Config": "config.schema",
     "Features": "agent.features.base",
-    "Result": "run_folder",
-    "SfdistError": "errors",
+    "Result": "storage.run_folder",
+    "SfdistError": "base.errors",
     "load": "agent.agent",
     "load_config": "config.loading",
     "train": "jobs.train",

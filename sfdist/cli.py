@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sfdist.errors import InputError, SfdistError, SfdistWarning
+from sfdist.base.errors import InputError, SfdistError, SfdistWarning
 
 _FORMAT_WARNING = warnings.formatwarning
 

@@ -17,10 +17,10 @@ from sfdist.agent.inference import TaskFit, fit_tasks
 from sfdist.agent.model import Model
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import read_agent
-from sfdist.agent.steps import checked_column, checked_records, checked_steps
 from sfdist.agent.tasks import unit
+from sfdist.base.errors import InputError
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
-from sfdist.errors import InputError
+from sfdist.data.steps import checked_column, checked_records, checked_steps
 
 Candidates = CandidateChoice | ArrayLike | None
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from sfdist.agent.encoders import build_encoder
 from sfdist.agent.networks import DuelingHead, hidden_layers
 from sfdist.config.schema import Baseline, NetworkConfig
-from sfdist.transitions import EnvSpec
+from sfdist.data.transitions import EnvSpec
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sfdist.agent.networks import on_device, to_tensors
-from sfdist.transitions import Transitions
+from sfdist.data.transitions import Transitions
 
 
 @dataclass(frozen=True)

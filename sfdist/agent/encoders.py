@@ -9,10 +9,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sfdist import plugins
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, user_code_failed
 from sfdist.config.schema import NetworkConfig
-from sfdist.errors import InputError, user_code_failed
-from sfdist.spaces import ObservationLayout, bounds
+from sfdist.data.spaces import ObservationLayout, bounds
 
 _MOST_BOX_LEVELS = 128  # an integer with more values than this is a quantity, not a category
 _MOST_GRID_LEVELS = 16

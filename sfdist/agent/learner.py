@@ -17,11 +17,11 @@ from sfdist.agent.psi_learner import PsiLearner
 from sfdist.agent.schedule import Schedule
 from sfdist.agent.tasks import around, relabel, unit
 from sfdist.agent.traces import trace_starts
+from sfdist.base.errors import SfdistError
+from sfdist.base.seeding import draw_seed, global_state, set_global_state, stream
+from sfdist.base.state import State
 from sfdist.config.schema import Config
-from sfdist.errors import SfdistError
-from sfdist.seeding import draw_seed, global_state, set_global_state, stream
-from sfdist.state import State
-from sfdist.transitions import Transitions, Weights
+from sfdist.data.transitions import Transitions, Weights
 
 _ROWS_PER_NEAR_GOAL = 4
 _GOAL_POOL, _OFFERED_SHARE = 256, 1 / 8

@@ -16,6 +16,8 @@ from sfdist.agent.features.model import SampledModelFeatures
 from sfdist.agent.networks import AbstractionFirst, DuelingHead, PsiNetwork, to_tensors
 from sfdist.agent.tasks import TaskSampler, unit
 from sfdist.agent.torch_state import as_arrays, as_tensors
+from sfdist.base.errors import InputError
+from sfdist.base.seeding import seeded_globals, stream
 from sfdist.config.schema import (
     Baseline,
     CandidateChoice,
@@ -24,9 +26,7 @@ from sfdist.config.schema import (
     NetworkConfig,
     TasksConfig,
 )
-from sfdist.errors import InputError
-from sfdist.seeding import seeded_globals, stream
-from sfdist.transitions import EnvSpec, Transitions, Weights
+from sfdist.data.transitions import EnvSpec, Transitions, Weights
 
 _CHUNK_ROWS = 512
 _SAME = 1 - 1e-5  # as a cosine

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sfdist.agent.encoders import build_encoder, full_precision
 from sfdist.config.schema import NetworkConfig
-from sfdist.transitions import EnvSpec
+from sfdist.data.transitions import EnvSpec
 
 
 class DuelingHead(nn.Module):

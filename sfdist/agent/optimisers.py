@@ -7,8 +7,8 @@ from torch import Tensor
 
 from sfdist.agent.soap import Soap
 from sfdist.agent.torch_state import as_arrays, as_tensors
+from sfdist.base.state import State
 from sfdist.config.schema import Config
-from sfdist.state import State
 
 _WEIGHT_DECAY = 0.05
 

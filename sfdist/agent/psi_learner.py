@@ -17,8 +17,8 @@ from sfdist.agent.networks import DuelingHead, PsiNetwork
 from sfdist.agent.optimisers import build_optimiser
 from sfdist.agent.schedule import FallingRate, Schedule
 from sfdist.agent.torch_state import as_arrays, as_tensors
+from sfdist.base.state import State
 from sfdist.config.schema import Config
-from sfdist.state import State
 
 _UPDATES_PER_TARGET_PASS = 4
 _NEARLY_GREEDY = 0.03  # of a typical value

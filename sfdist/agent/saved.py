@@ -6,10 +6,10 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from sfdist import checkpoint
 from sfdist.agent.model import Model, ModelSpec
-from sfdist.errors import InputError
-from sfdist.transitions import Weights
+from sfdist.base.errors import InputError
+from sfdist.data.transitions import Weights
+from sfdist.storage import checkpoint
 
 AGENT_FILES = _SPEC, _WEIGHTS = "agent.json", "agent.safetensors"
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+from sfdist.base.errors import InputError
 from sfdist.config.schema import Config
-from sfdist.errors import InputError
 
 _RISING_UPDATES = 100
 _FINAL_RATE_SHARE = 0.01

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sfdist.agent.torch_state import as_arrays
-from sfdist.state import State
+from sfdist.base.state import State
 
 _MOMENTUM, _SQUARE_MEMORY, _EPSILON = 0.9, 0.99, 1e-8
 _OBSERVE_EVERY, _TURN_EVERY = 4, 40  # updates

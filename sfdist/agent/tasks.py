@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sfdist import plugins
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, user_code_failed
+from sfdist.base.seeding import draw_seed, seeded_globals
 from sfdist.config.schema import TasksConfig
-from sfdist.errors import InputError, user_code_failed
-from sfdist.seeding import draw_seed, seeded_globals
 
 
 class TaskSampler:

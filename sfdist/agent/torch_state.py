@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from sfdist.state import State
-from sfdist.transitions import Weights
+from sfdist.base.state import State
+from sfdist.data.transitions import Weights
 
 
 def as_arrays(tensors: Mapping[str, Tensor]) -> Weights:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sfdist.transitions import Transitions
+from sfdist.data.transitions import Transitions
 
 
 def trace_starts(rows: Transitions, length: int) -> np.ndarray:

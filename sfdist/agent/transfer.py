@@ -1,9 +1,9 @@
 """Starting a run from the features of another."""
 
 from sfdist.agent.saved import read_agent
+from sfdist.base.errors import InputError
 from sfdist.config.schema import Config
-from sfdist.errors import InputError
-from sfdist.transitions import EnvSpec, Weights
+from sfdist.data.transitions import EnvSpec, Weights
 
 
 def adopt_source(config: Config, env: EnvSpec) -> Weights:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
+from sfdist.base.errors import InputError
 from sfdist.config.loading import fields_of
 from sfdist.config.schema import RunConfig
-from sfdist.errors import InputError
 
 _FREE = (
     "run_dir",

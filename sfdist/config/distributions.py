@@ -8,8 +8,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from sfdist.base.errors import suggestion
 from sfdist.config.values import Section
-from sfdist.errors import suggestion
 
 _DIGITS = 6  # of a draw, since it names a folder
 _MOST_GRID_POINTS = 10_000

@@ -8,7 +8,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 
 def read_yaml(path: Path) -> Any:

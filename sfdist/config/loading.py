@@ -13,9 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from sfdist.base.errors import InputError, suggestion
 from sfdist.config.files import parse_yaml, read_yaml
 from sfdist.config.schema import TASK_KEYS, Config
-from sfdist.errors import InputError, suggestion
 
 Schema = TypeVar("Schema", bound=BaseModel)
 CONFIG, STARTS = "config.yaml", "starts.jsonl"  # in a run's folder

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from sfdist.base.errors import InputError
 from sfdist.config.distributions import Parameter
 from sfdist.config.files import read_yaml
 from sfdist.config.loading import dotted, merge, parse_overrides, validate
 from sfdist.config.model_features import ModelFeaturesConfig
 from sfdist.config.schema import Config, RunConfig
 from sfdist.config.values import Count, Natural, Real, Section, Text
-from sfdist.errors import InputError
 
 SCHEMAS: dict[str, type[RunConfig]] = {"train": Config, "model-features": ModelFeaturesConfig}
 _TABLES = ("overrides", "parameters", "variants")  # their keys are those of the trials

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from sfdist.base.errors import suggestion
 from sfdist.config.files import read_tasks
-from sfdist.errors import suggestion
 
 
 class Section(BaseModel):

@@ -4,34 +4,60 @@ Each builds its part in `start`, not in its constructor, where a failure would r
 a dead actor and be printed twice.
 """
 
+import contextlib
+import faulthandler
 import math
 import os
-from typing import Any
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import ray
 import torch
+from ray import cloudpickle
 
 from sfdist.agent.saved import Snapshot
-from sfdist.checkpoint import Digests, Draft
-from sfdist.collector import CollectorReport
-from sfdist.distributed.parcel import Parcel
-from sfdist.distributed.watchdog import watchdog
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
+from sfdist.base.seeding import stream
+from sfdist.data.transitions import Rollout, Transitions
 from sfdist.evaluation.scores import Evaluation
-from sfdist.seeding import stream
+from sfdist.storage.checkpoint import Digests, Draft
+from sfdist.training.collector import CollectorReport
 from sfdist.training.feeding import FedLearner, LearnerReport
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import shard_part, write_part
-from sfdist.transitions import Rollout, Transitions
 
+Content = TypeVar("Content")
 Handle = Any  # of a Ray actor
+
+_LOOKS_PER_LIMIT = 10
+_STANDARD_ERROR = 2
+
+
+class Pickled(Generic[Content]):
+    """An object that may hold users' code, with the import path and folder that it needs."""
+
+    def __init__(self, content: Content) -> None:
+        self._import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
+        self._folder = Path.cwd()
+        self._content = cloudpickle.dumps(content)
+
+    def load(self) -> Content:
+        sys.path[:0] = [entry for entry in self._import_path if entry not in sys.path]
+        with contextlib.suppress(OSError):  # another node may have no such folder
+            os.chdir(self._folder)
+        torch.set_num_threads(1)
+        return cloudpickle.loads(self._content)
 
 
 class ShardActor:
-    def start(self, parcel: Parcel[Plan], index: int) -> int:
+    def start(self, pickled_plan: Pickled[Plan], index: int) -> int:
         """Returns how many steps came from a checkpoint."""
-        self._replay, self._index = parcel.open().shard(index), index
+        self._replay, self._index = pickled_plan.load().shard(index), index
         return len(self._replay)
 
     def save(self, draft: Draft) -> Digests:
@@ -48,8 +74,10 @@ class ShardActor:
 
 
 class CollectorActor:
-    def start(self, parcel: Parcel[Plan], index: int, after_steps: int, shard: Handle) -> None:
-        self._collector = parcel.open().collector(index, after_steps)
+    def start(
+        self, pickled_plan: Pickled[Plan], index: int, after_steps: int, shard: Handle
+    ) -> None:
+        self._collector = pickled_plan.load().collector(index, after_steps)
         self._shard = shard
 
     def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> CollectorReport:
@@ -62,8 +90,8 @@ class CollectorActor:
 
 
 class LearnerActor:
-    def start(self, parcel: Parcel[Plan], device: str, shards: list[Handle]) -> None:
-        plan = parcel.open()
+    def start(self, pickled_plan: Pickled[Plan], device: str, shards: list[Handle]) -> None:
+        plan = pickled_plan.load()
         if device == "cuda" and not torch.cuda.is_available():
             raise InputError(
                 "learner.device: the cluster has a GPU, but torch cannot use it; "
@@ -114,11 +142,11 @@ class LearnerActor:
 
 
 class EvaluatorActor:
-    def start(self, parcel: Parcel[Plan], shards: list[Handle]) -> None:
+    def start(self, pickled_plan: Pickled[Plan], shards: list[Handle]) -> None:
         os.nice(10)  # it reserves no CPU, so it yields to the learner
         from sfdist.rllib.evaluator import RLlibEvaluator  # the other actors are spared RLlib
 
-        plan = parcel.open()
+        plan = pickled_plan.load()
         self._evaluator = RLlibEvaluator(plan.spec, plan.factory, plan.suite)
         self._shards, self._labelled_steps = shards, plan.suite.labelled_steps
         self._rng = stream(plan.config.seed, "labelled")
@@ -141,3 +169,32 @@ def _shares(
     """How many rows to draw from which shards, for a draw that is uniform over all of them."""
     counts = rng.multinomial(rows, np.divide(sizes, sum(sizes))).tolist()
     return [(shard, count) for shard, count in zip(shards, counts, strict=True) if count]
+
+
+@contextmanager
+def watchdog(progress: Callable[[], int | None], limit_s: float) -> Iterator[None]:
+    """Ends the process, and prints where it hung, if `progress` stands still and is not None.
+
+    faulthandler's timer needs no interpreter lock, so it fires during a hang in C code too.
+    """
+    done = threading.Event()
+
+    def rewind_while_it_moves() -> None:
+        seen = None
+        while not done.wait(limit_s / _LOOKS_PER_LIMIT):
+            before, seen = seen, progress()
+            if seen is None or seen != before:
+                rewind()
+
+    def rewind() -> None:
+        faulthandler.dump_traceback_later(limit_s, exit=True, file=_STANDARD_ERROR)
+
+    thread = threading.Thread(target=rewind_while_it_moves, daemon=True)
+    rewind()
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        faulthandler.cancel_dump_traceback_later()

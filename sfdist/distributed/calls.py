@@ -1,4 +1,4 @@
-"""The driver's calls in flight, each with a deadline."""
+"""The driver's calls in flight: when one counts as hung, and when a fault ends the run."""
 
 import time
 from collections.abc import Callable
@@ -8,10 +8,68 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from sfdist.distributed.faults import Fault, Patience
-from sfdist.errors import SfdistError
+from sfdist.base.errors import SfdistError
+from sfdist.tracking.console import say
 
+_FIRST_CALL_S, _LEAST_S = 600.0, 60.0
+_TIMES_THE_SLOWEST = 20
+_LEAST_START_S = 300.0
+_FAULTS_IN_A_ROW = 4
+_MOST_STEPS_TO_FORGET = 50_000
+_SHARE_TO_FORGET = 0.05  # of the run
 _LONGEST_WAIT_S = 0.1  # so that the driver soon sees a signal
+
+
+class Fault(SfdistError):
+    """An actor died or hung. An exception in its code is no fault, as it would only recur."""
+
+
+class Timeouts:
+    """The time allowed for each kind of call: the user's, or else learned from those so far."""
+
+    def __init__(self, timeout_s: float | None) -> None:
+        self._timeout_s = timeout_s
+        self._slowest: dict[str, float] = {}
+
+    @property
+    def start_s(self) -> float:
+        """For starting an actor, and for waiting until the cluster has room for it."""
+        return max(self._timeout_s or _FIRST_CALL_S, _LEAST_START_S)
+
+    def allowed_s(self, kind: str) -> float:
+        if self._timeout_s is None and kind in self._slowest:
+            return max(_TIMES_THE_SLOWEST * self._slowest[kind], _LEAST_S)
+        return self._timeout_s or _FIRST_CALL_S
+
+    def took(self, kind: str, seconds: float) -> None:
+        self._slowest[kind] = max(self._slowest.get(kind, 0), seconds)
+
+    def ran_out(self, kind: str, allowed_s: float) -> None:
+        """The call may only have been slow, so the next gets twice as long as it had."""
+        self.took(kind, 2 * allowed_s / _TIMES_THE_SLOWEST)
+
+
+@dataclass(frozen=True)
+class _Streak:
+    faults: int
+    last_at: int  # env steps
+
+
+class FaultLog:
+    """A run of days may lose many actors. It ends only when one keeps failing and it is stuck."""
+
+    def __init__(self, total_steps: int) -> None:
+        self._steps_to_forget = min(_SHARE_TO_FORGET * total_steps, _MOST_STEPS_TO_FORGET)
+        self._streaks: dict[str, _Streak] = {}
+
+    def record(self, who: str, fault: Fault, env_steps: int, remedy: str) -> None:
+        streak = self._streaks.get(who)
+        is_again = streak is not None and env_steps - streak.last_at < self._steps_to_forget
+        faults = streak.faults + 1 if streak and is_again else 1
+        if faults == _FAULTS_IN_A_ROW:
+            raise SfdistError(f"{who} failed {faults} times in a row. The last time, {fault}")
+        self._streaks[who] = _Streak(faults, env_steps)
+        say(f"Warning: at step {env_steps:,}, {fault}. {remedy}")
 
 
 @dataclass
@@ -25,8 +83,8 @@ class _Call:
 
 
 class Calls:
-    def __init__(self, patience: Patience) -> None:
-        self._patience = patience
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._pending: dict[Any, _Call] = {}
 
     def __len__(self) -> int:
@@ -40,12 +98,12 @@ class Calls:
         then: Callable[[Any], None] = lambda _: None,
         on_fault: Callable[[Fault], None] | None = None,
     ) -> None:
-        """Call `then` with the result. `limit` is in seconds, or a kind that `Patience` times.
+        """Call `then` with the result. `limit` is in seconds, or a kind that `Timeouts` times.
 
         If the actor dies or hangs, `on_fault` hears of it; with none, the Fault is raised.
         """
         kind = limit if isinstance(limit, str) else None
-        allowed_s = self._patience.allowed_s(kind) if kind else float(limit)
+        allowed_s = self._timeouts.allowed_s(kind) if kind else float(limit)
         self._pending[ref] = _Call(what, then, on_fault, kind, allowed_s, time.monotonic())
 
     def excuse(self, seconds: float) -> None:
@@ -67,7 +125,7 @@ class Calls:
             return None
         call = self._pending.pop((ready or overdue)[0])
         if not ready:
-            self._patience.ran_out(call.kind or "", call.allowed_s)
+            self._timeouts.ran_out(call.kind or "", call.allowed_s)
             cause = f"took more than {call.allowed_s:g} s (if it is only slow, raise timeout_s)"
             return _report(call, cause)
         try:
@@ -77,7 +135,7 @@ class Calls:
         except RayError as error:
             return _report(call, f"was lost: {_one_line(error)}")
         if call.kind:
-            self._patience.took(call.kind, time.monotonic() - call.started)
+            self._timeouts.took(call.kind, time.monotonic() - call.started)
         return call.then(result)
 
 

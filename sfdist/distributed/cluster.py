@@ -1,20 +1,33 @@
-"""Joining or starting a Ray cluster, and checking that the run can fit on it."""
+"""Joining or starting a Ray cluster, checking that it can hold a run, and reserving room."""
 
 import contextlib
 import logging
 import math
 import os
+import secrets
+import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import ray
 from ray._private import services
 from ray._private.state import state
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
 
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.config.schema import Config
-from sfdist.errors import InputError, SfdistError
+from sfdist.distributed.calls import Calls, Timeouts
+from sfdist.tracking.console import say
+
+_QUIET_WAIT_S = 5
 
 
 @dataclass(frozen=True)
@@ -119,3 +132,88 @@ def require_room_for_shards(count: int, shard_bytes: int) -> None:
 def learner_device(config: Config, nodes: list[NodeGroup]) -> str:
     has_gpu = any(node.gpus for node in nodes)
     return "cuda" if config.learner.device != "cpu" and has_gpu else "cpu"
+
+
+def needs_of(config: Config, device: str, collectors: int) -> list[dict[str, float]]:
+    """The learner's, then those of so many collectors. Ray refuses an empty one."""
+    learner = {"CPU": config.learner.cpus, "GPU": int(device == "cuda")}
+    needs = [learner, *[{"CPU": config.collectors.cpus}] * collectors]
+    return [{name: size for name, size in need.items() if size} or {"memory": 1} for need in needs]
+
+
+class Reservation:
+    """Taken whole, or two runs that each held a learner could wait for a collector for ever."""
+
+    def __init__(self, needs: list[dict[str, float]], lent: PlacementGroup | None) -> None:
+        """`lent` is a group that already holds these needs, as Tune's does for a trial."""
+        self._needs, self._is_lent = needs, lent is not None
+        self._group = lent or ray.util.placement_group(needs)
+
+    def __len__(self) -> int:
+        return len(self._needs)
+
+    def wait(self, timeout_s: float) -> None:
+        if self._group.wait(_QUIET_WAIT_S):
+            return
+        wanted = " and ".join(str(need) for need in self._needs)
+        say(f"Waiting up to {timeout_s:g} s for the cluster to have {wanted} free.")
+        if not self._group.wait(timeout_s):
+            raise SfdistError(
+                f"timeout_s: {wanted} did not come free in {timeout_s:g} s; "
+                "raise the key to queue for longer behind other work"
+            )
+
+    def strategy(self, index: int) -> PlacementGroupSchedulingStrategy:
+        return PlacementGroupSchedulingStrategy(self._group, index)
+
+    def options(self, index: int) -> dict[str, Any]:
+        """For the actor that takes the need at this index."""
+        return {
+            "num_cpus": self._needs[index].get("CPU", 0),
+            "num_gpus": self._needs[index].get("GPU", 0),
+            "scheduling_strategy": self.strategy(index),
+        }
+
+    def node_memory(self, index: int) -> float:
+        """The bytes of the node on which this need is met."""
+        node_id = ray.util.placement_group_table(self._group)["bundles_to_node_id"][index]
+        return sum(n["Resources"].get("memory", 0) for n in ray.nodes() if n["NodeID"] == node_id)
+
+    def release(self) -> None:
+        if not self._is_lent:
+            ray.util.remove_placement_group(self._group)
+
+
+def require_visible(run_dir: Path, timeouts: Timeouts) -> None:
+    """Actors write checkpoints themselves, so each node must see `run_dir`.
+
+    Each makes a file there, which this one must then find. A folder of the same name on a
+    node's own disk would pass a test of its existence.
+    """
+    here, calls = ray.get_runtime_context().get_node_id(), Calls(timeouts)
+    for node in ray.nodes():
+        if node["Alive"] and node["NodeID"] != here:
+            place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+            task = ray.remote(_leave_mark).options(num_cpus=0, scheduling_strategy=place)
+            mark = run_dir / f".seen-{secrets.token_hex(4)}"
+            what = f"looking for run_dir on {node['NodeManagerAddress']}"
+            calls.expect(task.remote(mark), what, timeouts.start_s, partial(_find_mark, mark))
+    calls.settle_all()
+
+
+def _leave_mark(mark: Path) -> str:
+    try:
+        mark.touch()
+    except OSError as error:
+        return f"{socket.gethostname()} ({error.strerror})"
+    return socket.gethostname()
+
+
+def _find_mark(mark: Path, node: str) -> None:
+    try:
+        mark.unlink()
+    except FileNotFoundError:
+        raise InputError(
+            f"run_dir: node {node} cannot see or write to {mark.parent}. Checkpoints are written "
+            "from any node, so choose a folder on storage that all of them mount at the same path"
+        ) from None

@@ -1,4 +1,7 @@
-"""Paces the actors. Only reports and weights pass through here, never transitions."""
+"""Paces the actors, and restarts them all from a checkpoint if the learner or a shard is lost.
+
+Only reports and weights pass through here, never transitions.
+"""
 
 import time
 from dataclasses import replace
@@ -9,20 +12,23 @@ from typing import Any
 from ray.util.placement_group import PlacementGroup
 
 from sfdist.agent.saved import Snapshot
-from sfdist.collector import CollectorReport
+from sfdist.distributed import cluster
 from sfdist.distributed.actors import LearnerActor, ShardActor
-from sfdist.distributed.calls import Calls
-from sfdist.distributed.cluster import require_room_for_shards
-from sfdist.distributed.collectors import CollectorPool
-from sfdist.distributed.crew import Crew
-from sfdist.distributed.evaluations import RemoteEvaluator
-from sfdist.distributed.reservation import Reservation, needs_of
-from sfdist.distributed.storage import require_visible
+from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
+from sfdist.distributed.cluster import (
+    Reservation,
+    needs_of,
+    require_room_for_shards,
+    require_visible,
+)
+from sfdist.distributed.pools import ActorPool, CollectorPool, RemoteEvaluator
 from sfdist.evaluation.scores import Evaluation
+from sfdist.training.collector import CollectorReport
 from sfdist.training.feeding import LearnerReport
-from sfdist.training.recorder import Recorder
-from sfdist.training.saver import Saver
-from sfdist.training.stopping import Stop
+from sfdist.training.plan import Plan
+from sfdist.training.recording import Recorder
+from sfdist.training.saved_run import SavedRun
+from sfdist.training.saving import Saver, Stop
 
 _SHARE_OF_NODE_FOR_SHARDS = 0.5
 
@@ -30,10 +36,10 @@ _SHARE_OF_NODE_FOR_SHARDS = 0.5
 class Driver:
     """One set of actors. Raises a Fault when the learner or a shard is lost."""
 
-    def __init__(self, crew: Crew, device: str, group: PlacementGroup | None) -> None:
-        config = crew.plan.config
-        self._crew, self._plan, self._device = crew, crew.plan, device
-        self._pacer, self._calls = crew.pacer, crew.calls
+    def __init__(self, pool: ActorPool, device: str, group: PlacementGroup | None) -> None:
+        config = pool.plan.config
+        self._pool, self._plan, self._device = pool, pool.plan, device
+        self._pacer, self._calls = pool.pacer, pool.calls
         reserved_collectors = config.collectors.count if group else 1
         self._reservation = Reservation(needs_of(config, device, reserved_collectors), group)
         self._shard_sizes = [0] * config.replay.shards
@@ -45,19 +51,19 @@ class Driver:
 
     def start(self, run_dir: Path) -> None:
         """Returns when all is ready but the later collectors, which join as they find room."""
-        crew = self._crew
-        self._reservation.wait(crew.patience.start_s)
+        pool = self._pool
+        self._reservation.wait(pool.timeouts.start_s)
         # Only now are the nodes there that an autoscaler had to add.
-        require_visible(run_dir, crew.patience)
+        require_visible(run_dir, pool.timeouts)
         require_room_for_shards(len(self._shard_sizes), self._plan.shard_bytes)
         self._start_shards()
-        self._learner = crew.spawn(LearnerActor, **self._reservation.options(0))
-        started = self._learner.start.remote(crew.parcel, self._device, crew.shards)
-        self._calls.expect(started, "starting the learner", crew.patience.start_s)
+        self._learner = pool.spawn(LearnerActor, **self._reservation.options(0))
+        started = self._learner.start.remote(pool.pickled_plan, self._device, pool.shards)
+        self._calls.expect(started, "starting the learner", pool.timeouts.start_s)
         self._snapshot: Any = self._learner.snapshot.remote(self._pacer.steps)  # the latest
         self._snapshot_steps = 0
-        self._evaluator = RemoteEvaluator(crew)
-        self._collectors = CollectorPool(crew, self._reservation)
+        self._evaluator = RemoteEvaluator(pool)
+        self._collectors = CollectorPool(pool, self._reservation)
         self._collectors.add(0)
         self._calls.settle_all()
         for index in range(1, self._plan.config.collectors.count):
@@ -82,22 +88,22 @@ class Driver:
         return snapshot, final[0]
 
     def close(self) -> None:
-        self._crew.close()
+        self._pool.close()
         self._reservation.release()
 
     def _start_shards(self) -> None:
         """Beside the learner if they fit there, since batches are most of the traffic."""
-        crew, count = self._crew, len(self._shard_sizes)
+        pool, count = self._pool, len(self._shard_sizes)
         room = _SHARE_OF_NODE_FOR_SHARDS * self._reservation.node_memory(0)
         for index in range(count):
             fits = (index + 1) * self._plan.shard_bytes <= room
             place = self._reservation.strategy(0) if fits else "SPREAD"
-            crew.shards.append(
-                shard := crew.spawn(ShardActor, num_cpus=0, scheduling_strategy=place)
+            pool.shards.append(
+                shard := pool.spawn(ShardActor, num_cpus=0, scheduling_strategy=place)
             )
-            started, what = shard.start.remote(crew.parcel, index), f"starting shard {index}"
+            started, what = shard.start.remote(pool.pickled_plan, index), f"starting shard {index}"
             then = partial(self._shard_sizes.__setitem__, index)
-            self._calls.expect(started, what, crew.patience.start_s, then)
+            self._calls.expect(started, what, pool.timeouts.start_s, then)
 
     def _hand_out_work(self) -> None:
         pacer = self._pacer
@@ -115,11 +121,11 @@ class Driver:
         progress = replace(self._recorder.progress, updates=self._pacer.updates_granted)
         if (progress.env_steps, progress.updates) == self._saved:
             return
-        started, saves = time.monotonic(), Calls(self._crew.patience)
+        started, saves = time.monotonic(), Calls(self._pool.timeouts)
         with self._saver.saving(progress) as draft:
             learned = self._learner.save.remote(draft, progress.env_steps)
             saves.expect(learned, "saving the learner", "save", draft.digests.update)
-            for index, shard in enumerate(self._crew.shards):
+            for index, shard in enumerate(self._pool.shards):
                 what = f"saving shard {index}"
                 saves.expect(shard.save.remote(draft), what, "save", draft.digests.update)
             saves.settle_all()
@@ -141,7 +147,44 @@ class Driver:
 
     def _fetch(self, snapshot: Any) -> Snapshot:
         fetched: list[Snapshot] = []
-        calls = Calls(self._crew.patience)
-        calls.expect(snapshot, "fetching the weights", self._crew.patience.start_s, fetched.append)
+        calls = Calls(self._pool.timeouts)
+        calls.expect(snapshot, "fetching the weights", self._pool.timeouts.start_s, fetched.append)
         calls.settle_all()
         return fetched[0]
+
+
+class Supervisor:
+    """One restored part would not match the others, so all go back to the checkpoint together."""
+
+    def __init__(self, plan: Plan, run_dir: Path, group: PlacementGroup | None = None) -> None:
+        nodes = cluster.possible_nodes()
+        cluster.check_fit(plan.config, nodes, resumes=plan.saved is not None)
+        self.device = cluster.learner_device(plan.config, nodes)
+        self._plan, self._run_dir, self._group = plan, run_dir, group
+        self._timeouts = Timeouts(plan.config.timeout_s)
+        self._faults = FaultLog(plan.config.total_steps)
+        self._driver = self._new_driver()
+
+    def start(self) -> None:
+        self._driver.start(self._run_dir)
+
+    def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Evaluation]:
+        is_started = True
+        while True:
+            try:
+                if not is_started:
+                    self.start()
+                return self._driver.run(recorder, saver, stop)
+            except Fault as fault:
+                self.close()
+                self._plan = replace(self._plan, saved=SavedRun.latest(self._run_dir))
+                remedy = f"Going back to step {self._plan.start.env_steps:,}."
+                self._faults.record("the learner or replay", fault, self._driver.env_steps, remedy)
+                recorder.go_back_to(self._plan.start)
+                self._driver, is_started = self._new_driver(), False
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def _new_driver(self) -> Driver:
+        return Driver(ActorPool(self._plan, self._timeouts, self._faults), self.device, self._group)

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import ray
 
 from sfdist.distributed import cluster
-from sfdist.distributed.calls import Calls
-from sfdist.distributed.faults import Patience
+from sfdist.distributed.calls import Calls, Timeouts
 from sfdist.tracking.console import say
 
 Outcome = TypeVar("Outcome")
@@ -31,7 +30,7 @@ def run_all(
         task, shared, calls = (
             ray.remote(_call).options(num_cpus=cpus),
             ray.put(function),
-            Calls(Patience(_TIMEOUT_S)),
+            Calls(Timeouts(_TIMEOUT_S)),
         )
         for index, each in enumerate(arguments):
             keep = partial(results.__setitem__, index)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from sfdist import plugins
-from sfdist.errors import InputError, SfdistError, user_code_failed
-from sfdist.spaces import ObservationLayout
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, SfdistError, user_code_failed
+from sfdist.data.spaces import ObservationLayout
 
 Record = tuple[np.ndarray, ...]
 CumulantFunction = Callable[[Any, int, Any, Any, dict[str, Any]], Any]

@@ -11,12 +11,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs import registration
 
-from sfdist import plugins
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, suggestion, user_code_failed
+from sfdist.base.seeding import GlobalRandomness, seeded_globals
 from sfdist.config.schema import EnvConfig
+from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import CumulantEnv
-from sfdist.errors import InputError, suggestion, user_code_failed
-from sfdist.seeding import GlobalRandomness, seeded_globals
-from sfdist.transitions import EnvSpec, Transitions
 
 DEFAULT_TIME_LIMIT = 500
 

@@ -8,10 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sfdist.base.errors import SfdistError, user_code_failed
+from sfdist.base.seeding import GlobalRandomness
 from sfdist.envs.factory import DEFAULT_TIME_LIMIT, EnvFactory
 from sfdist.envs.four_room import FourRoomSolver
-from sfdist.errors import SfdistError, user_code_failed
-from sfdist.seeding import GlobalRandomness
 from sfdist.tabular.env import FiniteMDPEnv
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.planning import optimal_q

@@ -5,7 +5,7 @@ import torch
 
 from sfdist.agent.model import Model
 from sfdist.agent.tasks import unit
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.successor import successor_features
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sfdist.agent.steps import checked_column, checked_steps
-from sfdist.errors import InputError
-from sfdist.transitions import EnvSpec, Transitions
+from sfdist.base.errors import InputError
+from sfdist.data.steps import checked_column, checked_steps
+from sfdist.data.transitions import EnvSpec, Transitions
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from sfdist.agent.inference import TaskFit
 from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import CandidateChoice
-from sfdist.transitions import Transitions
+from sfdist.data.transitions import Transitions
 
 _NEGLIGIBLE = 1e-9  # of the largest optimum; a ratio to less than this means nothing
 

@@ -9,12 +9,12 @@ import numpy as np
 from sfdist.agent.inference import TaskFit, fit_tasks
 from sfdist.agent.model import Model
 from sfdist.agent.tasks import TaskSampler, as_tasks, unit
+from sfdist.base.errors import InputError
+from sfdist.base.seeding import draw_seed, stream
 from sfdist.config.schema import Config, TasksConfig
-from sfdist.errors import InputError
+from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.evaluation.examples import Examples, read_examples
 from sfdist.evaluation.tasks import FunctionTask, Task, WeightedTask, goal_tasks
-from sfdist.seeding import draw_seed, stream
-from sfdist.transitions import EnvSpec, Transitions
 
 _STEPS_PER_TASK = 1000  # sets the default number of episodes
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 20

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from sfdist import plugins
-from sfdist.agent.steps import require_in_space
-from sfdist.errors import InputError, user_code_failed
-from sfdist.spaces import ObservationLayout
-from sfdist.transitions import EnvSpec, Transitions
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, user_code_failed
+from sfdist.data.spaces import ObservationLayout
+from sfdist.data.steps import require_in_space
+from sfdist.data.transitions import EnvSpec, Transitions
 
 _MOST_GOALS = 2000
 

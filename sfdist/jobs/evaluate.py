@@ -6,14 +6,14 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from sfdist import run_folder
 from sfdist.agent.model import Model
 from sfdist.agent.saved import read_agent
+from sfdist.base.errors import InputError
 from sfdist.config.loading import CONFIG, load, load_config
 from sfdist.config.schema import TASK_KEYS, AgentChoice
 from sfdist.envs.factory import EnvFactory
-from sfdist.errors import InputError
 from sfdist.evaluation.suite import Suite
+from sfdist.storage import run_folder
 from sfdist.tracking.console import say
 from sfdist.tracking.results import show_results
 from sfdist.training.labelled import collect_labelled, read_labelled

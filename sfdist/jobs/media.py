@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sfdist import checkpoint
 from sfdist.agent.agent import Agent
 from sfdist.agent.model import ModelSpec
 from sfdist.agent.saved import Snapshot, write_agent
+from sfdist.base.seeding import GlobalRandomness
 from sfdist.evaluation.scores import Evaluation
 from sfdist.reports.task_plots import task_map
-from sfdist.seeding import GlobalRandomness
+from sfdist.storage import checkpoint
 from sfdist.tracking.console import say
 from sfdist.training.plan import Plan
 

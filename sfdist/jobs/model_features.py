@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from sfdist import run_folder
 from sfdist.config.changes import require_same_run
 from sfdist.config.model_features import ModelFeaturesConfig
 from sfdist.reports import model_features as plots
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
+from sfdist.storage import run_folder
 from sfdist.tabular import (
     FiniteMDP,
     ModelFeatures,

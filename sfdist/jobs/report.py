@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from sfdist.base.errors import InputError
 from sfdist.config.loading import load
 from sfdist.config.schema import ReportConfig
-from sfdist.errors import InputError
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.tracking.console import say

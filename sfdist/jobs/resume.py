@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from sfdist import checkpoint, run_folder
+from sfdist.base.errors import InputError
 from sfdist.config.changes import require_same_run
 from sfdist.config.schema import Config
 from sfdist.envs.factory import EnvFactory
-from sfdist.errors import InputError
+from sfdist.storage import checkpoint, run_folder
 
 
 def match_earlier_run(config: Config, run_dir: Path) -> Config | None:

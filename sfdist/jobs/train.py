@@ -7,25 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sfdist import run_folder
 from sfdist.agent.saved import Snapshot
+from sfdist.base.errors import InputError
 from sfdist.config.loading import load_config, validate
 from sfdist.config.schema import Config
-from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation
 from sfdist.jobs import media, resume
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
+from sfdist.storage import run_folder
 from sfdist.tracking.console import ProgressDisplay, say
 from sfdist.tracking.provenance import record_start
 from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker
 from sfdist.training.local import LocalRunner
 from sfdist.training.plan import Plan
-from sfdist.training.recorder import Recorder
+from sfdist.training.recording import Recorder
 from sfdist.training.saved_run import SavedRun
-from sfdist.training.saver import Saver
-from sfdist.training.stopping import Stop, Watch
+from sfdist.training.saving import Saver, Stop, Watch
 
 Run = Callable[[Recorder, Saver, Stop], tuple[Snapshot, Evaluation]]
 
@@ -116,7 +115,7 @@ def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
 
 def _start_on_ray(plan: Plan, run_dir: Path, group: Any, stack: ExitStack) -> tuple[Run, str]:
     from sfdist.distributed import cluster
-    from sfdist.distributed.supervisor import Supervisor
+    from sfdist.distributed.driver import Supervisor
 
     stack.enter_context(cluster.connection())
     supervisor = stack.enter_context(closing(Supervisor(plan, run_dir, group)))

@@ -8,12 +8,12 @@ from urllib.parse import quote
 import numpy as np
 from matplotlib.figure import Figure
 
-from sfdist import run_folder
 from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.reports import curve_plots, model_features, ranking, task_plots
 from sfdist.reports.canvas import COLOURS
 from sfdist.reports.study import Row, Run, Study, is_number
-from sfdist.sweep_folder import Status, cause_of_failure
+from sfdist.storage import run_folder
+from sfdist.storage.sweep_folder import Status, cause_of_failure
 from sfdist.tracking.results import task_name
 
 _CANDIDATE_COLUMNS = ("score", "return", "undiscounted_return", "value_gap", "worst_regret")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import jinja2
 
-from sfdist import run_folder
 from sfdist.reports import canvas, contents
 from sfdist.reports.export import write_csv
 from sfdist.reports.study import Study
+from sfdist.storage import run_folder
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sfdist.reports", "."),

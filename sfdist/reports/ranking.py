@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sfdist.reports.statistics import interquartile_mean, interval
 from sfdist.reports.study import Run, Study, is_number
-from sfdist.sweep_folder import Status, cause_of_failure
+from sfdist.storage.sweep_folder import Status, cause_of_failure
 from sfdist.tracking.console import console, say
 from sfdist.tracking.results import new_table
 

@@ -14,13 +14,13 @@ import gymnasium as gym
 import numpy as np
 
 from sfdist.agent.tasks import unit
+from sfdist.base.errors import SfdistError
+from sfdist.base.seeding import GlobalRandomness
+from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import Record
 from sfdist.envs.factory import EnvFactory
-from sfdist.errors import SfdistError
 from sfdist.evaluation.suite import Attempt
 from sfdist.rllib.module import action_space, observation_space
-from sfdist.seeding import GlobalRandomness
-from sfdist.transitions import EnvSpec, Transitions
 
 
 @dataclass(frozen=True)

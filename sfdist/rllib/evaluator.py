@@ -17,7 +17,9 @@ from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.networks import to_tensors
 from sfdist.agent.saved import Snapshot
 from sfdist.agent.tasks import unit
+from sfdist.base.seeding import repeatable_torch, seeded_globals
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
+from sfdist.data.transitions import Transitions
 from sfdist.envs.adapter import Record
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.optima import exact_mdp, pareto_front
@@ -27,8 +29,6 @@ from sfdist.evaluation.scores import Evaluation, Played
 from sfdist.evaluation.suite import Attempt, Suite
 from sfdist.rllib.episodes import EpisodeQueue, QueuedEpisodes, Ticket
 from sfdist.rllib.module import module_spec
-from sfdist.seeding import repeatable_torch, seeded_globals
-from sfdist.transitions import Transitions
 
 _MOST_ENVS = 25
 # The runner holds every step of a `sample` call, so a call gets only so many episodes.

@@ -13,7 +13,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch.nn import functional
 
 from sfdist.agent.model import Model, ModelSpec
-from sfdist.transitions import EnvSpec, Weights
+from sfdist.data.transitions import EnvSpec, Weights
 
 
 class GPIModule(TorchRLModule):

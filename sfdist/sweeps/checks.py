@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
+from sfdist.base.errors import SfdistError
 from sfdist.config.model_features import ModelFeaturesConfig
 from sfdist.config.schema import Config
-from sfdist.errors import SfdistError
 from sfdist.jobs import model_features, resume
 from sfdist.sweeps.trials import Trial, in_trial
 from sfdist.training.plan import Plan

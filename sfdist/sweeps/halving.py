@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sfdist import run_folder
-from sfdist.errors import Halt
-from sfdist.sweep_folder import VALIDATION
-from sfdist.tracking.jsonl import append_line, read_rows, whole_rows
+from sfdist.base.errors import Halt
+from sfdist.storage import run_folder
+from sfdist.storage.jsonl import append_line, read_rows, whole_rows
+from sfdist.storage.sweep_folder import VALIDATION
 
 
 class Halving:
@@ -42,7 +42,7 @@ class Halving:
             raise Halt(f"Stopped early at step {steps:,}: {cutoff - value:.4g} short of the bar.")
 
 
-def reprieve(folder: Path) -> None:
+def clear_early_stop(folder: Path) -> None:
     """A trial that goes on after it was stopped no longer counts as stopped."""
     rows = read_rows(folder / VALIDATION)
     if any(row["stopped"] for row in rows):

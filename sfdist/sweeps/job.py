@@ -7,39 +7,38 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from sfdist import run_folder
+from sfdist.base.errors import InputError, SfdistError
+from sfdist.base.signals import HeldSignals
 from sfdist.config.loading import STARTS
 from sfdist.config.sweep import Sweep
 from sfdist.distributed import cluster
-from sfdist.distributed.faults import Patience
-from sfdist.distributed.storage import require_visible
-from sfdist.errors import InputError, SfdistError
+from sfdist.distributed.calls import Timeouts
+from sfdist.distributed.cluster import require_visible
 from sfdist.reports.page import write_report
 from sfdist.reports.ranking import show_ranking
 from sfdist.reports.study import Study
-from sfdist.signals import HeldSignals
-from sfdist.sweep_folder import ERROR, LOG, Entry, Listing, Status, status_of
+from sfdist.storage import run_folder
+from sfdist.storage.sweep_folder import ERROR, LOG, Entry, Listing, Status, status_of
 from sfdist.sweeps import tuning
 from sfdist.sweeps.checks import check_trials
-from sfdist.sweeps.recall import Recall
 from sfdist.sweeps.trials import Trial
-from sfdist.sweeps.worker import Assignment
+from sfdist.sweeps.worker import Assignment, StopRequest
 from sfdist.tracking.console import say
 
 
 def run(sweep: Sweep, trials: list[Trial], run_dir: Path) -> None:
     if (run_dir / STARTS).exists() or (run_dir / "metrics.jsonl").exists():
         raise InputError(f"run_dir: {run_dir} holds a single run; choose another folder")
-    listing, recall = _listing(sweep, trials), Recall()
+    listing, stop_request = _listing(sweep, trials), StopRequest()
     with run_folder.hold(run_dir):
         _remark(sweep, listing, run_dir)
-        waiting = _assignments(sweep, trials, recall)
+        waiting = _assignments(sweep, trials, stop_request)
         say(f"{len(trials)} trial(s), of which {len(waiting)} are to run, in {run_dir}")
-        signals = HeldSignals(recall.sound)
+        signals = HeldSignals(stop_request.send)
         if waiting:
             with cluster.connection(), signals:
                 reserved = tuning.reservations(waiting)
-                require_visible(run_dir, Patience(None))
+                require_visible(run_dir, Timeouts(None))
                 listing.write(run_dir)
                 for assignment in waiting:
                     (assignment.trial.folder / ERROR).unlink(missing_ok=True)
@@ -71,7 +70,9 @@ def _remark(sweep: Sweep, listing: Listing, run_dir: Path) -> None:
             )
 
 
-def _assignments(sweep: Sweep, trials: Sequence[Trial], recall: Recall) -> list[Assignment]:
+def _assignments(
+    sweep: Sweep, trials: Sequence[Trial], stop_request: StopRequest
+) -> list[Assignment]:
     """For those that have work left. Every trial is checked, the finished ones too."""
     stopping = sweep.early_terminate.model_copy()
     contests = check_trials(trials, validates=stopping.type == "asha")
@@ -84,7 +85,7 @@ def _assignments(sweep: Sweep, trials: Sequence[Trial], recall: Recall) -> list[
             rivals[contest].append(trial.folder)
     variables = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
     return [
-        Assignment(trial, stopping, rivals[contest], recall, variables)
+        Assignment(trial, stopping, rivals[contest], stop_request, variables)
         for trial, contest in zip(trials, contests, strict=True)
         if status_of(trial.folder, trial.total_steps) not in done
     ]

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from sfdist import run_folder
+from sfdist.base.errors import InputError
 from sfdist.config.loading import merge, read_settings
 from sfdist.config.schema import Config, RunConfig
 from sfdist.config.sweep import SCHEMAS, Sweep
-from sfdist.errors import InputError
+from sfdist.storage import run_folder
 
 MOST_TRIALS = 10_000
 _DRAWS_PER_SAMPLE = 50  # after so many repeats, the space counts as used up

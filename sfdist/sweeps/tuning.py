@@ -14,14 +14,14 @@ from pyarrow.fs import LocalFileSystem
 from ray import tune
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from sfdist import run_folder
+from sfdist.base.errors import InputError
+from sfdist.base.signals import HeldSignals
 from sfdist.config.schema import Config, RunConfig
 from sfdist.distributed import cluster
-from sfdist.distributed.parcel import Parcel
-from sfdist.distributed.reservation import needs_of
-from sfdist.errors import InputError
-from sfdist.signals import HeldSignals
-from sfdist.sweep_folder import ERROR, Status, cause_of_failure, status_of
+from sfdist.distributed.actors import Pickled
+from sfdist.distributed.cluster import needs_of
+from sfdist.storage import run_folder
+from sfdist.storage.sweep_folder import ERROR, Status, cause_of_failure, status_of
 from sfdist.sweeps.trials import in_trial
 from sfdist.sweeps.worker import Assignment
 from sfdist.tracking.console import say
@@ -64,14 +64,14 @@ def run_trials(
     most_at_once: int | None,
     signals: HeldSignals,
 ) -> None:
-    def trainable(choice: dict[str, int], parcels: list[Any]) -> None:
-        ray.get(parcels[choice["index"]]).open().carry_out()
+    def trainable(choice: dict[str, int], pickled: list[Any]) -> None:
+        ray.get(pickled[choice["index"]]).load().carry_out()
 
-    parcels = [ray.put(Parcel(assignment)) for assignment in assignments]
+    pickled = [ray.put(Pickled(assignment)) for assignment in assignments]
     progress, storage = _Progress(assignments), run_dir / ".tune"
     tuner = tune.Tuner(
         tune.with_resources(
-            tune.with_parameters(trainable, parcels=parcels),
+            tune.with_parameters(trainable, pickled=pickled),
             lambda choice: reserved[choice["index"]],
         ),
         param_space={"index": tune.grid_search(range(len(assignments)))},

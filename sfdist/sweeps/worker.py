@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import time
 import traceback
 from collections.abc import Callable
@@ -11,20 +12,20 @@ from pathlib import Path
 
 import ray
 import wandb
+from ray.experimental import internal_kv
 
-from sfdist import run_folder
 from sfdist.agent.saved import Snapshot
+from sfdist.base.errors import Halt, SfdistError
 from sfdist.config.model_features import ModelFeaturesConfig
 from sfdist.config.schema import Config
 from sfdist.config.sweep import EarlyTerminate
-from sfdist.errors import Halt, SfdistError
 from sfdist.jobs.model_features import learn_in
 from sfdist.jobs.train import train_in
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
-from sfdist.sweep_folder import ERROR, LOG
-from sfdist.sweeps.halving import Halving, reprieve
-from sfdist.sweeps.recall import Recall
+from sfdist.storage import run_folder
+from sfdist.storage.sweep_folder import ERROR, LOG
+from sfdist.sweeps.halving import Halving, clear_early_stop
 from sfdist.sweeps.trials import Trial
 from sfdist.tracking.console import say
 from sfdist.training.labelled import collect_labelled
@@ -36,17 +37,30 @@ _SECONDS_BETWEEN_ASKING = 0.25
 _NOT_FOR_TRIALS = ("WANDB_RUN_ID", "WANDB_NAME", "WANDB_SERVICE", "WANDB_SWEEP_")
 
 
+class StopRequest:
+    """Passes a signal on from the sweep to its trials, which may be on any node."""
+
+    def __init__(self) -> None:
+        self._key = f"sfdist stop {secrets.token_hex(8)}".encode()
+
+    def send(self) -> None:
+        internal_kv._internal_kv_put(self._key, b"")
+
+    def is_sent(self) -> bool:
+        return internal_kv._internal_kv_exists(self._key)
+
+
 @dataclass(frozen=True)
 class Assignment:
     trial: Trial
     stopping: EarlyTerminate
     rivals: list[Path]
-    recall: Recall
+    stop_request: StopRequest
     variables: dict[str, str]  # W&B's, as the sweep was started with them
 
     def carry_out(self) -> None:
         """An error is left in the folder and not raised, as Tune would try the trial again."""
-        if self.recall.is_sounded():
+        if self.stop_request.is_sent():
             return
         os.environ.update(self.variables)
         for name in [name for name in os.environ if name.startswith(_NOT_FOR_TRIALS)]:
@@ -70,43 +84,43 @@ class Assignment:
                 wandb.teardown()
 
     def _run(self) -> None:
-        folder, config, referee = self.trial.folder, self.trial.config, _Referee(self)
+        folder, config, watcher = self.trial.folder, self.trial.config, _Watcher(self)
         if self.stopping.type == "none":
-            reprieve(folder)
+            clear_early_stop(folder)
         try:
             if isinstance(config, ModelFeaturesConfig):
-                learn_in(folder, config, referee.watch_features)
+                learn_in(folder, config, watcher.watch_features)
             elif isinstance(config, Config):
                 group = ray.util.get_current_placement_group()
-                train_in(folder, config, referee.watch_training, group)
+                train_in(folder, config, watcher.watch_training, group)
         except Halt as halt:
             say(str(halt))
             write_report(Study.of_folder(folder))
 
 
-class _Referee:
+class _Watcher:
     def __init__(self, assignment: Assignment) -> None:
-        self._recall, self._asked_at = assignment.recall, 0.0
+        self._stop_request, self._asked_at = assignment.stop_request, 0.0
         stopping, self._halving = assignment.stopping, None
         if stopping.type == "asha" and stopping.min_steps:
             folder = assignment.trial.folder
             self._halving = Halving(folder, assignment.rivals, stopping.min_steps, stopping.eta)
 
     def watch_training(self, plan: Plan, env_steps: int, fetch: Callable[[], Snapshot]) -> None:
-        self._heed_recall()
+        self._stop_if_asked()
         if self._halving and env_steps < plan.config.total_steps:
             measure = partial(_validation_return, plan, fetch)
             self._halving.judge(env_steps, measure, resumed_at=plan.start.env_steps)
 
     def watch_features(self, updates: int, loss: float) -> None:
-        self._heed_recall()
+        self._stop_if_asked()
         if self._halving:
             self._halving.judge(updates, lambda: -loss)
 
-    def _heed_recall(self) -> None:
+    def _stop_if_asked(self) -> None:
         if time.monotonic() - self._asked_at >= _SECONDS_BETWEEN_ASKING:
             self._asked_at = time.monotonic()
-            if self._recall.is_sounded():
+            if self._stop_request.is_sent():
                 raise Halt("Stopped, as the sweep was.")
 
 

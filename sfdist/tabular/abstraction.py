@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 from sfdist.tabular.mdp import FiniteMDP
 
 TOLERANCE = 1e-5  # above the rounding of float32

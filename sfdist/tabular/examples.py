@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 from sfdist.tabular.abstraction import canonical, partition_matrix
 from sfdist.tabular.mdp import FiniteMDP
 

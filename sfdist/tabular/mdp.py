@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 Matrix = Any  # a numpy array or a scipy CSR array
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.successor import successor_features
 

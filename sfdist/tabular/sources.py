@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib import format as npy
 from scipy import sparse
 
-from sfdist import plugins
-from sfdist.errors import InputError, suggestion, user_code_failed
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, suggestion, user_code_failed
 from sfdist.tabular.examples import column_world, random_block_mdp, random_partition, trip_mdp
 from sfdist.tabular.mdp import FiniteMDP
 

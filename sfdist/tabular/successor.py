@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 from sfdist.tabular.mdp import FiniteMDP, Matrix, as_distributions
 
 

@@ -10,8 +10,8 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.config.schema import CANDIDATE_CHOICES, WandbConfig
-from sfdist.errors import InputError, SfdistError
 from sfdist.tracking.console import say
 from sfdist.tracking.wandb_run import online_obstacle, project_of
 

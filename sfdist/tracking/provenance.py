@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from sfdist.config.loading import STARTS
+from sfdist.storage.jsonl import append_line, whole_rows
 from sfdist.tracking.console import say
-from sfdist.tracking.jsonl import append_line, whole_rows
 
 _PACKAGES = ("sfdist", "torch", "numpy", "scipy", "gymnasium", "mo-gymnasium", "ray", "wandb")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+from sfdist.base.errors import Halt
 from sfdist.config.schema import RunConfig
-from sfdist.errors import Halt
-from sfdist.tracking.jsonl import append_line
+from sfdist.storage.jsonl import append_line
 
 
 class Display(Protocol):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from sfdist.agent.learner import Learner
 from sfdist.agent.saved import Snapshot, write_agent
-from sfdist.checkpoint import Digests, Draft
+from sfdist.data.transitions import Transitions
+from sfdist.storage.checkpoint import Digests, Draft
 from sfdist.training.saved_run import LEARNER, write_part
-from sfdist.transitions import Transitions
 
 
 @dataclass(frozen=True)

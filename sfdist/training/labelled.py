@@ -8,12 +8,12 @@ import numpy as np
 
 from sfdist.agent.model import ModelSpec
 from sfdist.agent.saved import Snapshot
-from sfdist.collector import Collector
+from sfdist.base.errors import InputError
+from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import Config
+from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
-from sfdist.errors import InputError
-from sfdist.seeding import repeatable_torch, stream
-from sfdist.transitions import Transitions
+from sfdist.training.collector import Collector
 
 _FILE = "labelled_steps.npz"
 _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment

@@ -6,19 +6,18 @@ from functools import partial
 import torch
 
 from sfdist.agent.saved import Snapshot
-from sfdist.collector import Collector
+from sfdist.base.errors import InputError
+from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import LearnerConfig
-from sfdist.errors import InputError
 from sfdist.evaluation.scores import Evaluation, Evaluator
-from sfdist.seeding import repeatable_torch, stream
 from sfdist.tracking.console import say
+from sfdist.training.collector import Collector
 from sfdist.training.feeding import FedLearner
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
-from sfdist.training.recorder import Recorder
+from sfdist.training.recording import Recorder
 from sfdist.training.saved_run import COLLECTOR, shard_part, write_part
-from sfdist.training.saver import Saver
-from sfdist.training.stopping import Stop
+from sfdist.training.saving import Saver, Stop
 
 
 class LocalRunner:

@@ -7,9 +7,9 @@ import psutil
 import torch
 
 from sfdist.agent.networks import PsiNetwork
+from sfdist.base.errors import InputError
 from sfdist.config.schema import Config
-from sfdist.errors import InputError
-from sfdist.transitions import EnvSpec
+from sfdist.data.transitions import EnvSpec
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Online, target, gradient and SOAP's three; then a snapshot, a collector and the evaluator.

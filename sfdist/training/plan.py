@@ -10,17 +10,17 @@ from sfdist.agent.model import Model, ModelSpec, require_whole_state
 from sfdist.agent.schedule import Schedule
 from sfdist.agent.tasks import unit
 from sfdist.agent.transfer import adopt_source
-from sfdist.collector import Collector
+from sfdist.base.errors import InputError
+from sfdist.base.seeding import stream
 from sfdist.config.schema import Config
+from sfdist.data.replay import Replay, bytes_per_row
+from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.envs.factory import EnvFactory
-from sfdist.errors import InputError
 from sfdist.evaluation.suite import Suite
-from sfdist.replay import Replay, bytes_per_row
-from sfdist.seeding import stream
+from sfdist.training.collector import Collector
 from sfdist.training.memory import require_room_for_networks, require_room_for_replay
 from sfdist.training.pacing import MOST_UPDATES_IN_BLOCK, Pace
 from sfdist.training.saved_run import LEARNER, Progress, SavedRun, shard_part
-from sfdist.transitions import EnvSpec, Weights
 
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30

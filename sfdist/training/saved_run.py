@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from sfdist import checkpoint
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.saved import AGENT_FILES, unpack_agent
-from sfdist.errors import InputError
-from sfdist.state import State, read_state, write_state
-from sfdist.transitions import Weights
+from sfdist.base.errors import InputError
+from sfdist.base.state import State, read_state, write_state
+from sfdist.data.transitions import Weights
+from sfdist.storage import checkpoint
 
 LEARNER, COLLECTOR = "learner.npz", "collector.npz"
 _PROGRESS = "progress.json"

@@ -5,7 +5,7 @@ import pytest
 import runs
 
 import sfdist
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 TRIP = (
     "env.id=sfdist/FiniteMDP-v0",

@@ -13,8 +13,8 @@ from sfdist.agent.batch import Batch
 from sfdist.agent.fused import FusedPsi
 from sfdist.agent.networks import PsiNetwork, to_tensors
 from sfdist.config.schema import NetworkConfig
-from sfdist.spaces import ObservationLayout
-from sfdist.transitions import EnvSpec
+from sfdist.data.spaces import ObservationLayout
+from sfdist.data.transitions import EnvSpec
 
 SPACES = {
     "index": spaces.Discrete(9, start=-2),

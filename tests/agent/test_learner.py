@@ -4,7 +4,7 @@ import runs
 import torch
 
 from sfdist.agent.agent import Agent
-from sfdist.errors import SfdistError
+from sfdist.base.errors import SfdistError
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from sfdist.agent.encoders import Standardiser, build_encoder
 from sfdist.agent.networks import to_tensors
 from sfdist.config.schema import NetworkConfig
-from sfdist.spaces import ObservationLayout
+from sfdist.data.spaces import ObservationLayout
 
 
 def encode(space, observations, **settings):

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 import sfdist
-from sfdist import run_folder
+from sfdist.base.errors import InputError
 from sfdist.config.loading import presets
-from sfdist.errors import InputError
+from sfdist.storage import run_folder
 
 CLEAN = "total_steps: 1000000\nlearner:\n  learning_rate: 0.0003\n"
 

@@ -4,8 +4,8 @@ from contextlib import nullcontext
 import pytest
 import runs
 
+from sfdist.base.errors import InputError
 from sfdist.distributed.cluster import NodeGroup, check_fit
-from sfdist.errors import InputError
 
 
 @pytest.mark.parametrize(

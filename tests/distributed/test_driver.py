@@ -10,7 +10,7 @@ import runs
 import toys
 
 import sfdist
-from sfdist.distributed.reservation import Reservation
+from sfdist.distributed.cluster import Reservation
 from sfdist.training.saved_run import SavedRun, shard_part
 
 ON_RAY = ("collectors.count=2", "collectors.cpus=0.25")

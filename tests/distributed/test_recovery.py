@@ -11,9 +11,9 @@ import runs
 from processes import Running, actor_pids, is_gone, wait_until
 from ray.cluster_utils import Cluster
 
-from sfdist.distributed.faults import Fault, FaultLog, Patience
-from sfdist.distributed.storage import require_visible
-from sfdist.errors import SfdistError
+from sfdist.base.errors import SfdistError
+from sfdist.distributed.calls import Fault, FaultLog, Timeouts
+from sfdist.distributed.cluster import require_visible
 
 KINDS = ("Collector", "Evaluator", "Shard", "Learner")
 
@@ -75,12 +75,12 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
 
 
 def test_a_folder_that_another_node_does_not_share_is_found(cluster, tmp_path, monkeypatch):
-    require_visible(tmp_path, Patience(None))
+    require_visible(tmp_path, Timeouts(None))
     assert not list(tmp_path.iterdir())
     monkeypatch.chdir(tmp_path)
     (tmp_path / "private").mkdir()
     with pytest.raises(SfdistError, match=r"run_dir: node .* cannot see"):
-        require_visible(Path("/proc/self/cwd/private"), Patience(None))
+        require_visible(Path("/proc/self/cwd/private"), Timeouts(None))
 
 
 def test_faults_are_forgotten_only_when_the_run_has_moved_on():
@@ -93,10 +93,10 @@ def test_faults_are_forgotten_only_when_the_run_has_moved_on():
 
 
 def test_patience_follows_the_calls_unless_the_user_fixes_it():
-    learned, fixed, allowed = Patience(None), Patience(7), []
+    learned, fixed, allowed = Timeouts(None), Timeouts(7), []
     for seconds in (None, 0.1, 5, 1):
-        for patience in (learned, fixed) if seconds else ():
-            patience.took("rollout", seconds)
+        for timeouts in (learned, fixed) if seconds else ():
+            timeouts.took("rollout", seconds)
         allowed.append(learned.allowed_s("rollout"))
     learned.ran_out("rollout", 100)
     assert [*allowed, learned.allowed_s("rollout")] == [600, 60, 100, 100, 200]
@@ -104,7 +104,7 @@ def test_patience_follows_the_calls_unless_the_user_fixes_it():
 
 
 def test_first_calls_that_run_out_together_double_the_limit_once():
-    patience = Patience(None)
+    timeouts = Timeouts(None)
     for _ in range(16):
-        patience.ran_out("rollout", 600)
-    assert patience.allowed_s("rollout") == 1200
+        timeouts.ran_out("rollout", 600)
+    assert timeouts.allowed_s("rollout") == 1200

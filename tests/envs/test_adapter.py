@@ -1,8 +1,8 @@
 import pytest
 
+from sfdist.base.errors import SfdistError
 from sfdist.config.schema import EnvConfig
 from sfdist.envs.factory import EnvFactory
-from sfdist.errors import SfdistError
 
 
 def play(actions, **settings):

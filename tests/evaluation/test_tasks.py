@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import runs
 
-from sfdist.errors import SfdistError
+from sfdist.base.errors import SfdistError
 
 GOOD = {"obs": [0, 1], "action": [8, 8], "next_obs": [1, 2], "reward": [0, 1]}
 

@@ -11,8 +11,8 @@ import runs
 from processes import Running
 
 import sfdist
-from sfdist.errors import SfdistWarning
-from sfdist.training.recorder import Recorder
+from sfdist.base.errors import SfdistWarning
+from sfdist.training.recording import Recorder
 
 SHORT = ("total_steps=900", "evaluation.num_tasks=2", "evaluation.episodes=1")
 

@@ -7,7 +7,7 @@ import runs
 import sfdist
 from sfdist.agent.saved import read_agent
 from sfdist.cli import main
-from sfdist.training.recorder import Recorder
+from sfdist.training.recording import Recorder
 
 PLUG_INS = (
     "tasks.kind=toys:Cone",

@@ -5,7 +5,7 @@ import pytest
 import runs
 
 from sfdist.agent.tasks import TaskSampler, relabel
-from sfdist.transitions import Transitions
+from sfdist.data.transitions import Transitions
 
 GAMMA, TARGET_RATE, VALUE_WEIGHT, SPREAD, PEAK_RATE, DECAY = 0.8, 0.3, 2.0, 0.3, 2.0, 0.05
 STEPS = [  # obs, action, cumulants, next_obs, terminated, truncated, and the trace's first row

@@ -10,7 +10,7 @@ from folders import write_run, write_sweep
 from sfdist.cli import main
 from sfdist.reports.ranking import rank
 from sfdist.reports.study import Study
-from sfdist.sweep_folder import ERROR, VALIDATION
+from sfdist.storage.sweep_folder import ERROR, VALIDATION
 
 
 def table(folder):

@@ -4,9 +4,9 @@ import json
 
 import runs
 
-from sfdist import run_folder
 from sfdist.config.schema import CANDIDATE_CHOICES
-from sfdist.sweep_folder import Entry, Listing
+from sfdist.storage import run_folder
+from sfdist.storage.sweep_folder import Entry, Listing
 
 STEPS = 300
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from ray.tune.experiment import Trial
 from ray.tune.schedulers.async_hyperband import _Bracket
 
-from sfdist.errors import Halt
-from sfdist.sweep_folder import Status, status_of
-from sfdist.sweeps.halving import Halving, reprieve
+from sfdist.base.errors import Halt
+from sfdist.storage.sweep_folder import Status, status_of
+from sfdist.sweeps.halving import Halving, clear_early_stop
 
 
 @settings(max_examples=15)
@@ -37,7 +37,7 @@ def test_an_older_trial_sets_no_bar_at_a_rung_that_lies_behind_it(tmp_path_facto
     with pytest.raises(Halt):
         Halving(new, folders, 50, 3).judge(150, lambda: 1.0)
     assert status_of(new, 450) is Status.STOPPED
-    reprieve(new)
+    clear_early_stop(new)
     assert status_of(new, 450) is not Status.STOPPED
 
 

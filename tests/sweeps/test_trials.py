@@ -3,9 +3,9 @@
 import pytest
 import runs
 
-from sfdist import run_folder
 from sfdist.cli import main
 from sfdist.config.sweep import load_sweep
+from sfdist.storage import run_folder
 from sfdist.sweeps.checks import check_trials
 from sfdist.sweeps.trials import expand
 from sfdist.training.plan import Plan

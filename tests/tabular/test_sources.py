@@ -6,7 +6,7 @@ import pytest
 from mdps import any_mdp, dense
 
 from sfdist import tabular
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 GOOD = {"transitions": np.full((2, 3, 3), 1 / 3, np.float32), "rewards": np.eye(2, 3, dtype=int)}
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from mdps import any_mdp, any_policy, generators, iterated_q
 
 from sfdist import tabular
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 
 def test_a_chain_by_hand():

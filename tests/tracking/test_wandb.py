@@ -11,7 +11,7 @@ from wandb_stub import WandbStub
 
 import sfdist
 from sfdist.tracking import wandb_run
-from sfdist.training.recorder import Recorder
+from sfdist.training.recording import Recorder
 
 
 def train(tmp_path, *settings, **variables):

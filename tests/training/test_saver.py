@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 import runs
 
-from sfdist import checkpoint
+from sfdist.storage import checkpoint
 from sfdist.training.saved_run import Progress
-from sfdist.training.saver import Saver
+from sfdist.training.saving import Saver
 
 
 @pytest.mark.parametrize(("updates", "kept"), [(700, [3000]), (780, [3000]), (1000, [])])

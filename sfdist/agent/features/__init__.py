@@ -1,6 +1,5 @@
 """The features phi that psi accumulates."""
 
-from sfdist import plugins
 from sfdist.agent.features.base import Features, FeatureSpec
 from sfdist.agent.features.given import GivenPhi
 from sfdist.agent.features.hilp import HilpFeatures
@@ -8,9 +7,10 @@ from sfdist.agent.features.laplacian import LaplacianFeatures
 from sfdist.agent.features.learned import LearnedPhi
 from sfdist.agent.features.model import SampledModelFeatures
 from sfdist.agent.features.reward import RewardFeatures
+from sfdist.base import plugins
+from sfdist.base.errors import InputError
 from sfdist.config.schema import FeaturesConfig, NetworkConfig
-from sfdist.errors import InputError
-from sfdist.transitions import EnvSpec
+from sfdist.data.transitions import EnvSpec
 
 _BUILT_IN: dict[str, type[Features]] = {
     "reward": RewardFeatures,

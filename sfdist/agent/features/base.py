@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sfdist.agent.encoders import build_encoder
 from sfdist.agent.networks import hidden_layers
 from sfdist.config.schema import NetworkConfig
-from sfdist.transitions import EnvSpec
+from sfdist.data.transitions import EnvSpec
 
 Observations = list[Tensor]  # one tensor [batch, ...] for each array in an observation
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sfdist.agent.features.base import Features, FeatureSpec, GoalBatch, Observations
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 _STRANGER_SHARE = 0.375  # of goals; these come from other episodes
 _MOST_GAMMA = 0.99  # undiscounted, a goal out of reach would be infinitely far

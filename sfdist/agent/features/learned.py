@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from sfdist.agent.batch import Batch
 from sfdist.agent.features.base import Features
-from sfdist.errors import InputError, SfdistError, user_code_failed
+from sfdist.base.errors import InputError, SfdistError, user_code_failed
 
 _FLOOR = 1e-6  # of the mean eigenvalue; weaker directions are not blown up
 

@@ -11,11 +11,11 @@ from sfdist.agent.networks import to_tensors
 from sfdist.agent.schedule import FallingRate, Schedule
 from sfdist.agent.tasks import unit
 from sfdist.agent.torch_state import load_optimiser_state, optimiser_state
+from sfdist.base.errors import SfdistError, user_code_failed
+from sfdist.base.seeding import stream
+from sfdist.base.state import State
 from sfdist.config.schema import Config
-from sfdist.errors import SfdistError, user_code_failed
-from sfdist.seeding import stream
-from sfdist.state import State
-from sfdist.transitions import Transitions, TransitionsWithGoals
+from sfdist.data.transitions import Transitions, TransitionsWithGoals
 
 _PSI_UPDATES_PER_UPDATE = 4
 _EARLY_SHARE = 0.25  # of the run, in which a phi with rewards is updated as often as psi

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from sfdist.agent.features.base import Features, FeatureSpec, Observations, RewardBatch
 from sfdist.agent.features.reward import reward_loss
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 _GAMMA = 0.9  # the paper's; every discount above zero makes the same states equivalent
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 from sfdist.tabular.abstraction import TOLERANCE, partition_matrix, weight_matrix
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.model_features.clustering import k_means

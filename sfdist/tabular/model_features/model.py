@@ -10,8 +10,8 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
 
-from sfdist import checkpoint
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
+from sfdist.storage import checkpoint
 from sfdist.tabular.abstraction import successor_matrices
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.successor import policy_matrix, state_values

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.model_features.gradient import Descent, random_model
 from sfdist.tabular.model_features.model import ModelFeatures, require_suitable

@@ -8,7 +8,7 @@ import torch
 
 from sfdist.agent.agent import Agent
 from sfdist.agent.features.learner import chances, spread
-from sfdist.errors import SfdistError
+from sfdist.base.errors import SfdistError
 
 KINDS = ["reward", "model", "laplacian", "hilp"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from sfdist.errors import InputError
-from sfdist.spaces import ObservationLayout
-from sfdist.transitions import EnvSpec, Transitions
+from sfdist.base.errors import InputError
+from sfdist.data.spaces import ObservationLayout
+from sfdist.data.transitions import EnvSpec, Transitions
 
 
 def checked_records(env: EnvSpec, observations: Iterable[Any]) -> np.ndarray:

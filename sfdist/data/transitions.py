@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sfdist.spaces import ObservationLayout, space_from_json, space_to_json
+from sfdist.data.spaces import ObservationLayout, space_from_json, space_to_json
 
 Weights = dict[str, np.ndarray]
 

@@ -2,8 +2,8 @@ import numpy as np
 import runs
 
 from sfdist.agent.agent import Agent
-from sfdist.agent.exploration import Exploration
-from sfdist.transitions import Transitions
+from sfdist.data.transitions import Transitions
+from sfdist.training.collector import Exploration
 
 
 def test_no_transition_crosses_a_reset():

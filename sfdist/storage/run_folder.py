@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from sfdist import checkpoint
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.config.files import to_yaml
 from sfdist.config.loading import CONFIG, STARTS, Schema, load
 from sfdist.config.schema import RunConfig
-from sfdist.errors import InputError, SfdistError
+from sfdist.storage import checkpoint
 
 SUMMARY, FRONT, SWEEP, _LOCK = "summary.json", "pareto_front.json", "sweep.json", ".lock"
 _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)

@@ -7,8 +7,8 @@ from gymnasium.utils.env_checker import data_equivalence
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfdist.errors import InputError
-from sfdist.spaces import ObservationLayout, space_from_json, space_to_json
+from sfdist.base.errors import InputError
+from sfdist.data.spaces import ObservationLayout, space_from_json, space_to_json
 
 leaves = st.sampled_from(
     [

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from sfdist.errors import InputError, SfdistWarning
+from sfdist.base.errors import InputError, SfdistWarning
 
 FORMAT_VERSION = 2
 _RECENT, _KEPT_FOR_GOOD = "checkpoints", "agents"
@@ -55,21 +55,21 @@ class _DamageError(Exception):
 @contextmanager
 def saving(run_dir: Path, env_steps: int, keep_as: int | None = None) -> Iterator[Draft]:
     """The draft becomes the newest checkpoint, or with `keep_as` one that is never removed."""
-    shelf = run_dir / (_RECENT if keep_as is None else _KEPT_FOR_GOOD)
-    for abandoned in shelf.glob(".partial*"):
+    parent = run_dir / (_RECENT if keep_as is None else _KEPT_FOR_GOOD)
+    for abandoned in parent.glob(".partial*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     # A name of its own, since an actor of a killed run may still be writing to the last.
-    draft = Draft(shelf / f".partial-{secrets.token_hex(4)}")
+    draft = Draft(parent / f".partial-{secrets.token_hex(4)}")
     draft.folder.mkdir(parents=True)
     try:
         yield draft
         manifest = {"format_version": FORMAT_VERSION, "env_steps": env_steps}
         draft.write(_MANIFEST, json.dumps(manifest | {"sha256": draft.digests}).encode())
-        earlier = _listed(shelf)
+        earlier = _listed(parent)
         number = keep_as or max(map(_number, earlier), default=0) + 1
         _sync(draft.folder)
-        draft.folder.rename(shelf / f"{number:06d}-step-{env_steps}")
-        _sync(shelf)
+        draft.folder.rename(parent / f"{number:06d}-step-{env_steps}")
+        _sync(parent)
         for old in earlier[: 1 - _RECENT_COUNT] if keep_as is None else ():
             shutil.rmtree(old.rename(draft.folder), ignore_errors=True)
     finally:
@@ -145,8 +145,10 @@ def _read(folder: Path, names: Collection[str], check_all: bool) -> Checkpoint:
     )
 
 
-def _listed(shelf: Path) -> list[Path]:
-    found = (path for path in shelf.glob("*-step-*") if path.name.replace("-step-", "").isdecimal())
+def _listed(parent: Path) -> list[Path]:
+    found = (
+        path for path in parent.glob("*-step-*") if path.name.replace("-step-", "").isdecimal()
+    )
     return sorted(found, key=_number)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sfdist.errors import InputError
+from sfdist.base.errors import InputError
 
 
 def append_line(path: Path, row: Mapping[str, Any]) -> None:

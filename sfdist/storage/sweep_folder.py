@@ -6,9 +6,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
-from sfdist import run_folder
-from sfdist.errors import InputError
-from sfdist.tracking.jsonl import read_rows
+from sfdist.base.errors import InputError
+from sfdist.storage import run_folder
+from sfdist.storage.jsonl import read_rows
 
 FORMAT_VERSION = 1
 LOG, ERROR, VALIDATION = "log.txt", "error.txt", "validation.jsonl"  # in a trial's folder

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.random import mtrand
 
-from sfdist.state import State
+from sfdist.base.state import State
 
 
 def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:

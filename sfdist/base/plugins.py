@@ -8,7 +8,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from sfdist.errors import InputError, SfdistError, user_code_failed
+from sfdist.base.errors import InputError, SfdistError, user_code_failed
 
 
 def resolve(path: str, key: str) -> Callable[..., Any]:

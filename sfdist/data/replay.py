@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from sfdist.state import State
-from sfdist.transitions import EnvSpec, Rollout, Transitions, TransitionsWithGoals
+from sfdist.base.state import State
+from sfdist.data.transitions import EnvSpec, Rollout, Transitions, TransitionsWithGoals
 
 _NO_STEP = 0
 

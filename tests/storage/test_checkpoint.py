@@ -4,9 +4,9 @@ import os
 import numpy as np
 import pytest
 
-from sfdist import checkpoint
-from sfdist.errors import InputError, SfdistWarning
-from sfdist.state import read_state, write_state
+from sfdist.base.errors import InputError, SfdistWarning
+from sfdist.base.state import read_state, write_state
+from sfdist.storage import checkpoint
 
 
 def save(run_dir, steps, **files):

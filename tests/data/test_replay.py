@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfdist.agent.traces import trace_starts
-from sfdist.replay import Replay
-from sfdist.spaces import ObservationLayout
-from sfdist.transitions import EnvSpec, Rollout, Transitions
+from sfdist.data.replay import Replay
+from sfdist.data.spaces import ObservationLayout
+from sfdist.data.transitions import EnvSpec, Rollout, Transitions
 
 SPEC = EnvSpec(ObservationLayout(spaces.Discrete(10**6)), 300, 0, 1)
 

@@ -1,0 +1,1 @@
+"""What every other layer may use. Nothing here knows of reinforcement learning."""

@@ -1,0 +1,1 @@
+"""Observations and transitions: their types, where they come from and the replay."""

@@ -1,0 +1,177 @@
+"""A driver's actors. A collector or evaluator that fails is replaced here."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ray
+
+from sfdist.base.errors import SfdistError
+from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled
+from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
+from sfdist.distributed.cluster import Reservation
+from sfdist.evaluation.scores import Evaluation
+from sfdist.training.collector import CollectorReport
+from sfdist.training.pacing import Pacer
+from sfdist.training.plan import Plan
+
+_WHO = "the evaluator"
+_STEPS_PER_TIMEOUT = 10_000  # a longer evaluation gets more time in proportion
+
+
+class ActorPool:
+    """The actors that one driver has made, with its plan, pacer and calls in flight."""
+
+    def __init__(self, plan: Plan, timeouts: Timeouts, faults: FaultLog) -> None:
+        self.plan, self.timeouts, self._faults = plan, timeouts, faults
+        self.pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
+        self.calls = Calls(timeouts)
+        self.pickled_plan = ray.put(Pickled(plan))
+        self.shards: list[Handle] = []
+        self._actors: set[Handle] = set()
+
+    def spawn(self, kind: type, **options: Any) -> Handle:
+        # Ray would keep a record of each of our many small calls, and its memory would creep up.
+        actor: Handle = ray.remote(kind).options(enable_task_events=False, **options).remote()
+        self._actors.add(actor)
+        return actor
+
+    def start_when_placed(
+        self,
+        actor: Handle,
+        who: str,
+        arguments: tuple[Any, ...],
+        then: Callable[[Any], None],
+        on_fault: Callable[[Fault], None],
+    ) -> None:
+        """Room may be long in coming, as from an autoscaler, so only the start itself is timed."""
+
+        def start(_: object) -> None:
+            started = actor.start.remote(self.pickled_plan, *arguments)
+            self.calls.expect(started, f"starting {who}", self.timeouts.start_s, then, on_fault)
+
+        self.calls.expect(actor.__ray_ready__.remote(), f"placing {who}", math.inf, start, on_fault)
+
+    def remove(self, actor: Handle, who: str, fault: Fault) -> None:
+        """Raises if it has failed too often to be replaced."""
+        ray.kill(actor)
+        self._actors.remove(actor)
+        self._faults.record(who, fault, self.pacer.steps, "Replacing it.")
+
+    def close(self) -> None:
+        while self._actors:
+            ray.kill(self._actors.pop())
+
+
+class CollectorPool:
+    """Collectors join as they find room."""
+
+    def __init__(self, pool: ActorPool, reservation: Reservation) -> None:
+        self._pool, self._reservation = pool, reservation
+        self._actors: dict[int, Handle] = {}
+        self._versions: dict[int, int] = {}  # of the weights, for each collector that has started
+        self._idle: list[int] = []
+        self._last_had_one = time.monotonic()
+
+    def add(self, index: int) -> None:
+        pool, who = self._pool, f"collector {index}"
+        spread = {"num_cpus": pool.plan.config.collectors.cpus, "scheduling_strategy": "SPREAD"}
+        place = 1 + index  # after the learner
+        options = self._reservation.options(place) if place < len(self._reservation) else spread
+        self._actors[index] = actor = pool.spawn(CollectorActor, **options)
+        arguments = index, pool.pacer.steps, pool.shards[self._shard_of(index)]
+        ready, lost = partial(self._on_ready, index), partial(self._on_fault, index, 0)
+        pool.start_when_placed(actor, who, arguments, ready, lost)
+
+    def hand_out_work(self, snapshot: Any, then: Callable[[int, CollectorReport], None]) -> None:
+        """`then` hears of each rollout, with the shard that took it."""
+        self._require_one()
+        pacer = self._pool.pacer
+        while self._idle and (steps := pacer.grant_steps()):
+            index = self._idle.pop(0)
+            news = snapshot if self._versions[index] < pacer.updates else None
+            self._versions[index] = pacer.updates
+            self._pool.calls.expect(
+                self._actors[index].collect.remote(steps, pacer.updates, news),
+                f"a rollout of collector {index}",
+                "rollout",
+                partial(self._on_collected, index, then),
+                partial(self._on_fault, index, steps),
+            )
+
+    def _require_one(self) -> None:
+        allowed_s = 2 * self._pool.timeouts.start_s  # to be placed, and to start
+        if self._versions:
+            self._last_had_one = time.monotonic()
+        elif time.monotonic() - self._last_had_one > allowed_s:
+            raise SfdistError(
+                f"timeout_s: the cluster has had no room for a collector in {allowed_s:g} s"
+            )
+
+    def _on_ready(self, index: int, _: object) -> None:
+        self._versions[index] = 0
+        self._idle.append(index)
+
+    def _on_collected(
+        self, index: int, then: Callable[[int, CollectorReport], None], report: CollectorReport
+    ) -> None:
+        self._idle.append(index)
+        then(self._shard_of(index), report)
+
+    def _on_fault(self, index: int, steps: int, fault: Fault) -> None:
+        self._versions.pop(index, None)
+        self._pool.pacer.take_back_steps(steps)
+        self._pool.remove(self._actors[index], f"collector {index}", fault)
+        self.add(index)
+        shard = self._shard_of(index)  # a collector also hangs when its shard does
+        answer = self._pool.shards[shard].__ray_ready__.remote()
+        self._pool.calls.expect(
+            answer, f"a call to shard {shard}", self._pool.timeouts.allowed_s("rollout")
+        )
+
+    def _shard_of(self, collector: int) -> int:
+        return collector % len(self._pool.shards)
+
+
+class RemoteEvaluator:
+    def __init__(self, pool: ActorPool) -> None:
+        self._pool = pool
+        self._add()
+
+    def evaluate(
+        self, snapshot: Any, final: bool, shard_sizes: list[int], then: Callable[[Evaluation], None]
+    ) -> None:
+        """If it fails, `then` is not called, and a new evaluator becomes idle.
+
+        The actor ends itself when one step takes as long as a whole rollout may. The limit here is
+        for one that cannot even do that.
+        """
+        plan, timeouts, self.is_idle = self._pool.plan, self._pool.timeouts, False
+        most_steps = len(plan.suite.labels) * plan.suite.episodes * plan.factory.time_limit
+        self._pool.calls.expect(
+            self._actor.evaluate.remote(
+                snapshot, final, shard_sizes, timeouts.allowed_s("rollout")
+            ),
+            "an evaluation",
+            timeouts.start_s * max(most_steps / _STEPS_PER_TIMEOUT, 1),
+            partial(self._on_evaluated, then),
+            self._on_fault,
+        )
+
+    def _add(self) -> None:
+        pool, self.is_idle = self._pool, False
+        self._actor = pool.spawn(EvaluatorActor, num_cpus=0)
+        pool.start_when_placed(self._actor, _WHO, (pool.shards,), self._on_ready, self._on_fault)
+
+    def _on_ready(self, _: object) -> None:
+        self.is_idle = True
+
+    def _on_evaluated(self, then: Callable[[Evaluation], None], evaluation: Evaluation) -> None:
+        self.is_idle = True
+        then(evaluation)
+
+    def _on_fault(self, fault: Fault) -> None:
+        self._pool.remove(self._actor, _WHO, fault)
+        self._add()

@@ -1,0 +1,1 @@
+"""The learner, and the objectives and optimisers that it runs."""

@@ -1,0 +1,1 @@
+"""Checkpoints, and the folders of runs and sweeps."""

@@ -19,7 +19,8 @@ import torch
 from common import row, table
 
 import sfdist
-from sfdist.agent import exploration, networks, psi_learner, tasks
+from sfdist.agent import exploration, networks, psi_learner
+from sfdist.learning import tasks
 
 IS_TINY = "tiny" in sys.argv
 SEEDS = range(1 if IS_TINY else 3)

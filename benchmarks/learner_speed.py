@@ -15,9 +15,9 @@ from common import row, table
 from torch.utils.flop_counter import FlopCounterMode
 
 import sfdist
-from sfdist.agent import losses
-from sfdist.agent.batch import Batch
 from sfdist.agent.model import Model
+from sfdist.data.tensors import Batch
+from sfdist.learning import losses
 from sfdist.training.plan import Plan
 
 UPDATES, TURNS = 32, 2 if "tiny" in sys.argv else 25

@@ -1,1 +1,1 @@
-"""Universal successor features: the networks, the agent that acts and the learner that trains."""
+"""All that `sfdist.load` needs: the networks, the policy and the agent that acts."""

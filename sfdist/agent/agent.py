@@ -12,15 +12,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sfdist.agent.features.learned import LearnedPhi
+from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.inference import TaskFit, fit_tasks
 from sfdist.agent.model import Model
-from sfdist.agent.networks import to_tensors
+from sfdist.agent.policy import unit
 from sfdist.agent.saved import read_agent
-from sfdist.agent.tasks import unit
 from sfdist.base.errors import InputError
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.data.steps import checked_column, checked_records, checked_steps
+from sfdist.data.tensors import to_tensors
 
 Candidates = CandidateChoice | ArrayLike | None
 
@@ -54,23 +54,18 @@ class Agent:
             raise InputError(f"w has {len(weights)} rows for {len(records)} observations")
         if not len(records):
             return np.zeros(0, np.int64)
-        self._model.spec.require_head_for(weights)
-        values = self._model.action_values(
+        self._model.require_playable(weights)
+        choice = self._model.choose(
             to_tensors(records),
             _unit_tensor(weights).expand(len(records), -1),
             self._candidates(candidates, len(records)),
         )
-        return values.argmax(1).numpy() + self._env.first_action
+        return choice.action.numpy() + self._env.first_action
 
     def successor_features(self, obs: Any, z: ArrayLike) -> np.ndarray:
         """psi(obs, a, z) as [actions, d], in phi's own units."""
-        if self._model.spec.method.is_scalar:
-            raise InputError("agent.successor_features: baseline=uvfa learns values, and no psi")
-        index = self._policy_indices(z, "z", 1)
-        with torch.no_grad():
-            return self._model.psi(to_tensors(self._records([obs])), index[None, None])[
-                0, 0
-            ].numpy()
+        index, leaves = self._policy_indices(z, "z", 1), to_tensors(self._records([obs]))
+        return self._model.successor_features(leaves, index[None])[0].contiguous().numpy()
 
     def features(self, obs: Any, action: int, next_obs: Any) -> np.ndarray:
         """The learned phi of one step, as [d]."""
@@ -149,7 +144,7 @@ class Agent:
         return checked_records(self._env, observations)
 
     def _candidates(self, candidates: Candidates, batch: int) -> CandidateChoice | Tensor | None:
-        if candidates is None and self._model.spec.method.chooses_at_start:
+        if candidates is None and not self._model.is_stateless:
             raise InputError(
                 "baseline=best_at_start keeps one policy for an episode, but act keeps no state. "
                 "Use sfdist evaluate, or pass candidates= for GPI over its policies"

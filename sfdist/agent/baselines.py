@@ -1,36 +1,22 @@
-"""How each `baseline` departs from the default agent, and the networks that only they use."""
+"""How the baselines act. docs/baselines.md describes each."""
 
-from dataclasses import dataclass
-
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from sfdist.agent.encoders import build_encoder
-from sfdist.agent.networks import DuelingHead, hidden_layers
-from sfdist.config.schema import Baseline, NetworkConfig
+from sfdist.agent.model import Candidates, Model, ModelSpec
+from sfdist.agent.policy import Choice, unit
+from sfdist.agent.psi import DuelingPsi, Psi, PsiNetwork, hidden_layers
+from sfdist.base.errors import InputError
+from sfdist.config.schema import Baseline, CandidateChoice, NetworkConfig
+from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
 
-
-@dataclass(frozen=True)
-class Method:
-    is_printed: bool = False  # Gaussian z, the plain vector loss and plain epsilon-greedy
-    is_scalar: bool = False  # learns q(s, a, z) in place of psi
-    is_per_task: bool = False  # has a psi for each training task, and none between them
-    uses_gpi: bool = True
-    chooses_at_start: bool = False  # follows one candidate for a whole test episode
-    trains_on_tests: bool = False
+_SAME = 1 - 1e-5  # as a cosine
 
 
-METHODS: dict[Baseline, Method] = {
-    "none": Method(),
-    "printed": Method(is_printed=True),
-    "uvfa": Method(is_scalar=True, uses_gpi=False),
-    "per_task": Method(is_per_task=True),
-    "best_at_start": Method(is_per_task=True, chooses_at_start=True),
-    "test_task": Method(is_per_task=True, uses_gpi=False, trains_on_tests=True),
-}
-
-
-class PerTaskNetwork(DuelingHead):
+class PerTaskPsi(DuelingPsi):
     """A shared trunk and a head for each task. Any `z` stands for its nearest task."""
 
     tasks: Tensor
@@ -41,10 +27,73 @@ class PerTaskNetwork(DuelingHead):
         self.trunk = nn.Sequential(*hidden_layers(config.hidden))
         self.register_buffer("tasks", tasks, persistent=False)
 
-    def forward(self, obs: list[Tensor], z: Tensor) -> Tensor:
-        """obs: leaves [batch, ...], unit z: [batch, n, d] -> psi: [batch, n, actions, d]"""
-        every = self.read_out(self.trunk(self.encoder(obs)))
+    def decode(self, state: Tensor, z: Tensor) -> Tensor:
+        every = self.read_out(self.trunk(state))
         return every.take_along_dim(nearest(z, self.tasks)[..., None, None], dim=1)
+
+
+class UvfaModel(Model):
+    """q(s, a, w) (Schaul et al. 2015), held as the psi of one feature: the reward itself."""
+
+    @torch.no_grad()
+    def choose(self, obs: Observations, w: Tensor, candidates: Candidates = None) -> Choice:
+        return self.policy.greedy(self.psi(obs, w[:, None]), torch.ones_like(w[:, :1]))
+
+    def successor_features(self, obs: Observations, z: Tensor) -> Tensor:
+        raise InputError("agent.successor_features: baseline=uvfa learns values, and no psi")
+
+    def _build_psi(self) -> Psi:
+        return PsiNetwork(self.spec.env, self.features.dim, 1, self.spec.network)
+
+
+class PerTaskModel(Model):
+    """GPI over the successor features of the training tasks (Barreto et al. 2017)."""
+
+    def _build_psi(self) -> Psi:
+        return PerTaskPsi(self.spec.env, torch.tensor(self.spec.training_tasks), self.spec.network)
+
+
+class BestAtStartModel(PerTaskModel):
+    """Follows the one policy that is worth most for w at the episode's first observation."""
+
+    is_stateless = False
+
+    @torch.no_grad()
+    def begin_episode(self, obs: Observations, w: Tensor, choice: CandidateChoice) -> Tensor:
+        z = self.training_tasks[nearest(self._candidates(w, choice), self.training_tasks)]
+        own = self.policy.greedy(self.psi(obs, z).flatten(0, 1)[:, None], z.flatten(0, 1))
+        best = self.policy.greedy(own.psi.view_as(z)[:, :, None], w)
+        return z[torch.arange(len(z)), best.candidate]
+
+    def episode_candidates(self, choice: CandidateChoice) -> CandidateChoice:
+        return "task"
+
+
+class TestTaskModel(PerTaskModel):
+    """Has a head for each test task, and follows it with no GPI."""
+
+    def require_playable(self, tasks: np.ndarray | None) -> None:
+        """The nearest head would otherwise pass for one that was trained on the task."""
+        own = np.transpose(self.spec.training_tasks)
+        if tasks is None or (unit(tasks) @ own).max(-1).min() < _SAME:
+            raise InputError("baseline=test_task plays only the tasks that it was trained on")
+
+    def _candidates(self, w: Tensor, candidates: Candidates) -> Tensor:
+        return w[:, None]
+
+
+_MODELS: dict[Baseline, type[Model]] = {
+    "none": Model,
+    "printed": Model,
+    "uvfa": UvfaModel,
+    "per_task": PerTaskModel,
+    "best_at_start": BestAtStartModel,
+    "test_task": TestTaskModel,
+}
+
+
+def build_model(spec: ModelSpec, seed: int = 0) -> Model:
+    return _MODELS[spec.baseline](spec, seed)
 
 
 def nearest(z: Tensor, tasks: Tensor) -> Tensor:

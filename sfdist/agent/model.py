@@ -1,35 +1,31 @@
 """Everything that an agent has learned, and the description from which it is rebuilt."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sfdist.agent import gpi
-from sfdist.agent.baselines import METHODS, Method, PerTaskNetwork, nearest
-from sfdist.agent.batch import Batch
-from sfdist.agent.features import build_features, learned_kind
-from sfdist.agent.features.learned import LearnedPhi
+from sfdist.agent.encoders import AbstractionFirst
+from sfdist.agent.features import build_features
 from sfdist.agent.features.model import SampledModelFeatures
-from sfdist.agent.networks import AbstractionFirst, DuelingHead, PsiNetwork, to_tensors
-from sfdist.agent.tasks import TaskSampler, unit
-from sfdist.agent.torch_state import as_arrays, as_tensors
+from sfdist.agent.features.phi import LearnedPhi
+from sfdist.agent.policy import Choice, EnumeratedPolicy, Policy
+from sfdist.agent.psi import Psi, PsiNetwork
 from sfdist.base.errors import InputError
-from sfdist.base.seeding import seeded_globals, stream
+from sfdist.base.seeding import seeded_globals
 from sfdist.config.schema import (
     Baseline,
     CandidateChoice,
-    Config,
     FeaturesConfig,
     NetworkConfig,
-    TasksConfig,
 )
+from sfdist.data.tensors import Batch, Observations, as_arrays, as_tensors
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
 
 _CHUNK_ROWS = 512
-_SAME = 1 - 1e-5  # as a cosine
+Candidates = CandidateChoice | Tensor | None
 
 
 @dataclass(frozen=True)
@@ -41,33 +37,6 @@ class ModelSpec:
     candidates: CandidateChoice
     training_tasks: list[list[float]]  # unit vectors; without rewards, in phi's own space
     baseline: Baseline = "none"
-
-    @classmethod
-    def for_run(cls, config: Config, env: EnvSpec) -> Self:
-        features = config.features
-        if features.is_learned:
-            dim = features.dim or learned_kind(features).default_dim or env.num_cumulants
-            features = features.model_copy(update={"dim": dim})
-        spec = cls(env, config.network, features, config.gamma, config.gpi.candidates, [])
-        sampler = Model(spec).task_sampler(config.tasks)
-        tasks = sampler.representatives(stream(config.seed, "candidates"), config.gpi.samples)
-        return replace(spec, training_tasks=unit(tasks).tolist(), baseline=config.baseline)
-
-    @property
-    def method(self) -> Method:
-        return METHODS[self.baseline]
-
-    @property
-    def dim(self) -> int:
-        """Of phi."""
-        return Model(self).features.dim
-
-    def require_head_for(self, tasks: np.ndarray | None) -> None:
-        """The nearest head would otherwise pass for one that was trained on the task."""
-        if self.method.trains_on_tests and (
-            tasks is None or (unit(tasks) @ np.transpose(self.training_tasks)).max(-1).min() < _SAME
-        ):
-            raise InputError("baseline=test_task plays only the tasks that it was trained on")
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -89,14 +58,16 @@ class ModelSpec:
 class Model(nn.Module):
     """The one policy that collectors, RLlib and a loaded agent all run."""
 
+    is_stateless = True  # whether an action follows from the observation and w alone
     training_tasks: Tensor
 
     def __init__(self, spec: ModelSpec, seed: int = 0) -> None:
         super().__init__()
         self.spec = spec
+        self.policy: Policy = EnumeratedPolicy(spec.env.num_actions)
         with seeded_globals(seed):
             self.features = build_features(spec.env, spec.features, spec.network, spec.gamma)
-            self.psi = _build_psi(spec, self.features.dim)
+            self.psi = self._build_psi()
             if spec.features.source and (states := self.state_features):
                 dim, width = spec.features.dim or 0, spec.network.hidden[0]
                 self.psi.encoder = AbstractionFirst(states, dim, self.psi.encoder, width)
@@ -108,14 +79,6 @@ class Model(nn.Module):
         """The network f of Model Features."""
         kind = getattr(self.features, "kind", None)
         return kind.states if isinstance(kind, SampledModelFeatures) else None
-
-    def task_sampler(self, config: TasksConfig) -> TaskSampler:
-        """Of the tasks that are trained on. Features that know no reward have their own."""
-        if self.spec.method.is_per_task:
-            config = TasksConfig(kind="fixed", fixed=self.spec.training_tasks)
-        if self.features.has_tasks:
-            return TaskSampler(config, self.spec.env.num_cumulants)
-        return TaskSampler(TasksConfig(kind="sphere"), self.features.dim)
 
     @torch.no_grad()
     def phi(self, rows: Transitions) -> np.ndarray:
@@ -130,20 +93,25 @@ class Model(nn.Module):
         return self.features.directions(self.training_tasks)
 
     @torch.no_grad()
-    def action_values(
-        self, obs: list[Tensor], w: Tensor, candidates: CandidateChoice | Tensor | None = None
-    ) -> Tensor:
-        """GPI's values [batch, actions] for unit w [batch, d], over unit z [batch, n, d]."""
-        if self.spec.method.is_scalar:
-            return self.psi(obs, w[:, None])[:, 0, :, 0]
-        return gpi.action_values(self.psi(obs, self._candidates(w, candidates)), w)
+    def choose(self, obs: Observations, w: Tensor, candidates: Candidates = None) -> Choice:
+        """GPI for unit w [batch, d], over the named candidates or over unit z [batch, n, d]."""
+        return self.policy.greedy(self.psi(obs, self._candidates(w, candidates)), w)
+
+    def begin_episode(self, obs: Observations, w: Tensor, choice: CandidateChoice) -> Tensor:
+        """The w to act on for all of an episode that begins at `obs`."""
+        return w
+
+    def episode_candidates(self, choice: CandidateChoice) -> CandidateChoice:
+        """The candidates to use with the w that `begin_episode` gave."""
+        return choice
 
     @torch.no_grad()
-    def best_candidate(self, obs: list[Tensor], w: Tensor, choice: CandidateChoice) -> Tensor:
-        """The z [batch, d] of the policy that is worth most for w from here on."""
-        z = self._candidates(w, choice)
-        z = self.training_tasks[nearest(z, self.training_tasks)]
-        return gpi.best_policy(self.psi(obs, z), w, z)
+    def successor_features(self, obs: Observations, z: Tensor) -> Tensor:
+        """z: [batch, d] -> [batch, actions, d]"""
+        return self.psi(obs, z[:, None])[:, 0]
+
+    def require_playable(self, tasks: np.ndarray | None) -> None:
+        """Refuses weights [..., d] that it cannot play. None is a task yet to be inferred."""
 
     def weights(self) -> Weights:
         return as_arrays(self.state_dict())
@@ -164,37 +132,14 @@ class Model(nn.Module):
             if isinstance(self.psi.encoder, AbstractionFirst) and self.state_features:
                 self.psi.encoder.states.load_state_dict(self.state_features.state_dict())
 
-    def _candidates(self, w: Tensor, candidates: CandidateChoice | Tensor | None) -> Tensor:
-        if not self.spec.method.uses_gpi:
-            return w[:, None]
+    def _build_psi(self) -> Psi:
+        return PsiNetwork(self.spec.env, self.features.dim, self.features.dim, self.spec.network)
+
+    def _candidates(self, w: Tensor, candidates: Candidates) -> Tensor:
         if isinstance(candidates, Tensor):
             return candidates
+        task, shared = w[:, None], self.training_candidates().expand(len(w), -1, -1)
         choice = candidates or self.spec.candidates
-        return gpi.candidates_for(choice, w, self.training_candidates())
-
-
-def _build_psi(spec: ModelSpec, dim: int) -> DuelingHead:
-    if spec.method.is_per_task:
-        return PerTaskNetwork(spec.env, torch.tensor(spec.training_tasks), spec.network)
-    return PsiNetwork(spec.env, dim, spec.network, spec.method.is_scalar)
-
-
-def require_whole_state(spec: ModelSpec, obs: np.ndarray) -> None:
-    """Only weights travel, so an encoder with other random state would differ in every actor."""
-    trained, copy = Model(spec, seed=1), Model(spec, seed=2)
-    copy.load_weights(trained.weights())
-    with torch.no_grad():
-        encoded = [model.psi.encoder(to_tensors(obs)) for model in (trained, copy)]
-    if not torch.allclose(encoded[0], encoded[1], equal_nan=True):
-        raise InputError(
-            f"network.encoder: two copies of {spec.network.encoder} with the same state_dict give "
-            "different outputs. Keep random tensors with register_buffer, and add noise only in "
-            "training mode"
-        )
-    cumulants = np.zeros((len(obs), spec.env.num_cumulants), np.float32)
-    steps = Transitions.of_steps(obs, np.zeros(len(obs), np.int64), obs[::-1], cumulants)
-    if not np.allclose(trained.phi(steps), copy.phi(steps), equal_nan=True):
-        raise InputError(
-            f"features.kind: two copies of {spec.features.kind} with the same state_dict give "
-            "different features. Keep random tensors with register_buffer"
-        )
+        if choice == "both":
+            return torch.cat([task, shared], dim=1)
+        return task if choice == "task" else shared

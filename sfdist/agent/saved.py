@@ -6,6 +6,7 @@ from pathlib import Path
 
 import safetensors.numpy
 
+from sfdist.agent.baselines import build_model
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.base.errors import InputError
 from sfdist.data.transitions import Weights
@@ -20,7 +21,7 @@ class Snapshot:
     env_steps: int  # how many had been collected when the learner was last given work
 
     def to_model(self, spec: ModelSpec) -> Model:
-        model = Model(spec)
+        model = build_model(spec)
         model.load_weights(self.weights)
         return model
 

@@ -1,7 +1,6 @@
 """What `state_dict` methods return: JSON values and arrays, nested. Saved with no pickle."""
 
 import json
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,8 +20,8 @@ def write_state(state: State, file: BinaryIO) -> None:
     np.savez(file, allow_pickle=False, outline=np.frombuffer(outline, np.uint8), **arrays)
 
 
-def read_state(path: Path) -> State:
-    with np.load(path) as arrays:
+def read_state(file: BinaryIO) -> State:
+    with np.load(file) as arrays:
         return json.loads(
             arrays["outline"].tobytes(),
             object_hook=lambda entry: arrays[entry[_ARRAY]] if _ARRAY in entry else entry,

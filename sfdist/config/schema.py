@@ -220,8 +220,7 @@ class Config(RunConfig):
     @property
     def trace_steps(self) -> int:
         """The losses of learned features need independent rows."""
-        is_plain = self.features.is_learned or self.baseline == "printed"
-        return 1 if is_plain else self.learner.trace_steps
+        return 1 if self.features.is_learned else self.learner.trace_steps
 
     @model_validator(mode="after")
     def _learned_features_have_their_own_defaults(self) -> Self:

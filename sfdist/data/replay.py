@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.lib import recfunctions
 
 from sfdist.base.state import State
 from sfdist.data.transitions import EnvSpec, Rollout, Transitions, TransitionsWithGoals
@@ -103,11 +104,11 @@ class Replay:
         }
 
     def load_state_dict(self, state: State) -> None:
-        filled = len(state["rows"])
+        filled = len(rows := self._by_name(state["rows"]))
         if filled == min(state["written"], self._capacity):
             if filled == self._capacity:  # a full ring is taken over, so it is never there twice
-                self._rows = state["rows"]
-            self._rows[:filled], self._rows_to_next[:filled] = state["rows"], state["rows_to_next"]
+                self._rows = rows
+            self._rows[:filled], self._rows_to_next[:filled] = rows, state["rows_to_next"]
             self._written, self._newest_position = state["written"], dict(state["newest_position"])
         else:  # the capacity has changed
             self.take_share(state, share=0, shares=1)
@@ -124,8 +125,14 @@ class Replay:
         rows_to_next[: len(position)] = taken.searchsorted(next_position) - np.arange(len(position))
         taken, rows_to_next = taken[-self._capacity :], rows_to_next[-self._capacity :]
         slot = (self._written + np.arange(len(taken))) % self._capacity
-        self._rows[slot], self._rows_to_next[slot] = state["rows"][taken % filled], rows_to_next
+        self._rows[slot] = self._by_name(state["rows"][taken % filled])
+        self._rows_to_next[slot] = rows_to_next
         self._written += len(taken)
+
+    def _by_name(self, saved: np.ndarray) -> np.ndarray:
+        """numpy assigns records by position. A field that the saved ones lack is zero."""
+        dtype = self._rows.dtype
+        return saved if saved.dtype == dtype else recfunctions.require_fields(saved, dtype)
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if not self._written:
@@ -183,3 +190,17 @@ class Replay:
         position = next_position - 1
         position[list(continued)] = list(continued.values())
         return position, next_position, is_new
+
+
+def trace_starts(rows: Transitions, length: int) -> np.ndarray:
+    """For each row, the index of the first row of its trace, which has at most `length` rows.
+
+    A row goes on from the one before if it starts where that one ended. Two that fit by chance
+    are as good a sample of the dynamics as two of one episode.
+    """
+    index = np.arange(len(rows))
+    if length == 1:
+        return index
+    goes_on = (rows.obs[1:] == rows.next_obs[:-1]) & ~rows.terminated[:-1]
+    first = np.maximum.accumulate(index * np.append(False, ~goes_on))
+    return index - (index - first) % length

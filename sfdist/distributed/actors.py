@@ -23,13 +23,13 @@ from ray import cloudpickle
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import stream
+from sfdist.data.source import RolloutReport, Source
 from sfdist.data.transitions import Rollout, Transitions
 from sfdist.evaluation.scores import Evaluation
+from sfdist.learning.learner import LearnerReport
 from sfdist.storage.checkpoint import Digests, Draft
-from sfdist.training.collector import CollectorReport
-from sfdist.training.feeding import FedLearner, LearnerReport
 from sfdist.training.plan import Plan
-from sfdist.training.saved_run import shard_part, write_part
+from sfdist.training.saved_run import shard_part, write_learner, write_part
 
 Content = TypeVar("Content")
 Handle = Any  # of a Ray actor
@@ -77,10 +77,10 @@ class CollectorActor:
     def start(
         self, pickled_plan: Pickled[Plan], index: int, after_steps: int, shard: Handle
     ) -> None:
-        self._collector = pickled_plan.load().collector(index, after_steps)
+        self._collector: Source = pickled_plan.load().collector(index, after_steps)
         self._shard = shard
 
-    def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> CollectorReport:
+    def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> RolloutReport:
         """Returns once the shard holds the steps, so no queue can grow between the two."""
         if snapshot is not None:
             self._collector.load_weights(snapshot.weights, version)
@@ -98,11 +98,11 @@ class LearnerActor:
                 "install a CUDA build of torch or set learner.device=cpu"
             )
         torch.set_num_threads(plan.config.learner.threads)
-        self._learner = FedLearner(plan.learner(device))
+        self._learner = plan.learner(device)
         self._shards = shards
         self._failure: Exception | None = None
         self._batch_size = plan.config.learner.batch_size
-        self._trace_steps = plan.config.trace_steps
+        self._trace_steps = plan.trace_steps
         block_rows = plan.pace.block_updates * self._batch_size
         self._block_traces = math.ceil(block_rows / self._trace_steps)
         self._rng = stream(plan.config.seed, "shard mix", plan.start.updates)
@@ -123,7 +123,7 @@ class LearnerActor:
             return Transitions.concatenate(parts)[mixed[: updates * self._batch_size]]
 
         try:
-            return self._learner.train(fetch, env_steps)
+            return self._learner.train_and_publish(fetch, env_steps)
         except Exception as error:
             self._failure = error
             raise
@@ -134,7 +134,7 @@ class LearnerActor:
     def save(self, draft: Draft, env_steps: int) -> Digests:
         if self._failure:  # the driver has yet to hear of it, and the weights may be NaN
             raise self._failure
-        return self._learner.save(draft, env_steps)
+        return write_learner(draft, self._learner, env_steps)
 
     def _request_block(self, shard_sizes: list[int]) -> "list[ray.ObjectRef[Transitions]]":
         shares = _shares(self._block_traces, self._shards, shard_sizes, self._rng)

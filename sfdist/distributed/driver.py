@@ -12,6 +12,7 @@ from typing import Any
 from ray.util.placement_group import PlacementGroup
 
 from sfdist.agent.saved import Snapshot
+from sfdist.data.source import RolloutReport
 from sfdist.distributed import cluster
 from sfdist.distributed.actors import LearnerActor, ShardActor
 from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
@@ -23,8 +24,7 @@ from sfdist.distributed.cluster import (
 )
 from sfdist.distributed.pools import ActorPool, CollectorPool, RemoteEvaluator
 from sfdist.evaluation.scores import Evaluation
-from sfdist.training.collector import CollectorReport
-from sfdist.training.feeding import LearnerReport
+from sfdist.learning.learner import LearnerReport
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.saved_run import SavedRun
@@ -132,7 +132,7 @@ class Driver:
         self._saved = progress.env_steps, progress.updates
         self._calls.excuse(time.monotonic() - started)
 
-    def _on_collected(self, shard: int, report: CollectorReport) -> None:
+    def _on_collected(self, shard: int, report: RolloutReport) -> None:
         self._pacer.steps += report.steps
         size = self._shard_sizes[shard] + report.steps
         self._shard_sizes[shard] = min(size, self._plan.shard_capacity)

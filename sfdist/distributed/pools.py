@@ -9,11 +9,11 @@ from typing import Any
 import ray
 
 from sfdist.base.errors import SfdistError
+from sfdist.data.source import RolloutReport
 from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled
 from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
 from sfdist.distributed.cluster import Reservation
 from sfdist.evaluation.scores import Evaluation
-from sfdist.training.collector import CollectorReport
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 
@@ -85,7 +85,7 @@ class CollectorPool:
         ready, lost = partial(self._on_ready, index), partial(self._on_fault, index, 0)
         pool.start_when_placed(actor, who, arguments, ready, lost)
 
-    def hand_out_work(self, snapshot: Any, then: Callable[[int, CollectorReport], None]) -> None:
+    def hand_out_work(self, snapshot: Any, then: Callable[[int, RolloutReport], None]) -> None:
         """`then` hears of each rollout, with the shard that took it."""
         self._require_one()
         pacer = self._pool.pacer
@@ -115,7 +115,7 @@ class CollectorPool:
         self._idle.append(index)
 
     def _on_collected(
-        self, index: int, then: Callable[[int, CollectorReport], None], report: CollectorReport
+        self, index: int, then: Callable[[int, RolloutReport], None], report: RolloutReport
     ) -> None:
         self._idle.append(index)
         then(self._shard_of(index), report)

@@ -1,1 +1,1 @@
-"""Which episodes test an agent, and the figures made from them."""
+"""Which episodes test an agent, and the scores made from them."""

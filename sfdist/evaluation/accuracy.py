@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from sfdist.agent.model import Model
-from sfdist.agent.tasks import unit
+from sfdist.agent.policy import unit
 from sfdist.base.errors import InputError
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.successor import successor_features
@@ -15,11 +15,11 @@ def psi_errors(model: Model, mdp: FiniteMDP, tasks: np.ndarray) -> dict[str, flo
     states, counted = torch.arange(mdp.num_states), _visitable(mdp)
     error, size = np.zeros((2, mdp.features.shape[2]))
     for z in unit(tasks):
-        with torch.no_grad():
-            indices = torch.tensor(z, dtype=torch.float32).expand(len(states), 1, -1)
-            learned = model.psi([states], indices)[:, 0].transpose(0, 1).numpy()
+        w = torch.tensor(z, dtype=torch.float32).expand(len(states), -1)
+        psi = model.successor_features([states], w)
+        learned, policy = psi.transpose(0, 1).numpy(), model.policy.greedy(psi[:, None], w).action
         try:
-            exact = successor_features(mdp, (learned @ z).argmax(0))
+            exact = successor_features(mdp, policy.numpy())
         except InputError:  # at gamma=1, a policy that never ends has no finite psi
             return {}
         error += np.abs(learned - exact)[:, counted].sum((0, 1))

@@ -1,12 +1,11 @@
-"""From played episodes to the figures that docs/metrics.md defines."""
+"""From played episodes to the metrics that docs/metrics.md defines."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from sfdist.agent.inference import TaskFit
-from sfdist.agent.saved import Snapshot
 from sfdist.config.schema import CandidateChoice
 from sfdist.data.transitions import Transitions
 
@@ -49,7 +48,7 @@ class Evaluation:
             if not np.isnan(explained).all():
                 row["eval/explained"] = float(np.nanmean(explained))
         for choice, played in self.played.items():
-            for name, value in figures(played, self.optimum).items():
+            for name, value in scores(played, self.optimum).items():
                 row[f"eval/{choice}/{name}"] = value
                 if choice == self.default_choice:
                     row[f"eval/{name}"] = value
@@ -81,16 +80,11 @@ class Evaluation:
         return [f"task {index}, {self.tasks[index]}: {doubt}" for index, doubt in doubts if doubt]
 
 
-class Evaluator(Protocol):
-    def evaluate(self, snapshot: Snapshot, final: bool, labelled: Transitions | None) -> Evaluation:
-        """Play every episode if `final`, else the first of each task."""
-
-
 def _fit_columns(fit: TaskFit) -> dict[str, Any]:
     return {"w": fit.w.tolist(), "explained": None if np.isnan(fit.explained) else fit.explained}
 
 
-def figures(played: Played, optimum: np.ndarray) -> dict[str, float]:
+def scores(played: Played, optimum: np.ndarray) -> dict[str, float]:
     returns = played.discounted.mean(1)
     gap = played.predicted.mean(1) - returns
     found = {

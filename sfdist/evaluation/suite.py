@@ -8,13 +8,18 @@ import numpy as np
 
 from sfdist.agent.inference import TaskFit, fit_tasks
 from sfdist.agent.model import Model
-from sfdist.agent.tasks import TaskSampler, as_tasks, unit
+from sfdist.agent.policy import unit
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import draw_seed, stream
 from sfdist.config.schema import Config, TasksConfig
 from sfdist.data.transitions import EnvSpec, Transitions
+from sfdist.envs.factory import EnvFactory
+from sfdist.envs.optima import exact_mdp, optimal_returns
 from sfdist.evaluation.examples import Examples, read_examples
-from sfdist.evaluation.tasks import FunctionTask, Task, WeightedTask, goal_tasks
+from sfdist.evaluation.tasks import FunctionTask, GoalTask, Task, WeightedTask, goal_tasks
+from sfdist.learning.tasks import TaskSampler, as_tasks
+from sfdist.tabular.mdp import FiniteMDP
+from sfdist.tabular.planning import optimal_q
 
 _STEPS_PER_TASK = 1000  # sets the default number of episodes
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 20
@@ -53,8 +58,6 @@ class Suite:
 
     def for_validation(self, config: Config) -> Self:
         """Tasks from the same distribution, none of which points the way of a test task."""
-        if config.baseline == "test_task":
-            raise InputError("early_terminate: baseline=test_task plays only its test tasks")
         if (tests := self.weights) is None:
             raise InputError("early_terminate: validation needs tasks that weigh the cumulants")
         sampler = _held_out_sampler(config.tasks, tests.shape[1])
@@ -117,3 +120,20 @@ def _held_out_sampler(training: TasksConfig, dim: int) -> TaskSampler:
     if sampler.fixed is None:
         return sampler
     return TaskSampler(TasksConfig(kind="simplex" if (sampler.fixed >= 0).all() else "sphere"), dim)
+
+
+def suite_optima(suite: Suite, factory: EnvFactory, gamma: float) -> np.ndarray:
+    """[tasks], NaN where unknown."""
+    if (weights := suite.weights) is not None:
+        return optimal_returns(factory, gamma, weights)
+    tasks = [] if isinstance(suite.tasks, Examples) else suite.tasks
+    goals = [task.record.item()[0] for task in tasks if isinstance(task, GoalTask)]
+    if not goals or (mdp := exact_mdp(factory, gamma)) is None:
+        return np.full(len(suite.labels), np.nan)
+    return np.array([_goal_optimum(mdp, goal, factory.time_limit) for goal in goals])
+
+
+def _goal_optimum(mdp: FiniteMDP, goal: int, time_limit: int) -> float:
+    arrives = mdp.expect_next(1.0 * (np.arange(mdp.num_states) == goal)) * ~mdp.is_terminal
+    paying = FiniteMDP(mdp.transitions, arrives, mdp.gamma)
+    return float(mdp.start @ optimal_q(paying, horizon=time_limit).max(0))

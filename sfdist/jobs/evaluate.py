@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from sfdist.agent.model import Model
+from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
 from sfdist.config.loading import CONFIG, load, load_config
@@ -43,13 +43,14 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
             setattr(config.evaluation, key.removeprefix("evaluation."), None)
     factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
     env = factory.probe()
-    if difference := env.difference_from(spec.env, rewards_too=Model(spec).features.has_tasks):
+    model = build_model(spec)
+    if difference := env.difference_from(spec.env, rewards_too=model.features.has_tasks):
         raise InputError(
             f"env.id: {config.env.id} differs from the training environment in {difference}"
         )
     spec = replace(spec, env=env, candidates=config.gpi.candidates)
     suite, labelled = Suite.for_run(config, env, factory.time_limit), None
-    spec.require_head_for(suite.weights)
+    model.require_playable(suite.weights)
     if count := suite.labelled_steps:
         if not any(key.startswith("env.") for key in keys):
             labelled = read_labelled(run_dir, count)
@@ -68,4 +69,4 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
     )
     path.parent.mkdir(exist_ok=True)
     run_folder.write_json(path, {"overrides": given} | summary)
-    say(f"Every task's figures: {path}")
+    say(f"Every task's results: {path}")

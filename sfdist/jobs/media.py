@@ -1,4 +1,4 @@
-"""What a finished run sends to W&B besides its figures: two pictures and its agent."""
+"""What a finished run sends to W&B besides its metrics: two pictures and its agent."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from sfdist.agent.agent import Agent
+from sfdist.agent.baselines import build_model
 from sfdist.agent.model import ModelSpec
 from sfdist.agent.saved import Snapshot, write_agent
 from sfdist.base.seeding import GlobalRandomness
@@ -39,7 +40,7 @@ def draw_pictures(
     (folder := run_dir / "figures").mkdir(exist_ok=True)
     rows = [row for row in evaluation.task_rows() if row["candidates"] == evaluation.default_choice]
     task_map(rows).savefig(map_path := folder / "task_map.png")
-    if not plan.config.wandb.video or plan.spec.method.chooses_at_start:
+    if not plan.config.wandb.video or not build_model(plan.spec).is_stateless:
         return [map_path]
     task = int(np.argmax([row["return"] for row in rows]))
     try:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.config.loading import load_config, validate
@@ -21,6 +22,7 @@ from sfdist.tracking.provenance import record_start
 from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker
 from sfdist.training.local import LocalRunner
+from sfdist.training.methods import Changes
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.saved_run import SavedRun
@@ -41,9 +43,16 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
 
 
 def train_in(
-    run_dir: Path, config: Config, watch: Watch | None = None, group: Any = None
+    run_dir: Path,
+    config: Config,
+    watch: Watch | None = None,
+    group: Any = None,
+    changes: Changes | None = None,
 ) -> dict[str, Any]:
-    """The caller holds the folder. A sweep gives its `watch` and its placement `group`."""
+    """The caller holds the folder. A sweep gives its `watch` and its placement `group`.
+
+    An ablation gives `changes` to the hyperparameters that have no key.
+    """
     earlier = resume.match_earlier_run(config, run_dir)
     if summary := resume.finished_summary(config, run_dir):
         say("This run is already finished, so nothing was changed. Raise total_steps to go on.")
@@ -53,7 +62,7 @@ def train_in(
         say("Warning: this run has no checkpoint, so it starts again from step 0.")
     elif earlier and config.total_steps > earlier.total_steps:  # a preset's may have grown
         say(f"total_steps is raised from {earlier.total_steps:,} to {config.total_steps:,}.")
-    summary = _run(Plan.check(config, saved), run_dir, watch, group)
+    summary = _run(Plan.check(config, saved, changes), run_dir, watch, group)
     write_report(Study.of_folder(run_dir))
     return summary
 
@@ -88,7 +97,7 @@ def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str
 
     from sfdist.rllib.module import export  # RLlib takes seconds to import
 
-    if not plan.spec.method.chooses_at_start:  # which a module with no state cannot do
+    if build_model(plan.spec).is_stateless:  # as the module is
         export(plan.spec, snapshot.weights, run_dir / "rllib")
     run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
     return summary

@@ -12,7 +12,8 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch.nn import functional
 
-from sfdist.agent.model import Model, ModelSpec
+from sfdist.agent.baselines import build_model
+from sfdist.agent.model import ModelSpec
 from sfdist.data.transitions import EnvSpec, Weights
 
 
@@ -20,7 +21,7 @@ class GPIModule(TorchRLModule):
     """Takes {"observation": the environment's own, "w": weights on phi}, and gives actions."""
 
     def setup(self) -> None:
-        self.model = Model(ModelSpec.from_json(self.model_config["agent"]))  # type: ignore[index]
+        self.model = build_model(ModelSpec.from_json(self.model_config["agent"]))  # type: ignore[index]
         self.candidates = self.model.spec.candidates
 
     def train(self, mode: bool = True) -> Self:
@@ -31,8 +32,8 @@ class GPIModule(TorchRLModule):
         env, obs = self.model.spec.env, batch[Columns.OBS]
         leaves = [torch.as_tensor(leaf) for leaf in env.observations.split(obs["observation"])]
         w = functional.normalize(torch.as_tensor(obs["w"]).double(), dim=-1, eps=1e-300).float()
-        values = self.model.action_values(leaves, w, self.candidates)
-        return {Columns.ACTIONS: values.argmax(1) + env.first_action}
+        choice = self.model.choose(leaves, w, self.candidates)
+        return {Columns.ACTIONS: choice.action + env.first_action}
 
 
 def observation_space(env: EnvSpec, dim: int) -> spaces.Dict:
@@ -44,19 +45,15 @@ def action_space(env: EnvSpec) -> spaces.Discrete:
     return spaces.Discrete(env.num_actions, start=env.first_action)
 
 
-def module_spec(spec: ModelSpec) -> RLModuleSpec:
-    return RLModuleSpec(
+def export(spec: ModelSpec, weights: Weights, path: Path) -> None:
+    """Write a checkpoint that `RLModule.from_checkpoint` opens."""
+    module: Any = RLModuleSpec(
         module_class=GPIModule,
-        observation_space=observation_space(spec.env, spec.dim),
+        observation_space=observation_space(spec.env, build_model(spec).features.dim),
         action_space=action_space(spec.env),
         inference_only=True,
         model_config={"agent": spec.to_json()},
-    )
-
-
-def export(spec: ModelSpec, weights: Weights, path: Path) -> None:
-    """Write a checkpoint that `RLModule.from_checkpoint` opens."""
-    module: Any = module_spec(spec).build()
+    ).build()
     module.model.load_weights(weights)
     # Without a file system, RLlib reads the path as a URI, which a space or an accent breaks.
     module.save_to_path(path, filesystem=LocalFileSystem())

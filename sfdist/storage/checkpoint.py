@@ -2,19 +2,17 @@
 
 import hashlib
 import json
-import os
-import secrets
-import shutil
+import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
 
 from sfdist.base.errors import InputError, SfdistWarning
+from sfdist.storage.store import Content, Store, store_at
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _RECENT, _KEPT_FOR_GOOD = "checkpoints", "agents"
 _RECENT_COUNT = 3
 _MANIFEST = "manifest.json"
@@ -24,27 +22,22 @@ Digests = dict[str, str]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
+    folder: Store
+    format_version: int
     env_steps: int
     files: dict[str, bytes]  # those that were asked for and are there
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A hidden folder that any number of processes fill. Their digests meet in one copy."""
+    """A folder that any number of processes fill. Their digests meet in one copy."""
 
-    folder: Path
+    folder: Store
     digests: Digests = field(default_factory=dict)
 
-    def write(self, name: str, content: bytes | Callable[[BinaryIO], None]) -> Digests:
-        with (self.folder / name).open("wb") as file:
-            if isinstance(content, bytes):
-                file.write(content)
-            else:
-                content(file)
-            file.flush()
-            os.fsync(file.fileno())
-        self.digests[name] = _digest(self.folder / name)
+    def write(self, name: str, content: Content) -> Digests:
+        self.folder.put(name, content)
+        self.digests[name] = _digest(self.folder, name)
         return self.digests
 
 
@@ -55,44 +48,34 @@ class _DamageError(Exception):
 @contextmanager
 def saving(run_dir: Path, env_steps: int, keep_as: int | None = None) -> Iterator[Draft]:
     """The draft becomes the newest checkpoint, or with `keep_as` one that is never removed."""
-    parent = run_dir / (_RECENT if keep_as is None else _KEPT_FOR_GOOD)
-    for abandoned in parent.glob(".partial*"):
-        shutil.rmtree(abandoned, ignore_errors=True)
-    # A name of its own, since an actor of a killed run may still be writing to the last.
-    draft = Draft(parent / f".partial-{secrets.token_hex(4)}")
-    draft.folder.mkdir(parents=True)
-    try:
-        yield draft
+    parent = _RECENT if keep_as is None else _KEPT_FOR_GOOD
+    store, earlier = store_at(run_dir) / parent, _listed(run_dir, parent)
+    number = keep_as or max(map(_number, earlier), default=0) + 1
+    with store.creating(f"{number:06d}-step-{env_steps}") as folder:
+        yield (draft := Draft(folder))
         manifest = {"format_version": FORMAT_VERSION, "env_steps": env_steps}
-        draft.write(_MANIFEST, json.dumps(manifest | {"sha256": draft.digests}).encode())
-        earlier = _listed(parent)
-        number = keep_as or max(map(_number, earlier), default=0) + 1
-        _sync(draft.folder)
-        draft.folder.rename(parent / f"{number:06d}-step-{env_steps}")
-        _sync(parent)
-        for old in earlier[: 1 - _RECENT_COUNT] if keep_as is None else ():
-            shutil.rmtree(old.rename(draft.folder), ignore_errors=True)
-    finally:
-        shutil.rmtree(draft.folder, ignore_errors=True)
+        folder.put(_MANIFEST, json.dumps(manifest | {"sha256": draft.digests}).encode())
+    for old in earlier[: 1 - _RECENT_COUNT] if keep_as is None else ():
+        store.delete(old.name)
 
 
-def newest_folder(run_dir: Path) -> Path | None:
-    return max(_listed(run_dir / _RECENT), key=_number, default=None)
+def newest_folder(run_dir: Path) -> Store | None:
+    return max(_listed(run_dir, _RECENT), key=_number, default=None)
 
 
 def kept_steps(run_dir: Path) -> list[int]:
-    return [_number(folder) for folder in _listed(run_dir / _KEPT_FOR_GOOD)]
+    return [_number(folder) for folder in _listed(run_dir, _KEPT_FOR_GOOD)]
 
 
 def load_latest(run_dir: Path, names: Collection[str], check_all: bool = False) -> Checkpoint:
     """The newest whose named files, or all of them, are intact."""
-    tried, damage = set[Path](), list[str]()
-    while untried := [folder for folder in _listed(run_dir / _RECENT) if folder not in tried]:
+    tried, damage = set[Store](), list[str]()
+    while untried := [folder for folder in _listed(run_dir, _RECENT) if folder not in tried]:
         tried.add(folder := untried[-1])
         try:
             found = _read(folder, names, check_all)
         except _DamageError as error:
-            if folder.exists():  # else the run has moved on and removed it
+            if folder.list():  # else the run has moved on and removed it
                 damage.append(str(error))
             continue
         if damage:
@@ -107,7 +90,7 @@ def load_latest(run_dir: Path, names: Collection[str], check_all: bool = False) 
 
 def load_step(run_dir: Path, names: Collection[str], step: int) -> Checkpoint:
     """The one that was kept for this step, or that is exactly so old."""
-    kept, recent = _listed(run_dir / _KEPT_FOR_GOOD), _listed(run_dir / _RECENT)
+    kept, recent = _listed(run_dir, _KEPT_FOR_GOOD), _listed(run_dir, _RECENT)
     by_step = {_env_steps(folder): folder for folder in kept + recent}
     by_step |= {_number(folder): folder for folder in kept}
     if step not in by_step:
@@ -122,9 +105,9 @@ def load_step(run_dir: Path, names: Collection[str], step: int) -> Checkpoint:
         raise InputError(str(error)) from None
 
 
-def _read(folder: Path, names: Collection[str], check_all: bool) -> Checkpoint:
+def _read(folder: Store, names: Collection[str], check_all: bool) -> Checkpoint:
     try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        manifest = json.loads(_content(folder, _MANIFEST))
         version = manifest["format_version"]
         if version <= FORMAT_VERSION:
             digests = manifest["sha256"]
@@ -132,11 +115,11 @@ def _read(folder: Path, names: Collection[str], check_all: bool) -> Checkpoint:
                 raise ValueError("its manifest and its name disagree")
             for name, digest in digests.items():
                 # A name that leads nowhere may be that of a wanted file, with a flipped bit.
-                matters = check_all or name in names or not (folder / name).exists()
-                if matters and _digest(folder / name) != digest:
+                matters = check_all or name in names or name not in folder.list()
+                if matters and _digest(folder, name) != digest:
                     raise ValueError(f"wrong checksum of {name}")
-            files = {name: (folder / name).read_bytes() for name in digests if name in names}
-            return Checkpoint(folder, manifest["env_steps"], files)
+            files = {name: _content(folder, name) for name in digests if name in names}
+            return Checkpoint(folder, version, manifest["env_steps"], files)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _DamageError(f"{folder} is damaged: {error}") from None
     raise InputError(
@@ -145,30 +128,25 @@ def _read(folder: Path, names: Collection[str], check_all: bool) -> Checkpoint:
     )
 
 
-def _listed(parent: Path) -> list[Path]:
-    found = (
-        path for path in parent.glob("*-step-*") if path.name.replace("-step-", "").isdecimal()
-    )
-    return sorted(found, key=_number)
+def _listed(run_dir: Path, parent: str) -> list[Store]:
+    store = store_at(run_dir) / parent
+    names = (name for name in store.list() if re.fullmatch(r"\d+-step-\d+", name))
+    return sorted((store / name for name in names), key=_number)
 
 
-def _number(folder: Path) -> int:
+def _number(folder: Store) -> int:
     return int(folder.name.partition("-")[0])
 
 
-def _env_steps(folder: Path) -> int:
+def _env_steps(folder: Store) -> int:
     return int(folder.name.rpartition("-")[2])
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _content(folder: Store, name: str) -> bytes:
+    with folder.open(name) as file:
+        return file.read()
 
 
-def _sync(folder: Path) -> None:
-    """Names too must reach the disk, before older checkpoints are removed."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _digest(folder: Store, name: str) -> str:
+    with folder.open(name) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

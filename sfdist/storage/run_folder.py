@@ -1,7 +1,6 @@
 """A run's folder: choosing it, holding it against other processes and writing its files."""
 
 import errno
-import fcntl
 import json
 import os
 import re
@@ -11,15 +10,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.config.files import to_yaml
 from sfdist.config.loading import CONFIG, STARTS, Schema, load
 from sfdist.config.schema import RunConfig
 from sfdist.storage import checkpoint
+from sfdist.storage.store import LOCK, store_at
 
-SUMMARY, FRONT, SWEEP, _LOCK = "summary.json", "pareto_front.json", "sweep.json", ".lock"
+SUMMARY, FRONT, SWEEP = "summary.json", "pareto_front.json", "sweep.json"
 _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)
 
 
@@ -46,15 +46,14 @@ def choose(requested: Path | None, name: str) -> Path:
 
 @contextmanager
 def hold(run_dir: Path, wait_s: float = 0) -> Iterator[None]:
-    """Keep other processes out. The kernel frees the lock however this one ends.
+    """Keep other processes out.
 
     A run that fails with nothing to show gives the folder back, so a corrected command can use it.
     """
     with ExitStack() as stack:
         try:
             is_new = not run_dir.exists()
-            run_dir.mkdir(parents=True, exist_ok=True)
-            _lock(stack.enter_context((run_dir / _LOCK).open("a")), wait_s)
+            stack.enter_context(store_at(run_dir).hold(wait_s))
         except BlockingIOError:
             raise InputError(f"run_dir: another process is running in {run_dir}") from None
         except OSError as error:
@@ -68,7 +67,7 @@ def hold(run_dir: Path, wait_s: float = 0) -> Iterator[None]:
             raise SfdistError(_full_disk(run_dir, error)) from None
         finally:
             if not _results(run_dir):
-                for name in (*leftovers, _LOCK):
+                for name in (*leftovers, LOCK):
                     (run_dir / name).unlink(missing_ok=True)
                 with suppress(OSError):
                     if is_new:
@@ -120,15 +119,6 @@ def write_text(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _lock(file: IO[str], wait_s: float) -> None:
-    deadline = time.monotonic() + wait_s
-    while time.monotonic() < deadline:
-        with suppress(BlockingIOError):
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.2)
-    return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _results(run_dir: Path) -> list[str]:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from sfdist.base.errors import SfdistError
+from sfdist.agent.baselines import build_model
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.config.model_features import ModelFeaturesConfig
 from sfdist.config.schema import Config
 from sfdist.jobs import model_features, resume
@@ -40,7 +41,11 @@ def _check_training(config: Config, validates: bool) -> str:
     plan = Plan.check(config)
     if not validates:
         return ""
-    tasks = plan.suite.for_validation(config).labels
+    validation = plan.suite.for_validation(config)
+    try:
+        build_model(plan.spec).require_playable(validation.weights)
+    except InputError as error:
+        raise InputError(f"early_terminate: {error}") from None
     # A trial that has run has its time limit written down, and a new one has not.
     env = config.env.model_dump() | {"max_episode_steps": plan.factory.time_limit}
-    return json.dumps([env, config.gamma, tasks], sort_keys=True)
+    return json.dumps([env, config.gamma, validation.labels], sort_keys=True)

@@ -43,6 +43,8 @@ class ProgressDisplay:
             self._result = f"  score {row['eval/score']:.1%}"
         elif "eval/return" in row:
             self._result = f"  return {row['eval/return']:.4g}"
+        if "snapshot_steps" in row:
+            self._result += f" at step {row['snapshot_steps']:,}"
         left = timedelta(seconds=round((self._total_steps - steps) / max(self._rate, 1e-3)))
         text = (
             f"{steps:,}/{self._total_steps:,} steps  {self._rate:,.0f}/s{self._result}  {left} left"

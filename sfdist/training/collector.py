@@ -5,30 +5,39 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from sfdist.agent.model import Model, ModelSpec
-from sfdist.agent.networks import to_tensors
-from sfdist.agent.tasks import around, unit
+from sfdist.agent.model import Model
+from sfdist.agent.policy import Policy, unit
 from sfdist.base.seeding import GlobalRandomness, draw_seed, global_state, set_global_state
 from sfdist.base.state import State
-from sfdist.config.schema import Config
+from sfdist.data.source import RolloutReport, Source
+from sfdist.data.tensors import to_tensors
 from sfdist.data.transitions import Rollout, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
+from sfdist.learning.tasks import TaskSampler
 
 _ZIPF_EXPONENT = 2.0
-_LONGEST_REPEAT = 30
-_SAMPLED_CANDIDATES = 3  # beside the task itself, drawn afresh for each episode
-_EPSILON_RANGE = 20  # the most exploring environment's epsilon over the least's
+
+
+@dataclass(frozen=True)
+class CollectorHyperparameters:
+    """Those with no default come from the keys of the same names."""
+
+    envs: int
+    epsilon: float
+    redraw: float
+    z_spread: float
+    epsilon_range: float = 20  # the most exploring environment's epsilon over the least's
+    longest_repeat: int = 30  # of a random action
+    sampled_candidates: int = 3  # beside the task itself, drawn afresh for each episode
 
 
 class Exploration:
-    """Epsilon-greedy in which a random action is repeated for a Zipf-distributed time."""
+    """Epsilon-greedy with random actions repeated for a Zipf time (Dabney et al. 2021)."""
 
     def __init__(
-        self, epsilons: np.ndarray, num_actions: int, rng: np.random.Generator, repeats: bool = True
+        self, epsilons: np.ndarray, policy: Policy, rng: np.random.Generator, longest_repeat: int
     ) -> None:
-        self._longest = _LONGEST_REPEAT if repeats else 1
-        self._epsilons = epsilons
-        self._num_actions = num_actions
+        self._epsilons, self._policy, self._longest = epsilons, policy, longest_repeat
         self._rng = rng
         self._action = np.zeros(len(epsilons), np.int64)
         self._steps_left = np.zeros(len(epsilons), np.int64)
@@ -42,7 +51,7 @@ class Exploration:
         chance = self._rng.random(len(self._epsilons))
         begins = (self._steps_left == 0) & ((chance < self._epsilons) | (greedy is None))
         count = int(begins.sum())
-        self._action[begins] = self._rng.integers(self._num_actions, size=count)
+        self._action[begins] = self._policy.random_actions(self._rng, count)
         self._steps_left[begins] = self._rng.zipf(_ZIPF_EXPONENT, count).clip(max=self._longest)
         explores = self._steps_left > 0
         self._steps_left -= explores
@@ -58,45 +67,31 @@ class Exploration:
         self._action[:], self._steps_left[:] = state["action"], state["steps_left"]
 
 
-@dataclass(frozen=True)
-class CollectorReport:
-    steps: int
-    weights_version: int
-    episodes: int  # that ended; the sums are over these
-    return_sum: float | None  # None if no task was played
-    length_sum: int
-
-
-class Collector:
+class Collector(Source):
     def __init__(
         self,
-        config: Config,
-        spec: ModelSpec,
+        model: Model,
+        hyperparameters: CollectorHyperparameters,
         factory: EnvFactory,
+        tasks: TaskSampler,
         index: int,
         warmup_updates: int,
         rng: np.random.Generator,
     ) -> None:
-        count, dim = config.collectors.envs, spec.env.num_cumulants
-        self._spec = spec
-        self._rng = rng
-        self._global_randomness = GlobalRandomness(draw_seed(self._rng))
-        self._model = Model(spec)
-        self._sampler = self._model.task_sampler(config.tasks)
+        self._model, self._hyper, self._sampler, self._rng = model, hyperparameters, tasks, rng
+        self.spec, hyper = model.spec.env, hyperparameters
+        count, dim = hyper.envs, self.spec.num_cumulants
+        self._global_randomness = GlobalRandomness(draw_seed(rng))
         self.weights_version = 0  # the learner's updates
         self._warmup_updates = warmup_updates  # up to which there is no policy to follow
-        is_plain, self._spread = spec.method.is_printed, config.learner.z_spread
-        self._redraw = 0 if is_plain else config.collectors.redraw
-        shares = np.ones(count) if is_plain else np.geomspace(1, 1 / _EPSILON_RANGE, count)
-        self._exploration = Exploration(
-            config.collectors.epsilon * shares, spec.env.num_actions, rng, repeats=not is_plain
-        )
+        epsilons = hyper.epsilon * np.geomspace(1, 1 / hyper.epsilon_range, count)
+        self._exploration = Exploration(epsilons, model.policy, rng, hyper.longest_repeat)
         self._env_ids = index * count + np.arange(count)
 
-        self._obs = np.zeros(count, spec.env.observations.dtype)
+        self._obs = np.zeros(count, self.spec.observations.dtype)
         self._task = np.zeros((count, dim), np.float32)  # stays zero if phi knows no reward
         # As tasks, the one played first. Their z follow from the current weights at each step.
-        self._candidates = np.zeros((count, 1 + _SAMPLED_CANDIDATES, self._sampler.dim), np.float32)
+        self._candidates = np.zeros((count, 1 + hyper.sampled_candidates, tasks.dim), np.float32)
         self._episode_return = np.zeros(count)
         self._episode_length = np.zeros(count, np.int64)
         self._reset_seeds = [0] * count
@@ -111,9 +106,9 @@ class Collector:
         self._model.load_weights(weights)
         self.weights_version = version
 
-    def collect(self, steps: int) -> tuple[Rollout, CollectorReport]:
+    def collect(self, steps: int) -> tuple[Rollout, RolloutReport]:
         """Take exactly `steps` steps, going round the environments."""
-        rows = Transitions.empty(self._spec.env, steps)
+        rows = Transitions.empty(self.spec, steps)
         is_first = np.zeros(steps, bool)
         episodes, return_sum, length_sum = 0, 0.0, 0
         with self._global_randomness.active():
@@ -131,7 +126,7 @@ class Collector:
         by_env = np.argsort(env_id, kind="stable")
         return (
             Rollout(rows[by_env], env_id[by_env], is_first[by_env]),
-            CollectorReport(steps, self.weights_version, episodes, returns, length_sum),
+            RolloutReport(steps, self.weights_version, episodes, returns, length_sum),
         )
 
     def state_dict(self) -> State:
@@ -190,7 +185,8 @@ class Collector:
         if not self._model.features.has_tasks:
             return still
         still = still[~self._exploration.is_repeating[still]]
-        return still[self._rng.random(len(still)) < self._redraw] if self._redraw else still[:0]
+        redraw = self._hyper.redraw
+        return still[self._rng.random(len(still)) < redraw] if redraw else still[:0]
 
     def _play_again(self, i: int) -> bool:
         """Whether the episode so far leads to the same observation."""
@@ -206,19 +202,20 @@ class Collector:
             return None
         with torch.no_grad():
             z = self._model.features.directions(torch.from_numpy(self._candidates))
-        return self._model.action_values(to_tensors(self._obs), z[:, 0], z).argmax(1).numpy()
+        return self._model.choose(to_tensors(self._obs), z[:, 0], z).action.numpy()
 
     def _draw_tasks(self, envs: np.ndarray) -> None:
         if not len(envs):
             return
         shape = (len(envs), *self._candidates.shape[1:])
         tasks = self._sampler.sample(self._rng, shape[0] * shape[1]).reshape(shape)
-        self._candidates[envs] = unit(tasks)
-        if self._spec.method.is_printed:
-            played = tasks[:, :1].repeat(_SAMPLED_CANDIDATES, axis=1)
-            self._candidates[envs, 1:] = around(played, self._spread, self._rng)
+        self._candidates[envs] = self._candidates_from(tasks)
         if self._model.features.has_tasks:
             self._task[envs] = tasks[:, 0]
+
+    def _candidates_from(self, tasks: np.ndarray) -> np.ndarray:
+        """From fresh draws [envs, candidates, d], of which each row's first is played."""
+        return unit(tasks)
 
     def _begin_episodes(self, envs: np.ndarray) -> None:
         self._draw_tasks(envs)

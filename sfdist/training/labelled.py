@@ -13,7 +13,7 @@ from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import Config
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
-from sfdist.training.collector import Collector
+from sfdist.training.methods import METHODS
 
 _FILE = "labelled_steps.npz"
 _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
@@ -42,7 +42,8 @@ def collect_labelled(
 ) -> Transitions:
     """Fresh ones, played as a collector would play them."""
     rng, kept = stream(config.seed, "labelled"), []
-    collector = Collector(config, spec, factory, index=0, warmup_updates=0, rng=rng)
+    method = METHODS[spec.baseline](config, {})
+    collector = method.build_collector(spec, factory, index=0, warmup_updates=0, rng=rng)
     collector.load_weights(snapshot.weights, version=1)
     with repeatable_torch(config.seed, threads=1), contextlib.closing(collector):
         for start in range(0, count, config.collectors.envs):

@@ -9,14 +9,14 @@ from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import LearnerConfig
-from sfdist.evaluation.scores import Evaluation, Evaluator
+from sfdist.evaluation.evaluator import Evaluator
+from sfdist.evaluation.scores import Evaluation
 from sfdist.tracking.console import say
 from sfdist.training.collector import Collector
-from sfdist.training.feeding import FedLearner
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
-from sfdist.training.saved_run import COLLECTOR, shard_part, write_part
+from sfdist.training.saved_run import COLLECTOR, shard_part, write_learner, write_part
 from sfdist.training.saving import Saver, Stop
 
 
@@ -36,7 +36,7 @@ class LocalRunner:
             repeatable_torch(plan.config.seed, plan.config.learner.threads),
             contextlib.closing(self._start_collector()) as self._collector,
         ):
-            self._learner = FedLearner(plan.learner(self.device))
+            self._learner = plan.learner(self.device)
             self._collector.load_weights(self._learner.snapshot(pacer.steps).weights, pacer.updates)
             with stop:
                 while not (pacer.finished or stop.is_asked):
@@ -71,7 +71,7 @@ class LocalRunner:
     def _learn(self, updates: int, stop: Stop) -> None:
         pacer, recorder = self._pacer, self._recorder
         fetch = partial(self._replay.sample, updates * self._plan.config.learner.batch_size)
-        report, snapshot = self._learner.train(fetch, pacer.steps)
+        report, snapshot = self._learner.train_and_publish(fetch, pacer.steps)
         pacer.updates += updates
         self._collector.load_weights(snapshot.weights, pacer.updates)
         self._saver.offer_agent(pacer.steps, lambda: snapshot)
@@ -87,7 +87,7 @@ class LocalRunner:
 
     def _save(self) -> None:
         with self._saver.saving(self._recorder.progress) as draft:
-            self._learner.save(draft, self._pacer.steps)
+            write_learner(draft, self._learner, self._pacer.steps)
             write_part(draft, shard_part(0), self._replay.state_dict())
             write_part(draft, COLLECTOR, self._collector.state_dict())
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from sfdist.agent.networks import PsiNetwork
+from sfdist.agent.psi import PsiNetwork
 from sfdist.base.errors import InputError
 from sfdist.config.schema import Config
 from sfdist.data.transitions import EnvSpec
@@ -34,7 +34,8 @@ def require_room_for_networks(config: Config, env: EnvSpec) -> None:
     weights = sum(before * after for before, after in pairwise([1, *hidden]))
     if not is_own and weights < machine_bytes():  # beyond that, torch's own counts may overflow
         with torch.device("meta"):
-            psi = PsiNetwork(env, config.features.dim or env.num_cumulants, config.network)
+            dim = config.features.dim or env.num_cumulants
+            psi = PsiNetwork(env, dim, dim, config.network)
         weights = sum(parameter.numel() for parameter in psi.parameters())
     weights *= 1 + config.features.is_learned
     needed = weights * _COPIES_OF_A_WEIGHT * _FLOAT_BYTES

@@ -3,8 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from sfdist.config.schema import Config
+
 BLOCKS_IN_FLIGHT = 2  # the learner starts one block while the driver hears of the last
 MOST_UPDATES_IN_BLOCK = 32
+_MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should weigh
+_STEPS_PER_ENV_IN_ROLLOUT, _MOST_STEPS_PER_ENV = 16, 64
+_FEWEST_LONG_CALLS = 100  # for each actor, in a run and in the steps that a shard holds
+_WARMUP_STEPS = 5000
 
 
 @dataclass(frozen=True)
@@ -62,3 +68,35 @@ class Pacer:
         updates = min(due, pace.block_updates)
         self.updates_granted += updates
         return updates
+
+
+def _affordable_call_steps(config: Config, shard_capacity: int) -> int:
+    """A call on Ray costs milliseconds, so a long run makes longer ones, short of any deadline."""
+    if not config.collectors.count or config.timeout_s:
+        return 0
+    between_agents = config.checkpoint.agent_every_steps or config.total_steps
+    steps = min(config.total_steps, shard_capacity) // _FEWEST_LONG_CALLS
+    return min(steps, between_agents // 2)  # a block can leave only one agent
+
+
+def pace_for(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
+    envs, batch_size = config.collectors.envs, config.learner.batch_size
+    rows_per_message = _MESSAGE_BYTES // (2 * row_bytes)
+    collectors = max(config.collectors.count, 1)
+    call_steps = _affordable_call_steps(config, shard_capacity)
+    rounds = max(call_steps // (collectors * envs), _STEPS_PER_ENV_IN_ROLLOUT)
+    rounds = min(rounds, _MOST_STEPS_PER_ENV, max(rows_per_message // envs, 1))
+    rollout_steps = min(envs * rounds, shard_capacity // 2)
+    updates_per_step = config.replay.samples_per_insert / batch_size
+    block_steps = max(rollout_steps, call_steps)
+    block = min(
+        block_steps * updates_per_step, rows_per_message / batch_size, MOST_UPDATES_IN_BLOCK
+    )
+    return Pace(
+        total_steps=config.total_steps,
+        total_updates=math.ceil(config.total_steps * updates_per_step),
+        warmup_steps=min(_WARMUP_STEPS, config.total_steps // 10, shard_capacity),
+        rollout_steps=rollout_steps,
+        block_updates=max(int(block), 1),
+        collectors=collectors,
+    )

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from sfdist.data.source import RolloutReport
 from sfdist.evaluation.scores import Evaluation
+from sfdist.learning.learner import LearnerReport
 from sfdist.storage import run_folder
 from sfdist.storage.jsonl import append_line, whole_rows
 from sfdist.tracking.console import say
 from sfdist.tracking.tracker import Tracker
-from sfdist.training.collector import CollectorReport
-from sfdist.training.feeding import LearnerReport
 from sfdist.training.labelled import save_labelled
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import Progress
@@ -36,7 +36,7 @@ class Meter:
     def __init__(self, batch_size: int, start: Progress) -> None:
         self._batch_size = batch_size
         self._since = time.perf_counter()
-        self._collected: list[CollectorReport] = []
+        self._collected: list[RolloutReport] = []
         self._staleness: list[int] = []
         self._learned: list[LearnerReport] = []
         self.saving_seconds = 0.0
@@ -50,7 +50,7 @@ class Meter:
     def window_seconds(self) -> float:
         return time.perf_counter() - self._since
 
-    def collected(self, report: CollectorReport) -> None:
+    def collected(self, report: RolloutReport) -> None:
         self._collected.append(report)
         self._staleness.append(self.updates - report.weights_version)
         self.steps += report.steps
@@ -112,7 +112,7 @@ class Recorder:
     def go_back_to(self, progress: Progress) -> None:
         self._meter = Meter(self._config.learner.batch_size, progress)
 
-    def collected(self, report: CollectorReport) -> None:
+    def collected(self, report: RolloutReport) -> None:
         self._meter.collected(report)
 
     def learned(self, report: LearnerReport) -> None:
@@ -129,6 +129,7 @@ class Recorder:
 
     def finished(self) -> None:
         self._log_training()
+        say("Training is done. Evaluating the final agent.")
 
     def evaluation_is_due(self, snapshot_steps: int) -> bool:
         """Whether to evaluate a snapshot of this age. Missed turns are not made up."""

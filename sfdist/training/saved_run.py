@@ -1,20 +1,25 @@
 """A checkpoint as the whole state of a run."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from sfdist.agent.model import Model, ModelSpec
-from sfdist.agent.saved import AGENT_FILES, unpack_agent
+from sfdist.agent.saved import AGENT_FILES, unpack_agent, write_agent
 from sfdist.base.errors import InputError
 from sfdist.base.state import State, read_state, write_state
 from sfdist.data.transitions import Weights
+from sfdist.learning.learner import Learner
 from sfdist.storage import checkpoint
+from sfdist.storage.store import Store
+from sfdist.training.methods import Changes, Hyperparameters
 
 LEARNER, COLLECTOR = "learner.npz", "collector.npz"
-_PROGRESS = "progress.json"
+_PROGRESS, _HYPERPARAMETERS = "progress.json", "hyperparameters.json"
 
 
 @dataclass(frozen=True)
@@ -28,18 +33,21 @@ class Progress:
 class SavedRun:
     """Checked whole. Each part is read by the process that needs it."""
 
-    folder: Path
+    folder: Store
+    format_version: int
     spec: ModelSpec
     weights: Weights
     progress: Progress
     shards: int
     warmup_updates: int
+    hyperparameters: Changes
 
     @classmethod
     def latest(cls, run_dir: Path) -> Self | None:
         if checkpoint.newest_folder(run_dir) is None:
             return None
-        found = checkpoint.load_latest(run_dir, [*AGENT_FILES, _PROGRESS], check_all=True)
+        names = [*AGENT_FILES, _PROGRESS, _HYPERPARAMETERS]
+        found = checkpoint.load_latest(run_dir, names, check_all=True)
         if _PROGRESS not in found.files:
             raise InputError(
                 f"run_dir: {found.folder} holds no replay or optimiser, so the run cannot go on. "
@@ -48,13 +56,30 @@ class SavedRun:
         spec, snapshot = unpack_agent(found)
         counts = json.loads(found.files[_PROGRESS])
         shards, warmup_updates = counts.pop("shards"), counts.pop("warmup_updates")
-        return cls(found.folder, spec, snapshot.weights, Progress(**counts), shards, warmup_updates)
+        hyperparameters = json.loads(found.files.get(_HYPERPARAMETERS, "{}"))
+        folder, version, progress = found.folder, found.format_version, Progress(**counts)
+        return cls(
+            folder,
+            version,
+            spec,
+            snapshot.weights,
+            progress,
+            shards,
+            warmup_updates,
+            hyperparameters,
+        )
 
     def has(self, name: str) -> bool:
-        return (self.folder / name).exists()
+        return name in self.folder.list()
 
     def part(self, name: str) -> State:
-        return read_state(self.folder / name)
+        with self.folder.open(name) as file:
+            return read_state(file)
+
+    def restore(self, learner: Learner) -> None:
+        state = self.part(LEARNER)
+        learner.model.load_weights(self.weights)
+        learner.load_state_dict(_upgraded(state, learner) if self.format_version == 2 else state)
 
     def require_fit(self, model: Model) -> None:
         try:
@@ -73,8 +98,44 @@ def write_part(draft: checkpoint.Draft, name: str, state: State) -> checkpoint.D
     return draft.write(name, partial(write_state, state))
 
 
+def write_learner(draft: checkpoint.Draft, learner: Learner, env_steps: int) -> checkpoint.Digests:
+    write_agent(draft, learner.model.spec, learner.snapshot(env_steps))
+    return write_part(draft, LEARNER, learner.state_dict())
+
+
 def write_progress(
-    draft: checkpoint.Draft, progress: Progress, shards: int, warmup_updates: int
+    draft: checkpoint.Draft,
+    progress: Progress,
+    shards: int,
+    warmup_updates: int,
+    hyperparameters: Hyperparameters,
 ) -> None:
     counts = vars(progress) | {"shards": shards, "warmup_updates": warmup_updates}
     draft.write(_PROGRESS, json.dumps(counts).encode())
+    draft.write(_HYPERPARAMETERS, json.dumps(asdict(hyperparameters)).encode())
+
+
+def _upgraded(state: State, learner: Learner) -> State:
+    """Format 2 has psi's state at the top, and each optimiser's by the position of the weight.
+
+    The saved target network lists psi's weights in that order. phi's are in the order that its
+    class makes them, to which the fixtures hold the built-in kinds.
+    """
+    weights, saved = dict(learner.model.psi.named_parameters()), state["optimiser"]
+    names = [name for name in state["target"] if name in weights]
+    if "tensors" not in saved:
+        by_name = {names[int(place)]: moments for place, moments in saved.items()}
+    else:  # SOAP's moments are flat, and its bases are numbered among the matrices
+        by_name, start, matrices = {}, 0, 0
+        for name in (n for n in names if weights[n].requires_grad and weights[n].numel()):
+            stop, tensors = start + weights[name].numel(), saved["tensors"]
+            by_name[name] = {key: tensors[key][start:stop] for key in ("mean", "square")}
+            by_name[name]["step"], start = np.array(saved["steps"]), stop
+            if weights[name].ndim > 1:
+                for key in (key for key in tensors if f" {matrices} " in key):
+                    by_name[name][key.replace(f" {matrices} ", " ")] = tensors[key]
+                matrices += 1
+    if features := state["features"]:
+        names = [name for name, _ in learner.model.features.named_parameters()]
+        features["optimiser"] = {names[int(k)]: v for k, v in features["optimiser"].items()}
+    return state | {"psi": state | {"optimiser": by_name}}

@@ -42,7 +42,8 @@ class Saver:
         """The runner has each part write itself into the draft."""
         plan, started = self._plan, time.perf_counter()
         with checkpoint.saving(self._run_dir, progress.env_steps) as draft:
-            write_progress(draft, progress, plan.config.replay.shards, plan.schedule.warmup_updates)
+            shards, warmup_updates = plan.config.replay.shards, plan.schedule.warmup_updates
+            write_progress(draft, progress, shards, warmup_updates, plan.method.hyperparameters)
             yield draft
         self._saved_at = time.perf_counter()
         self._on_saved(self._saved_at - started)

@@ -5,9 +5,9 @@ import torch
 from gymnasium import spaces
 
 from sfdist.agent.encoders import Standardiser, build_encoder
-from sfdist.agent.networks import to_tensors
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.spaces import ObservationLayout
+from sfdist.data.tensors import to_tensors
 
 
 def encode(space, observations, **settings):

@@ -5,8 +5,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfdist.agent.traces import trace_starts
-from sfdist.data.replay import Replay
+from sfdist.data.replay import Replay, trace_starts
 from sfdist.data.spaces import ObservationLayout
 from sfdist.data.transitions import EnvSpec, Rollout, Transitions
 

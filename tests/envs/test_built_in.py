@@ -5,7 +5,7 @@ import runs
 from mo_gymnasium.envs.four_room.four_room import MAZE
 
 from sfdist.envs import grid, scavenger
-from sfdist.evaluation.optima import suite_optima
+from sfdist.evaluation.suite import suite_optima
 
 
 def test_the_grid_has_the_walls_of_four_room_and_no_reward():

@@ -6,6 +6,7 @@ import runs
 import torch
 
 import sfdist
+from sfdist.agent.policy import EnumeratedPolicy
 from sfdist.evaluation.accuracy import psi_errors
 from sfdist.tabular import FiniteMDP
 
@@ -17,8 +18,9 @@ def test_the_error_by_hand():
     mdp = FiniteMDP([np.eye(3), np.eye(3)[[1, 1, 2]]], features, gamma=0.5, start=[1, 0, 0])
     # Under z = (1, 0) this psi prefers to end, which is not optimal. That policy's exact psi is
     # (1, 2) and (0, 4), so the errors sum to 2.5 of 1 and 1 of 6.
-    learned = torch.tensor([[0.5, 2], [2, 3]]).expand(3, 1, 2, 2)
-    found = psi_errors(SimpleNamespace(psi=lambda *_: learned), mdp, np.array([[1.0, 0]]))
+    learned = torch.tensor([[0.5, 2], [2, 3]]).expand(3, 2, 2)
+    model = SimpleNamespace(successor_features=lambda *_: learned, policy=EnumeratedPolicy(2))
+    found = psi_errors(model, mdp, np.array([[1.0, 0]]))
     assert found == pytest.approx({"eval/psi_error": 3.5 / 7, "eval/worst_psi_error": 2.5})
 
 

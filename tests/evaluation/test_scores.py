@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sfdist.evaluation.scores import Played, figures
+from sfdist.evaluation.scores import Played, scores
 
 # Three tasks whose mean returns are 8, 1 and -1.
 PLAYED = Played(
@@ -12,8 +12,8 @@ PLAYED = Played(
 )
 
 
-def test_figures_by_hand():
-    assert figures(PLAYED, np.array([12.0, 4.0, 0.0])) == pytest.approx(
+def test_scores_by_hand():
+    assert scores(PLAYED, np.array([12.0, 4.0, 0.0])) == pytest.approx(
         {
             "return": 8 / 3,
             "undiscounted_return": 4,
@@ -30,10 +30,10 @@ def test_figures_by_hand():
 
 
 def test_no_score_over_a_negative_optimum_where_worse_would_look_better():
-    found = figures(PLAYED, np.array([8.0, 1.0, -10.0]))
+    found = scores(PLAYED, np.array([8.0, 1.0, -10.0]))
     assert "score" not in found
     assert "regret" in found
 
 
 def test_no_score_from_some_of_the_tasks():
-    assert not {"score", "regret"} & figures(PLAYED, np.array([12, np.nan, 0])).keys()
+    assert not {"score", "regret"} & scores(PLAYED, np.array([12, np.nan, 0])).keys()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import runs
 
-from sfdist.agent.tasks import TaskSampler, relabel
 from sfdist.data.transitions import Transitions
+from sfdist.learning.tasks import TaskSampler, relabel
 
 GAMMA, TARGET_RATE, VALUE_WEIGHT, SPREAD, PEAK_RATE, DECAY = 0.8, 0.3, 2.0, 0.3, 2.0, 0.05
 STEPS = [  # obs, action, cumulants, next_obs, terminated, truncated, and the trace's first row
@@ -138,7 +138,8 @@ def test_three_updates_are_those_of_numpy(seed):
     learner, rng = plan.learner("cpu"), np.random.default_rng(seed)
     online, target = random_psi(learner, rng), random_psi(learner, rng)
     learner.model.load_weights({f"psi.{name}": weight for name, weight in online.items()})
-    learner.load_state_dict(learner.state_dict() | {"target": target})
+    state = learner.state_dict()
+    learner.load_state_dict(state | {"psi": state["psi"] | {"target": target}})
     reference = Reference(
         *({k: v.astype(float) for k, v in each.items()} for each in (online, target)),
         plan.pace.total_updates,
@@ -149,14 +150,14 @@ def test_three_updates_are_those_of_numpy(seed):
     )
 
     for _ in range(3):
-        rng.bit_generator.state = learner.state_dict()["rng"]
+        rng.bit_generator.state = learner.state_dict()["psi"]["rng"]
         z = relabel(tasks, TaskSampler(plan.config.tasks, 2), SPREAD, rng)[TRACE]
         metrics = learner.train(rows)
         found = [metrics["learner/vector_loss"], metrics["learner/value_loss"]]
         np.testing.assert_allclose(found, reference.update(z), rtol=1e-4)
 
     assert reference.seen == {"clamp", "cut", "trace"}
-    weights, target = learner.model.weights(), learner.state_dict()["target"]
+    weights, target = learner.model.weights(), learner.state_dict()["psi"]["target"]
     for name in online.keys() - {"encoder.0.standardise.batches"}:
         close = {"rtol": 1e-4, "atol": 1e-4, "err_msg": name}
         np.testing.assert_allclose(weights[f"psi.{name}"], reference.online[name], **close)

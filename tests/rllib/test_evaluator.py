@@ -7,7 +7,7 @@ import runs
 import torch
 
 import sfdist
-from sfdist.rllib import evaluator as evaluator_module
+from sfdist.evaluation import evaluator as evaluator_module
 from sfdist.rllib.evaluator import RLlibEvaluator
 
 
@@ -18,9 +18,9 @@ def evaluate(plan, final=True):
 
 
 @pytest.mark.parametrize("env_id", ["toys:Nested-v0", "breakable-bottles-v0"])
-@pytest.mark.parametrize("bytes_per_call", [2**27, 2**17])
-def test_rllib_returns_equal_a_plain_loop(env_id, bytes_per_call, monkeypatch):
-    monkeypatch.setattr(evaluator_module, "_BYTES_PER_CALL", bytes_per_call)
+@pytest.mark.parametrize("envs", [25, 1])
+def test_rllib_returns_equal_a_plain_loop(env_id, envs, monkeypatch):
+    monkeypatch.setattr(evaluator_module, "_MOST_ENVS", envs)
     limits = ("env.max_episode_steps=12", "evaluation.episodes=5")
     plan = runs.plan(f"env.id={env_id}", "tasks.kind=simplex", "gamma=0.9", *limits)
     agent = sfdist.Agent(runs.random_snapshot(plan.spec).to_model(plan.spec), 0)

@@ -71,7 +71,8 @@ def test_a_state_comes_back_exactly(tmp_path):
     records = np.array([(1, [0.1, 0.2])], [("a", np.uint8), ("b", np.float32, (2,))])
     with (tmp_path / "state.npz").open("wb") as file:
         write_state({"big": 2**127 + 1, "third": 1 / 3, "in": [{"records": records}]}, file)
-    state = read_state(tmp_path / "state.npz")
+    with (tmp_path / "state.npz").open("rb") as file:
+        state = read_state(file)
     assert (state["big"], state["third"]) == (2**127 + 1, 1 / 3)
     assert state["in"][0]["records"].dtype == records.dtype
     assert state["in"][0]["records"] == records

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import sfdist
-from sfdist.agent.model import Model
+from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.training.plan import Plan
 
@@ -40,7 +40,7 @@ def plan(*overrides):
 
 def random_snapshot(spec, seed=0):
     """An untrained agent whose actions still depend on everything."""
-    weights, rng = Model(spec, seed).weights(), np.random.default_rng(seed)
+    weights, rng = build_model(spec, seed).weights(), np.random.default_rng(seed)
     head = weights["psi.head.weight"]
     head[:] = rng.normal(size=head.shape)
     return Snapshot(weights, env_steps=123)

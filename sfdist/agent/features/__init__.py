@@ -1,11 +1,10 @@
 """The features phi that psi accumulates."""
 
 from sfdist.agent.features.base import Features, FeatureSpec
-from sfdist.agent.features.given import GivenPhi
 from sfdist.agent.features.hilp import HilpFeatures
 from sfdist.agent.features.laplacian import LaplacianFeatures
-from sfdist.agent.features.learned import LearnedPhi
 from sfdist.agent.features.model import SampledModelFeatures
+from sfdist.agent.features.phi import GivenPhi, LearnedPhi
 from sfdist.agent.features.reward import RewardFeatures
 from sfdist.base import plugins
 from sfdist.base.errors import InputError

@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from sfdist.agent.encoders import build_encoder
-from sfdist.agent.networks import hidden_layers
+from sfdist.agent.psi import hidden_layers
 from sfdist.config.schema import NetworkConfig
+from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
-
-Observations = list[Tensor]  # one tensor [batch, ...] for each array in an observation
 
 
 class FeatureSpec:

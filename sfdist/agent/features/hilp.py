@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from sfdist.agent.features.base import Features, FeatureSpec, GoalBatch, Observations
+from sfdist.agent.features.base import Features, FeatureSpec, GoalBatch
 from sfdist.base.errors import InputError
+from sfdist.data.tensors import Observations
 
 _STRANGER_SHARE = 0.375  # of goals; these come from other episodes
 _MOST_GAMMA = 0.99  # undiscounted, a goal out of reach would be infinitely far

@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from sfdist.agent.features.base import FeatureBatch, Features, FeatureSpec, Observations
+from sfdist.agent.features.base import FeatureBatch, Features, FeatureSpec
+from sfdist.data.tensors import Observations
 
 
 class LaplacianFeatures(Features):

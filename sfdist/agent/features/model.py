@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sfdist.agent.features.base import Features, FeatureSpec, Observations, RewardBatch
+from sfdist.agent.features.base import Features, FeatureSpec, RewardBatch
 from sfdist.agent.features.reward import reward_loss
 from sfdist.base.errors import InputError
+from sfdist.data.tensors import Observations
 
 _GAMMA = 0.9  # the paper's; every discount above zero makes the same states equivalent
 

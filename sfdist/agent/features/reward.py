@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from sfdist.agent.features.base import Features, FeatureSpec, Observations, RewardBatch
+from sfdist.agent.features.base import Features, FeatureSpec, RewardBatch
+from sfdist.data.tensors import Observations
 
 
 class RewardFeatures(Features):

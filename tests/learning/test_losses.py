@@ -2,17 +2,9 @@ import pytest
 import torch
 from torch import tensor
 
-from sfdist.agent import losses
+from sfdist.learning import losses
 
-# Along z = (1, -1), action 1 is the better (-4 against -10). The sum of the components, and each
-# one alone, would prefer action 0.
-Z = tensor([[1.0, -1.0]])
-NEXT_PSI = tensor([[[90.0, 100.0], [4.0, 8.0]]])
 PHI = tensor([[1.0, 2.0]])
-
-
-def test_the_next_action_is_greedy_for_z():
-    assert losses.of_action(NEXT_PSI, losses.values(NEXT_PSI, Z).argmax(1)).tolist() == [[4, 8]]
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,14 @@ from functools import partial
 import pytest
 import torch
 
-from sfdist.agent.optimisers import Adam
-from sfdist.agent.soap import Soap
-from sfdist.agent.torch_state import optimiser_state
+from sfdist.learning.optimisers import build_optimiser, load_optimiser_state, optimiser_state
+from sfdist.learning.soap import Soap
+
+
+def step(optimiser, learning_rate):
+    optimiser.param_groups[0]["lr"] = learning_rate
+    optimiser.step()
+    optimiser.zero_grad()
 
 
 def regression(optimiser_for, updates=30, rows=6):
@@ -20,50 +25,34 @@ def regression(optimiser_for, updates=30, rows=6):
     for update in range(updates):
         loss = (inputs @ weight.T + bias - wanted).square().mean()
         loss.backward()
-        optimiser.step(0.05 * (1 - update / updates))
+        step(optimiser, 0.05 * (1 - update / updates))
     return weight
 
 
-class TorchAdamW(torch.optim.AdamW):
-    def step(self, learning_rate):
-        self.param_groups[0]["lr"] = learning_rate
-        super().step()
-        self.zero_grad()
-
-
-@pytest.mark.parametrize(("optimiser", "memory"), [(Adam, 0.999), (Soap, 0.99)])
-def test_until_any_basis_turns_it_is_torchs_adamw(optimiser, memory):
-    ours = regression(partial(optimiser, weight_decay=0.1))
-    theirs = regression(partial(TorchAdamW, betas=(0.9, memory), weight_decay=0.1))
+def test_until_any_basis_turns_soap_is_torchs_adamw():
+    ours = regression(partial(Soap, weight_decay=0.1))
+    theirs = regression(partial(torch.optim.AdamW, betas=(0.9, 0.99), weight_decay=0.1))
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
-def test_adam_continues_from_torchs_state_which_omits_an_unused_weight():
-    def descend(optimiser, weight):
-        weight.grad = weight.detach().square()
-        optimiser.step(0.1)
+@pytest.mark.parametrize("kind", ["adam", "soap"])
+def test_saved_state_finds_its_weights_in_another_order(kind):
+    def descend(optimiser, weights, updates):
+        generator = torch.Generator().manual_seed(updates)
+        for _ in range(updates):
+            for size, name in enumerate(sorted(weights), start=1):
+                weights[name].grad = size * torch.randn(3, 3, generator=generator)
+            step(optimiser, 0.1)
 
-    unused, weight = torch.ones(2), torch.arange(3.0)
-    theirs = TorchAdamW([unused, weight], weight_decay=0.1)
-    descend(theirs, weight)
-    ours = Adam([unused, copy := weight.clone()], 0.1)
-    ours.load_state_dict(optimiser_state(theirs))
-    descend(theirs, weight)
-    descend(ours, copy)
-    torch.testing.assert_close(copy, weight)
-    assert unused.tolist() == [1, 1]
-
-
-def test_adam_counts_only_the_steps_that_a_weight_took():
-    def late_weight(optimiser_for):
-        early, late = torch.ones(2), torch.ones(2)
-        optimiser = optimiser_for([early, late], weight_decay=0.1)
-        for update in range(200):
-            early.grad, late.grad = torch.ones(2), torch.ones(2) if update >= 190 else None
-            optimiser.step(0.01)
-        return late
-
-    torch.testing.assert_close(late_weight(Adam), late_weight(TorchAdamW))
+    weights = {name: torch.nn.Parameter(torch.ones(3, 3)) for name in "ab"}
+    first = build_optimiser(kind, weights.items(), 0.1)
+    descend(first, weights, 50)
+    reordered = {name: torch.nn.Parameter(weights[name].detach().clone()) for name in "ba"}
+    second = build_optimiser(kind, reordered.items(), 0.1)
+    load_optimiser_state(second, optimiser_state(first))
+    descend(first, weights, 5)
+    descend(second, reordered, 5)
+    torch.testing.assert_close(reordered, weights)
 
 
 def unevenness(optimiser_for, rows, is_transposed):
@@ -76,7 +65,7 @@ def unevenness(optimiser_for, rows, is_transposed):
     optimiser = optimiser_for([weight])
     for _ in range(1000):
         weight.grad = oriented(torch.randn(rows, 4, generator=generator) @ mixing).contiguous()
-        optimiser.step(1.0)
+        step(optimiser, 1.0)
         places.append(oriented(weight.detach().clone()))
     axes = torch.linalg.svdvals(torch.stack(places[700:]).diff(dim=0).flatten(0, 1))
     return axes[0] / axes[-1]
@@ -85,14 +74,14 @@ def unevenness(optimiser_for, rows, is_transposed):
 @pytest.mark.parametrize("shape", [(6, False), (600, True)])  # a long side gets no basis
 def test_its_steps_are_even_in_every_direction_where_adams_are_not(shape):
     assert unevenness(lambda parameters: Soap(parameters, 0), *shape) < 1.5
-    assert unevenness(lambda parameters: Adam(parameters, 0), *shape) > 10
+    assert unevenness(lambda parameters: torch.optim.AdamW(parameters, weight_decay=0), *shape) > 10
 
 
 def test_a_weight_with_no_gradient_only_decays():
     weight = torch.ones(3, 2, requires_grad=True)
     optimiser = Soap([weight], 0.1)
     for _ in range(100):
-        optimiser.step(0.1)
+        step(optimiser, 0.1)
     torch.testing.assert_close(weight, torch.full((3, 2), 0.99**100))
 
 
@@ -109,7 +98,7 @@ def test_how_a_users_weight_is_stored_makes_no_difference(stored, shape):
         for _ in range(50):
             weight.data = stored(weight.data)  # as a max-norm constraint does
             weight.grad = stored(torch.randn(shape, generator=generator))
-            optimiser.step(0.1)
+            step(optimiser, 0.1)
         return weight.float()
 
     torch.testing.assert_close(trained(stored), trained(lambda same: same), rtol=1e-4, atol=1e-4)

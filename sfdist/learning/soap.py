@@ -6,74 +6,65 @@ differences between actions lie in the others.
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
-
-from sfdist.agent.torch_state import as_arrays
-from sfdist.base.state import State
 
 _MOMENTUM, _SQUARE_MEMORY, _EPSILON = 0.9, 0.99, 1e-8
 _OBSERVE_EVERY, _TURN_EVERY = 4, 40  # updates
 _LONGEST_SIDE = 512  # a basis costs the cube of its side
 
 
-class Soap:
-    """Works on flat copies of all gradients, so that Adam's part is a few calls in all."""
+class Soap(torch.optim.Optimizer):
+    """Each weight's moments are views of flat tensors, so that Adam's part is a few calls."""
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
-        self._parameters = [each for each in parameters if each.requires_grad and each.numel()]
-        self._weight_decay = weight_decay
-        sizes = [each.numel() for each in self._parameters]
-        flat = self._parameters[0].new_zeros((3, sum(sizes)))
+    def __init__(self, weights: Iterable[Any], weight_decay: float) -> None:
+        super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
+        trained = [p for p in self.param_groups[0]["params"] if p.requires_grad and p.numel()]
+        sizes = [each.numel() for each in trained]
+        flat = trained[0].new_zeros((3, sum(sizes)))
         self._work, self._mean, self._square = flat
-        self._steps = 0
+        self._steps = torch.zeros((), dtype=torch.int64)
         self._matrices = list[_Matrix]()
         self._vectors, self._vector_work = list[Tensor](), list[Tensor]()
-        for parameter, shares in zip(self._parameters, flat.split(sizes, dim=1), strict=True):
-            if parameter.ndim > 1:
-                self._matrices.append(_Matrix(parameter, shares))
+        for weight, shares in zip(trained, flat.split(sizes, dim=1), strict=True):
+            self.state[weight] = {"step": self._steps, "mean": shares[1], "square": shares[2]}
+            if weight.ndim > 1:
+                self._matrices.append(matrix := _Matrix(weight, shares))
+                for axis, basis in matrix.bases.items():
+                    self.state[weight][f"basis {axis}"] = basis
+                    self.state[weight][f"covariance {axis}"] = matrix.covariances[axis]
             else:
-                self._vectors.append(parameter)
-                self._vector_work.append(shares[0].view_as(parameter))
+                self._vectors.append(weight)
+                self._vector_work.append(shares[0].view_as(weight))
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        """Uses the gradients up."""
-        self._steps += 1
+    def step(self) -> None:  # type: ignore[override]
+        steps, (group,) = int(self._steps.add_(1)), self.param_groups
         if self._vectors:
-            torch._foreach_copy_(self._vector_work, list(map(_take_gradient, self._vectors)))
+            torch._foreach_copy_(self._vector_work, list(map(_gradient, self._vectors)))
         for matrix in self._matrices:
-            matrix.take_gradient(self._steps)
+            matrix.take_gradient(steps)
 
         self._mean.lerp_(self._work, 1 - _MOMENTUM)
         self._square.lerp_(self._work.square_(), 1 - _SQUARE_MEMORY)
         torch.sqrt(self._square, out=self._work)
         torch.div(self._mean, self._work.add_(_EPSILON), out=self._work)
 
-        unbiased = math.sqrt(1 - _SQUARE_MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
-        kept, size = 1 - learning_rate * self._weight_decay, learning_rate * unbiased
+        unbiased = math.sqrt(1 - _SQUARE_MEMORY**steps) / (1 - _MOMENTUM**steps)
+        kept, size = 1 - group["lr"] * group["weight_decay"], group["lr"] * unbiased
         for matrix in self._matrices:
             matrix.descend(kept, size)
         if self._vectors:
             torch._foreach_mul_(self._vectors, self._work.new_full((), kept))
             torch._foreach_add_(self._vectors, self._vector_work, alpha=-size)
 
-    def state_dict(self) -> State:
-        return {"steps": self._steps, "tensors": as_arrays(self._tensors())}
-
-    def load_state_dict(self, state: State) -> None:
-        self._steps = state["steps"]
-        for name, tensor in self._tensors().items():
-            tensor.copy_(torch.tensor(state["tensors"][name]))
-
-    def _tensors(self) -> dict[str, Tensor]:
-        tensors = {"mean": self._mean, "square": self._square}
-        for number, matrix in enumerate(self._matrices):
-            for axis, basis in matrix.bases.items():
-                tensors[f"basis {number} {axis}"] = basis
-                tensors[f"covariance {number} {axis}"] = matrix.covariances[axis]
-        return tensors
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """In place, so that the views stay views."""
+        for place, saved in state_dict["state"].items():
+            for name, tensor in self.state[self.param_groups[0]["params"][place]].items():
+                tensor.copy_(saved[name])
 
 
 class _Matrix:
@@ -91,7 +82,7 @@ class _Matrix:
         self._inverses = {axis: basis.T for axis, basis in self.bases.items()}  # views
 
     def take_gradient(self, step: int) -> None:
-        gradient = _take_gradient(self._parameter).float().reshape_as(self._work)
+        gradient = _gradient(self._parameter).float().reshape_as(self._work)
         if step % _OBSERVE_EVERY == 0:
             self._observe(gradient)
         if step % _TURN_EVERY == 0:
@@ -127,6 +118,5 @@ def _rotated(matrix: Tensor, bases: dict[int, Tensor]) -> Tensor:
     return matrix
 
 
-def _take_gradient(parameter: Tensor) -> Tensor:
-    gradient, parameter.grad = parameter.grad, None
-    return torch.zeros_like(parameter) if gradient is None else gradient
+def _gradient(weight: Tensor) -> Tensor:
+    return torch.zeros_like(weight) if weight.grad is None else weight.grad

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sfdist.agent.tasks import TaskSampler, relabel, unit
+from sfdist.agent.policy import unit
 from sfdist.config.schema import TasksConfig
+from sfdist.learning.tasks import TaskSampler, relabel
 
 
 def draw(count, dim, **settings):
@@ -38,7 +39,7 @@ def test_half_of_the_relabelled_z_are_near_the_task_played():
 
 def test_on_the_simplex_a_z_is_reflected_so_as_never_to_seek_a_cost():
     sampler, played = TaskSampler(TasksConfig(kind="simplex"), 2), np.float32([[1, 0]] * 1000)
-    z = relabel(played, sampler, 0.3, np.random.default_rng(0))
+    z = relabel(played, sampler, 0.3, np.random.default_rng(0), sampler.is_never_negative)
     assert (z > 0).all()
 
 

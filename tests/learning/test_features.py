@@ -7,8 +7,8 @@ import runs
 import torch
 
 from sfdist.agent.agent import Agent
-from sfdist.agent.features.learner import chances, spread
 from sfdist.base.errors import SfdistError
+from sfdist.learning.features import chances, spread
 
 KINDS = ["reward", "model", "laplacian", "hilp"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
@@ -32,6 +32,7 @@ def part(learner, prefix):
 
 
 def same(first, second):
+    assert first
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 

@@ -1,101 +1,118 @@
 """Trains phi by its own loss and its own optimiser. No gradient of psi's loss comes here."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from sfdist.agent.batch import Batch
 from sfdist.agent.features.base import FeatureBatch, GoalBatch, RewardBatch
-from sfdist.agent.features.learned import LearnedPhi
-from sfdist.agent.networks import to_tensors
-from sfdist.agent.schedule import FallingRate, Schedule
-from sfdist.agent.tasks import unit
-from sfdist.agent.torch_state import load_optimiser_state, optimiser_state
+from sfdist.agent.features.phi import LearnedPhi
+from sfdist.agent.policy import unit
 from sfdist.base.errors import SfdistError, user_code_failed
-from sfdist.base.seeding import stream
 from sfdist.base.state import State
-from sfdist.config.schema import Config
+from sfdist.data.tensors import Batch, to_tensors
 from sfdist.data.transitions import Transitions, TransitionsWithGoals
+from sfdist.learning.objective import Block, Objective
+from sfdist.learning.schedule import FallingRate, Schedule
 
-_PSI_UPDATES_PER_UPDATE = 4
-_EARLY_SHARE = 0.25  # of the run, in which a phi with rewards is updated as often as psi
-_REFIT_SPEED = 3  # what still learns under a frozen phi is linear, and bears a higher rate
-_WEIGHT_DECAY = 0.05
-_MOMENT_MEMORY = 30_000  # rows
 _RANK_THRESHOLD = 0.01  # of the largest singular value
 
 
-class FeatureLearner:
-    def __init__(self, phi: LearnedPhi, config: Config, schedule: Schedule) -> None:
-        self._phi, self._schedule = phi, schedule
+@dataclass(frozen=True)
+class FeatureHyperparameters:
+    """Those with no default come from the keys of the same names."""
+
+    batch_size: int
+    learning_rate: float
+    weight_decay: float = 0.05
+    psi_updates_per_update: int = 4
+    early_share: float = 0.25  # of the run, in which a phi with rewards is updated as often as psi
+    refit_speed: float = (
+        3  # what still learns under a frozen phi is linear, and bears a higher rate
+    )
+    moment_memory: int = 30_000  # rows
+
+
+class FeatureObjective(Objective):
+    def __init__(
+        self,
+        phi: LearnedPhi,
+        hyperparameters: FeatureHyperparameters,
+        schedule: Schedule,
+        rng: np.random.Generator,
+    ) -> None:
+        self._phi, self._hyper, self._schedule, self._rng = phi, hyperparameters, schedule, rng
+        hyper, peak = hyperparameters, hyperparameters.learning_rate
         # Until phi shows where the rewards are, collectors find few of them.
-        early = _EARLY_SHARE * schedule.total_updates * phi.has_tasks
+        early = hyper.early_share * schedule.total_updates * phi.has_tasks
         self._slowed_from = max(schedule.warmup_updates, early)
-        peak = config.features.learning_rate
         self._rate = FallingRate(peak, 0, schedule.freeze_updates)
-        self._refit_rate = FallingRate(_REFIT_SPEED * peak, 0, schedule.total_updates)
-        self._batch_size = config.learner.batch_size
-        self._rng = stream(config.seed, "features")
-        self._optimiser = torch.optim.AdamW(phi.parameters(), weight_decay=_WEIGHT_DECAY)
+        self._refit_rate = FallingRate(hyper.refit_speed * peak, 0, schedule.total_updates)
+        self.optimiser = torch.optim.AdamW(phi.named_parameters(), weight_decay=hyper.weight_decay)
         self._trainable = [item for item in phi.named_parameters() if item[1].requires_grad]
         self._reward_square_sum, self._rewarded_rows, self._rows_seen = 0.0, 0, 0
 
-    def train(self, rows: Transitions, block: Batch, done: int) -> tuple[Tensor, dict[str, float]]:
-        """Learn from a block that follows `done` updates. Returns its phi before, and metrics."""
-        is_frozen = done >= self._schedule.freeze_updates
-        self._phi.eval()
-        with torch.no_grad():
-            phi = self._phi.raw(block)
-            self._require_finite(phi, done)
-            if not self._phi.has_tasks:
-                phi = self._whitened(phi, is_frozen)
+    @torch.no_grad()
+    def observe(self, batch: Batch, updates: int) -> Tensor:
+        """The phi of a block that follows so many updates. Its moments go into the whitening."""
+        raw = self._phi.eval().raw(batch)
+        self._require_finite(raw, updates)
+        if self._phi.has_tasks:
+            return raw
+        self._rows_seen += len(raw)
+        share = min(len(raw) / min(self._rows_seen, self._hyper.moment_memory), 1)
+        self._phi.moment.lerp_(raw.double().T @ raw.double() / len(raw), share)
+        if updates < self._schedule.freeze_updates:
+            self._phi.whiten()
+        return raw @ self._phi.whitening
+
+    def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
+        is_frozen, size = (
+            block.updates.start >= self._schedule.freeze_updates,
+            self._hyper.batch_size,
+        )
         if not self._choose_parameters(is_frozen):
-            return phi, spread(phi)
+            return
+        if self._phi.has_tasks:
+            task, reward = self._labels(block.rows)
+            w = task @ self._phi.task_map.detach().cpu().numpy()
+            chance = chances(reward, fitted=(block.phi.cpu().numpy() * w).sum(1))
         self._phi.train(not is_frozen)
-        losses = self._learn(rows, block, phi, done, is_frozen)
+        for place, update in enumerate(block.updates[: len(block.rows) // size]):
+            is_slowed = update >= self._slowed_from and not is_frozen
+            if is_slowed and update % self._hyper.psi_updates_per_update:
+                continue
+            if self._phi.has_tasks:
+                batch: FeatureBatch = self._rewarded(block.batch, task, reward, chance)
+            else:
+                batch = self._unrewarded(block, slice(place * size, (place + 1) * size))
+            yield (self._refit_rate if is_frozen else self._rate).at(update), self._backward(batch)
         self._phi.eval()
-        self._require_finite(losses, done)
-        return phi, spread(phi) | ({"features/loss": losses.mean().item()} if len(losses) else {})
+
+    def metrics(self, block: Block, losses: list[Tensor]) -> dict[str, float]:
+        if not losses:
+            return spread(block.phi)
+        self._require_finite(loss := torch.stack(losses).mean(), block.updates.start)
+        return spread(block.phi) | {"features/loss": loss.item()}
 
     def state_dict(self) -> State:
         return {
             "rates": [vars(self._rate), vars(self._refit_rate)],
             "slowed_from": self._slowed_from,
-            "optimiser": optimiser_state(self._optimiser),
             "totals": [self._reward_square_sum, self._rewarded_rows, self._rows_seen],
             "rng": self._rng.bit_generator.state,
         }
 
-    def load_state_dict(self, state: State, done: int) -> None:
+    def load_state_dict(self, state: State, updates: int) -> None:
         rate, refit_rate = (FallingRate(**saved) for saved in state["rates"])
-        self._rate = self._rate.continuing(rate, done)
-        self._refit_rate = self._refit_rate.continuing(refit_rate, done)
-        if done >= state["slowed_from"]:  # a longer run does not return to the early pace
+        self._rate = self._rate.continuing(rate, updates)
+        self._refit_rate = self._refit_rate.continuing(refit_rate, updates)
+        if updates >= state["slowed_from"]:  # a longer run does not return to the early pace
             self._slowed_from = state["slowed_from"]
-        load_optimiser_state(self._optimiser, state["optimiser"])
         self._reward_square_sum, self._rewarded_rows, self._rows_seen = state["totals"]
         self._rng.bit_generator.state = state["rng"]
-
-    def _learn(
-        self, rows: Transitions, block: Batch, phi: Tensor, done: int, is_frozen: bool
-    ) -> Tensor:
-        losses = []
-        if self._phi.has_tasks:
-            task, reward = self._labels(rows)
-            w = task @ self._phi.task_map.detach().cpu().numpy()
-            chance = chances(reward, fitted=(phi.cpu().numpy() * w).sum(1))
-        rate = self._refit_rate if is_frozen else self._rate
-        for update in range(done, done + len(rows) // self._batch_size):
-            if update >= self._slowed_from and not is_frozen and update % _PSI_UPDATES_PER_UPDATE:
-                continue
-            if self._phi.has_tasks:
-                batch: FeatureBatch = self._rewarded(block, task, reward, chance)
-            else:
-                start = (update - done) * self._batch_size
-                batch = self._unrewarded(rows, block, slice(start, start + self._batch_size))
-            self._optimiser.param_groups[0]["lr"] = rate.at(update)
-            losses.append(self._step(batch))
-        return torch.stack(losses) if losses else torch.zeros(0)
 
     def _require_finite(self, values: Tensor, done: int) -> None:
         if not values.isfinite().all():
@@ -120,8 +137,7 @@ class FeatureLearner:
                 parameter.requires_grad_(not is_frozen or phi.is_refitted(name))
         return any(parameter.requires_grad for parameter in phi.parameters())
 
-    def _step(self, batch: FeatureBatch) -> Tensor:
-        self._optimiser.zero_grad()
+    def _backward(self, batch: FeatureBatch) -> Tensor:
         try:
             loss = self._phi.kind.loss(batch)
             if loss.requires_grad:
@@ -130,7 +146,6 @@ class FeatureLearner:
             raise
         except Exception as error:
             raise user_code_failed(f"The loss of features.kind={self._phi.name}", error) from None
-        self._optimiser.step()
         return loss.detach()
 
     def _labels(self, rows: Transitions) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +162,7 @@ class FeatureLearner:
         self, block: Batch, task: np.ndarray, reward: np.ndarray, chance: np.ndarray
     ) -> RewardBatch:
         """Rows drawn by these chances, and weighted so that a random reward's mean stays right."""
-        drawn = self._rng.choice(len(reward), self._batch_size, p=chance)
+        drawn = self._rng.choice(len(reward), self._hyper.batch_size, p=chance)
         rows, device = block[drawn], block.action.device
         tasks, rewards, weight = (
             torch.tensor(values[drawn], dtype=torch.float32, device=device)
@@ -158,20 +173,12 @@ class FeatureLearner:
             rows.obs, rows.action, rows.next_obs, rows.terminated, w, rewards, weight
         )
 
-    def _unrewarded(self, rows: Transitions, block: Batch, chosen: slice) -> FeatureBatch:
-        batch = block[chosen]
+    def _unrewarded(self, block: Block, chosen: slice) -> FeatureBatch:
+        rows, batch = block.rows, block.batch[chosen]
         step = (batch.obs, batch.action, batch.next_obs, batch.terminated)
         if isinstance(rows, TransitionsWithGoals):
             return GoalBatch(*step, to_tensors(rows.later_obs[chosen], batch.action.device))
         return FeatureBatch(*step)
-
-    def _whitened(self, raw: Tensor, is_frozen: bool) -> Tensor:
-        self._rows_seen += len(raw)
-        share = min(len(raw) / min(self._rows_seen, _MOMENT_MEMORY), 1)
-        self._phi.moment.lerp_(raw.double().T @ raw.double() / len(raw), share)
-        if not is_frozen:
-            self._phi.whiten()
-        return raw @ self._phi.whitening
 
 
 def chances(reward: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -182,7 +189,7 @@ def chances(reward: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 
 
 def spread(phi: Tensor) -> dict[str, float]:
-    """Figures in which a collapse shows. phi: [rows, d]"""
+    """Metrics in which a collapse shows. phi: [rows, d]"""
     squares = torch.linalg.eigvalsh((phi.T @ phi).double())
     return {
         "features/rank": float((squares > _RANK_THRESHOLD**2 * squares.max()).sum()),

@@ -10,11 +10,6 @@ def of_action(psi: Tensor, action: Tensor) -> Tensor:
     return psi.gather(1, action[:, None, None].expand(-1, 1, psi.shape[-1]))[:, 0]
 
 
-def values(psi: Tensor, z: Tensor) -> Tensor:
-    """psi: [batch, actions, d], z: [batch, d] -> z . psi: [batch, actions]"""
-    return (psi * z[:, None]).sum(-1)
-
-
 def psi_bounds(phi: Tensor, terminated: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     """The least and the most that any run of these steps can sum to, and zero between them.
 
@@ -31,11 +26,12 @@ def psi_bounds(phi: Tensor, terminated: Tensor, gamma: float) -> tuple[Tensor, T
 def td_target(
     phi: Tensor, discount: Tensor, best: Tensor, taken: Tensor, follows: Tensor, steps: int
 ) -> Tensor:
-    """The return over up to so many steps: G_t = phi_t + discount_t (best_t + G_t+1 - taken_t).
+    """The off-policy return of Munos et al. (2016), equation 3, over at most `steps` steps.
 
-    `best` is psi(s', a', z) for the greedy a', and `taken` for the action of the next row. That
-    row's surprise G_t+1 - taken_t counts only where it `follows`, which is Watkins' cut. For a true
-    psi the surprise has mean zero, so a row may follow with an action that is only nearly greedy.
+        G_t = phi_t + discount_t (best_t + c_t (G_t+1 - taken_t))
+
+    `best` is psi(s', a', z) for the greedy a', and `taken` for the next row's action. c is 1 where
+    that row `follows`, and else 0. For a true psi the bracket has mean zero, whatever c is.
 
     phi, best, taken: [batch, d], discount, follows: [batch] -> [batch, d]
     """

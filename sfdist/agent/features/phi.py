@@ -1,14 +1,30 @@
-"""Any kind of learned features, at a steady scale and with the way from a task to its `w`."""
+"""phi as the agent uses it: the cumulants, or any kind of learned features at a steady scale."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sfdist.agent.batch import Batch
 from sfdist.agent.features.base import Features
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
+from sfdist.data.tensors import Batch
 
 _FLOOR = 1e-6  # of the mean eigenvalue; weaker directions are not blown up
+
+
+class GivenPhi(nn.Module):
+    """phi is the cumulants, so `w` is the task."""
+
+    has_tasks = True
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, batch: Batch) -> Tensor:
+        return batch.cumulants
+
+    def directions(self, tasks: Tensor) -> Tensor:
+        return tasks
 
 
 class LearnedPhi(nn.Module):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sfdist.agent.policy import unit
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
 from sfdist.base.seeding import draw_seed, seeded_globals
@@ -61,24 +62,21 @@ def as_tasks(tasks: Sequence[Sequence[float]], dim: int, key: str) -> np.ndarray
     return np.array(tasks, dtype=np.float64)
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Each vector at length one, whatever its scale. Zero stays zero."""
-    largest = np.abs(vectors).max(axis=-1, keepdims=True)
-    scaled = vectors / np.where(largest > 0, largest, 1)  # so that squares cannot overflow
-    return scaled / np.maximum(np.linalg.norm(scaled, axis=-1, keepdims=True), 1)
-
-
 def around(tasks: np.ndarray, spread: float, rng: np.random.Generator) -> np.ndarray:
     """z ~ N(task, spread^2 I), for each task at length one."""
     return unit(tasks) + spread * rng.standard_normal(tasks.shape, dtype=np.float32)
 
 
 def relabel(
-    played: np.ndarray, sampler: TaskSampler, spread: float, rng: np.random.Generator
+    played: np.ndarray,
+    sampler: TaskSampler,
+    spread: float,
+    rng: np.random.Generator,
+    reflects: bool = False,
 ) -> np.ndarray:
     """A fresh unit `z` for each row: half near the task played, half from the distribution."""
     near = around(played, spread, rng)
-    if sampler.is_never_negative:  # a z that seeks a cost has huge values, and no task needs it
+    if reflects:  # a z that seeks a cost has huge values, and no task needs it
         near = np.abs(near)
     anywhere = sampler.sample(rng, len(played))
     return unit(np.where(rng.random((len(played), 1)) < 0.5, near, anywhere))

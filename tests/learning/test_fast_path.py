@@ -1,12 +1,11 @@
-"""Kernels, bf16 and compilation against plain eager fp32."""
+"""bf16 and compilation against plain eager fp32."""
 
 import numpy as np
 import pytest
 import runs
 import torch
 
-from sfdist.agent import psi_learner
-from sfdist.agent.networks import to_tensors
+from sfdist.data.tensors import to_tensors
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
 
@@ -26,17 +25,14 @@ def after_some_updates(device, *settings):
 @pytest.mark.parametrize(
     ("setting", "tolerance"),
     [
-        ("learner.precision=fp32", 0.02),  # kernels take the inputs' moments four batches at a time
         ("learner.precision=bf16", 0.05),
         pytest.param("learner.compile=true", 1e-3, marks=pytest.mark.slow),
     ],
 )
-def test_the_fast_path_learns_what_the_plain_one_does(monkeypatch, device, setting, tolerance):
+def test_the_fast_path_learns_what_the_plain_one_does(device, setting, tolerance):
     plain = "learner.precision=fp32", "learner.compile=false"
-    with monkeypatch.context() as patch:
-        patch.setattr(psi_learner, "suits_kernels", lambda *_: False)
-        losses, psi = after_some_updates("cpu", *plain)
+    losses, psi = after_some_updates("cpu", *plain)
     others = [each for each in plain if each.split("=")[0] not in setting]
     fast_losses, fast_psi = after_some_updates(device, setting, *others)
     np.testing.assert_allclose(fast_losses, losses, rtol=tolerance)
-    assert 0 < np.linalg.norm(fast_psi - psi) < tolerance * np.linalg.norm(psi)
+    assert np.linalg.norm(fast_psi - psi) < tolerance * np.linalg.norm(psi)

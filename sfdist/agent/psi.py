@@ -1,0 +1,107 @@
+"""The network psi(s, a, z): universal successor features (Borsa et al. 2019)."""
+
+from abc import ABC, abstractmethod
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from sfdist.agent.encoders import LeafSum, VectorEncoder, build_encoder, full_precision
+from sfdist.config.schema import NetworkConfig
+from sfdist.data.tensors import Observations
+from sfdist.data.transitions import EnvSpec
+
+
+class Psi(nn.Module, ABC):
+    """Encodes an observation once, and then gives psi for any number of `z`.
+
+    It works in units of `scale`, one for each feature, so that features of very different sizes
+    are learned equally well. What comes out is in the features' own units.
+    """
+
+    scale: Tensor
+    encoder: nn.Module
+
+    def forward(self, obs: Observations, z: Tensor) -> Tensor:
+        return self.decode(self.encode(self.preprocess(obs)), z)
+
+    def preprocess(self, obs: Observations) -> list[Tensor]:
+        """The work that involves no weight, which several updates can therefore share."""
+        return obs
+
+    def encode(self, inputs: list[Tensor]) -> Tensor:
+        """Rows of what `preprocess` gave -> [batch, width]"""
+        return self.encoder(inputs)
+
+    @abstractmethod
+    def decode(self, state: Tensor, z: Tensor) -> Tensor:
+        """state: [batch, width], unit z: [batch, n, d] -> psi: [batch, n, actions, d]"""
+
+    @abstractmethod
+    def rescale(self, scale: Tensor) -> None:
+        """Change the units and keep the predictions, as in PopArt (van Hasselt et al. 2016)."""
+
+
+class DuelingPsi(Psi):
+    """Ends in a linear layer that gives a value and advantages (Wang et al. 2016)."""
+
+    def __init__(self, width: int, actions: int, dim: int, heads: int = 1) -> None:
+        super().__init__()
+        self._shape = heads, 1 + actions, dim
+        self.head = nn.Linear(width, heads * (1 + actions) * dim)
+        # A feature that has never been seen then predicts exactly zero, whatever its scale.
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+        self.register_buffer("scale", torch.ones(dim))
+
+    def read_out(self, hidden: Tensor) -> Tensor:
+        """[batch, width] -> [batch, heads, actions, d]"""
+        with full_precision(hidden):  # two actions often differ by a hundredth of their value
+            # The batch is innermost in memory: torch is slow along axes as short as the others.
+            output = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.float().T)
+        value, advantage = output.unflatten(0, self._shape).split([1, self._shape[1] - 1], dim=1)
+        psi = (value - advantage.mean(1, keepdim=True) + advantage) * self.scale[:, None]
+        return psi.movedim(-1, 0)
+
+    @torch.no_grad()
+    def rescale(self, scale: Tensor) -> None:
+        ratio = (self.scale / scale).repeat(len(self.head.bias) // len(scale))
+        self.head.weight.mul_(ratio[:, None])
+        self.head.bias.mul_(ratio)
+        self.scale.copy_(scale)
+
+
+class PsiNetwork(DuelingPsi):
+    """Each `z` scales and shifts the encoded observation, as in FiLM (Perez et al. 2018)."""
+
+    def __init__(self, spec: EnvSpec, z_dim: int, dim: int, config: NetworkConfig) -> None:
+        hidden = config.hidden
+        super().__init__(hidden[-1], spec.num_actions, dim)
+        self.encoder = build_encoder(spec.observations, config)
+        self.z_gain = nn.Linear(z_dim, hidden[0])
+        self.z_shift = nn.Linear(z_dim, hidden[0], bias=False)
+        nn.init.ones_(self.z_gain.bias)
+        self.trunk = nn.Sequential(*hidden_layers(hidden))
+
+    def preprocess(self, obs: Observations) -> list[Tensor]:
+        return vector.inputs(obs[0]) if (vector := self._vector_encoder()) else obs
+
+    def encode(self, inputs: list[Tensor]) -> Tensor:
+        return vector.embed(*inputs) if (vector := self._vector_encoder()) else self.encoder(inputs)
+
+    def decode(self, state: Tensor, z: Tensor) -> Tensor:
+        gain = self.z_gain(z)
+        mixed = torch.addcmul(self.z_shift(z), state[:, None].to(gain.dtype), gain)
+        return self.read_out(self.trunk(mixed.flatten(0, 1))).squeeze(1).unflatten(0, z.shape[:2])
+
+    def _vector_encoder(self) -> VectorEncoder | None:
+        leaves = list(self.encoder) if isinstance(self.encoder, LeafSum) else []
+        return leaves[0] if len(leaves) == 1 and isinstance(leaves[0], VectorEncoder) else None
+
+
+def hidden_layers(hidden: list[int]) -> list[nn.Module]:
+    """From an encoder's output, of width hidden[0], to the last hidden layer."""
+    layers: list[nn.Module] = [nn.LayerNorm(hidden[0]), nn.ReLU(inplace=True)]
+    for before, after in pairwise(hidden):
+        layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(inplace=True)]
+    return layers

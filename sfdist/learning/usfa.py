@@ -1,0 +1,217 @@
+"""Temporal-difference learning of psi (Borsa et al. 2019), with a fresh z for each trace."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sfdist.agent.features.phi import LearnedPhi
+from sfdist.agent.model import Model
+from sfdist.base.errors import SfdistError
+from sfdist.base.state import State
+from sfdist.data.replay import trace_starts
+from sfdist.data.tensors import Batch, as_arrays, as_tensors, on_device
+from sfdist.learning.fast_path import FastPath
+from sfdist.learning.losses import of_action, psi_bounds, td_losses, td_target
+from sfdist.learning.objective import Block, Objective
+from sfdist.learning.optimisers import build_optimiser
+from sfdist.learning.schedule import FallingRate, Schedule
+from sfdist.learning.tasks import TaskSampler, relabel
+
+_SMALLEST_SCALE = 1e-12
+
+
+@dataclass(frozen=True)
+class UsfaHyperparameters:
+    """Those with no default come from the keys of the same names."""
+
+    gamma: float
+    batch_size: int
+    optimiser: str
+    learning_rate: float
+    target_rate: float
+    value_loss_weight: float
+    z_spread: float
+    trace_steps: int
+    weight_decay: float = 0.05
+    updates_per_target_pass: int = 4
+    nearly_greedy: float = 0.03  # of a typical value; a trace goes on past an action this close
+    scale_memory: int = 1000  # updates
+    bounds_margin: float = 0.0  # by which a target's psi may pass what phi could sum to
+    reflects_z: bool = True  # into the non-negative weights, if no task has a negative one
+    rows_per_near_goal: int = 4
+    goal_pool: int = 256
+    offered_goal_share: float = 1 / 8
+    zeroed_weights: tuple[str, ...] = ()  # of psi, for ablations
+
+
+class Usfa(Objective):
+    def __init__(
+        self,
+        model: Model,
+        hyperparameters: UsfaHyperparameters,
+        schedule: Schedule,
+        tasks: TaskSampler,
+        rng: np.random.Generator,
+        fast_path: FastPath,
+    ) -> None:
+        self._model, self._hyper = model, hyperparameters
+        self._tasks, self._rng, self._autocast = tasks, rng, fast_path.autocast
+        hyper, psi = hyperparameters, model.psi
+        for name in hyper.zeroed_weights:
+            psi.get_parameter(name).requires_grad_(False).zero_()
+        self._online, self._target = psi, copy.deepcopy(psi).requires_grad_(False).eval()
+        self.optimiser = build_optimiser(
+            hyper.optimiser, psi.named_parameters(), hyper.weight_decay
+        )
+        self._first_update = schedule.warmup_updates
+        self._rate = FallingRate(hyper.learning_rate, self._first_update, schedule.total_updates)
+        self._target_square = torch.zeros_like(psi.scale)
+        self._bounds = psi.scale.new_zeros(2, len(psi.scale))
+        self._loss_weights = psi.scale.new_tensor([1, hyper.value_loss_weight, 0])
+        self._group_rows = hyper.updates_per_target_pass * hyper.batch_size
+        self._compiled_targets = fast_path.compiled(self._targets, self._group_rows)
+        self._compiled_losses = fast_path.compiled(self._losses, hyper.batch_size)
+
+    def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
+        hyper, update = self._hyper, max(block.updates.start, self._first_update)
+        if update >= block.updates.stop:
+            return
+        trace = on_device(trace_starts(block.rows, hyper.trace_steps), block.phi.device)
+        z = self._draw_z(block)[trace]
+        phi, w = self._features_and_weights(block.phi, z)
+        first = (update - block.updates.start) * hyper.batch_size
+        self._adapt_scale(phi[first:], block.batch.terminated[first:])
+
+        for start in range(first, len(z), self._group_rows):
+            group = slice(start, start + self._group_rows)
+            rows, zs, ws = block.batch[group], z[group], w[group]
+            target = self._compiled_targets(zs, ws, phi[group], trace[group], rows)
+            inputs, count = self._online.preprocess(rows.obs), math.ceil(len(zs) / hyper.batch_size)
+            for offset in range(count):
+                i = slice(offset, None, count)  # so that each trace is spread over the batches
+                obs = [part[i] for part in inputs]
+                losses = self._compiled_losses(zs[i], ws[i], target[i], obs, rows.action[i])
+                losses.backward(self._loss_weights)
+                yield self._rate.at(update + offset), losses.detach()
+            update += count
+            self._polyak_update(1 - (1 - hyper.target_rate) ** count)
+            share = count / min(update - self._first_update, hyper.scale_memory)
+            self._target_square.lerp_(target.square().mean(0), share)
+
+    @torch.no_grad()
+    def _targets(self, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor, rows: Batch) -> Tensor:
+        hyper, (lowest, highest) = self._hyper, self._bounds
+        with self._autocast():
+            next_psi = self._target(rows.next_obs, z[:, None])
+        # The maximum over actions seeks out errors, such as more treasure than there is.
+        next_psi = next_psi.clamp(lowest - hyper.bounds_margin, highest + hyper.bounds_margin)
+        best = self._model.policy.greedy(next_psi, w)
+        taken = of_action(next_psi[:, 0], rows.action.roll(-1))
+        typical_value = (w * self._online.scale).norm(dim=1)
+        is_greedy = best.value - (taken * w).sum(1) <= hyper.nearly_greedy * typical_value
+        goes_on = torch.cat([trace[1:] == trace[:-1], is_greedy.new_zeros(1)])
+        discount = hyper.gamma * ~rows.terminated  # after a time-out the future keeps its value
+        return td_target(phi, discount, best.psi, taken, goes_on & is_greedy, hyper.trace_steps)
+
+    def _losses(
+        self, z: Tensor, w: Tensor, target: Tensor, inputs: list[Tensor], action: Tensor
+    ) -> Tensor:
+        """The vector loss, the value loss and, only to be logged, the mean value."""
+        with self._autocast():
+            psi = self._online.decode(self._online.encode(inputs), z[:, None])
+        predicted = of_action(psi.squeeze(1), action)
+        both = td_losses(predicted, target, w, self._online.scale)
+        return torch.stack([*both, (predicted.detach() * w).sum(-1).mean()])
+
+    @torch.no_grad()
+    def _polyak_update(self, rate: float) -> None:
+        target, online = (
+            [
+                value
+                for value in psi.state_dict(keep_vars=True).values()
+                if value.is_floating_point()
+            ]
+            for psi in (self._target, self._online)
+        )
+        torch._foreach_lerp_(target, online, rate)
+
+    def _features_and_weights(self, phi: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """What psi sums, and the weights for which its policy is greedy."""
+        return phi, z
+
+    def _adapt_scale(self, phi: Tensor, terminated: Tensor) -> None:
+        """Each feature's unit is the size of its recent targets, and its extremes bound its psi.
+
+        The coming phi is a floor under the unit, so that a first rare reward is no huge error.
+        """
+        lowest, highest = psi_bounds(phi, terminated, self._hyper.gamma)
+        self._bounds[0].clamp_(max=lowest)
+        self._bounds[1].clamp_(min=highest)
+        square = self._target_square.maximum(phi.square().mean(0))
+        scale = square.sqrt().clamp(min=_SMALLEST_SCALE)
+        self._online.rescale(scale)
+        self._target.rescale(scale)
+
+    @torch.no_grad()
+    def _draw_z(self, block: Block) -> Tensor:
+        """One for each row. Without tasks, a goal stands in for the one that was played."""
+        features, played, spread = self._model.features, block.rows.task, self._hyper.z_spread
+        if isinstance(features, LearnedPhi) and not features.has_tasks:
+            played = self._draw_goals(features, block).cpu().numpy()
+            spread /= math.sqrt(features.dim)
+        reflects = self._hyper.reflects_z and self._tasks.is_never_negative
+        z = relabel(played, self._tasks, spread, self._rng, reflects)
+        return features.directions(on_device(z, block.phi.device))
+
+    def _draw_goals(self, features: LearnedPhi, block: Block) -> Tensor:
+        """The `w` of another row's state: for some rows, the most alike of a few.
+
+        Every value rests on the last steps to the goal, which chance alone would seldom train. A
+        row's own later states would not do, as they would make psi count on luck.
+        """
+        hyper = self._hyper
+        goals = features.goal_weights(block.phi)[self._rng.permutation(len(block.phi))]
+        rows = block.batch[slice(None, None, hyper.rows_per_near_goal)]
+        likeness = features(replace(rows, next_obs=rows.obs)) @ goals[: hyper.goal_pool].T
+        offered = self._rng.random(likeness.shape) < hyper.offered_goal_share
+        likeness = likeness.masked_fill(~on_device(offered, goals.device), -math.inf)
+        goals[:: hyper.rows_per_near_goal] = goals[likeness.argmax(1)]
+        return goals
+
+    def metrics(self, block: Block, losses: list[Tensor]) -> dict[str, float]:
+        if not losses:
+            return {}
+        stacked = torch.stack(losses)
+        for failed in (~stacked.isfinite().all(1)).nonzero()[:1]:
+            update = block.updates.stop - len(losses) + int(failed) + 1
+            raise SfdistError(
+                f"the learner's psi loss became NaN or infinite at update {update}. The rewards "
+                "and observations were finite, so look at learner.learning_rate "
+                f"({self._hyper.learning_rate}), at rewards beyond 1e15 and at network.encoder"
+            )
+        vector_loss, value_loss, value = stacked.mean(0).tolist()
+        return {
+            "learner/vector_loss": vector_loss,
+            "learner/value_loss": value_loss,
+            "learner/mean_value": value,
+            "learner/learning_rate": self._rate.at(block.updates.stop),
+        }
+
+    def state_dict(self) -> State:
+        return {
+            "rate": vars(self._rate),
+            "target": as_arrays(self._target.state_dict()),
+            "rng": self._rng.bit_generator.state,
+        } | as_arrays({"target_square": self._target_square, "bounds": self._bounds})
+
+    def load_state_dict(self, state: State, updates: int) -> None:
+        self._rate = self._rate.continuing(FallingRate(**state["rate"]), updates)
+        self._target.load_state_dict(as_tensors(state["target"]))
+        self._rng.bit_generator.state = state["rng"]
+        self._target_square.copy_(torch.tensor(state["target_square"]))
+        self._bounds.copy_(torch.tensor(state["bounds"]))

@@ -1,0 +1,151 @@
+"""What each `baseline` is trained with: its objectives, collector, tasks and hyperparameters."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+
+from sfdist.agent.baselines import build_model
+from sfdist.agent.features.phi import LearnedPhi
+from sfdist.agent.model import Model, ModelSpec
+from sfdist.agent.policy import unit
+from sfdist.base.errors import InputError
+from sfdist.base.seeding import draw_seed, stream
+from sfdist.config.schema import Baseline, Config, TasksConfig
+from sfdist.data.transitions import Weights
+from sfdist.envs.factory import EnvFactory
+from sfdist.evaluation.suite import Suite
+from sfdist.learning.baselines import PerTaskSf, PrintedUsfa, Uvfa
+from sfdist.learning.fast_path import FastPath
+from sfdist.learning.features import FeatureHyperparameters, FeatureObjective
+from sfdist.learning.learner import Learner
+from sfdist.learning.objective import Objective
+from sfdist.learning.schedule import Schedule
+from sfdist.learning.tasks import TaskSampler, around
+from sfdist.learning.usfa import Usfa, UsfaHyperparameters
+from sfdist.training.collector import Collector, CollectorHyperparameters
+
+# Values for some hyperparameters, such as {"psi": {"nearly_greedy": 0.1}}.
+Changes = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    psi: UsfaHyperparameters
+    features: FeatureHyperparameters
+    collector: CollectorHyperparameters
+
+    @classmethod
+    def of(cls, config: Config, *layers: Changes) -> Self:
+        """Later layers win."""
+
+        def part(name: str, kind: Any, keys: dict[str, Any]) -> Any:
+            values = {f.name: keys[f.name] for f in fields(kind) if f.default is MISSING}
+            return kind(**values | {k: v for each in layers for k, v in each.get(name, {}).items()})
+
+        learner = dict(config.learner, gamma=config.gamma, trace_steps=config.trace_steps)
+        return cls(
+            part("psi", UsfaHyperparameters, learner),
+            part("features", FeatureHyperparameters, learner | dict(config.features)),
+            part("collector", CollectorHyperparameters, learner | dict(config.collectors)),
+        )
+
+
+class Method:
+    """The default agent."""
+
+    objective: ClassVar[type[Usfa]] = Usfa
+    collector: ClassVar[type[Collector]] = Collector
+    changes: ClassVar[Changes] = {}
+
+    def __init__(self, config: Config, changes: Changes) -> None:
+        self._config = config
+        self.hyperparameters = Hyperparameters.of(config, self.changes, changes)
+
+    def training_tasks(self, model: Model, suite: Suite) -> np.ndarray:
+        """Those that are saved as GPI's candidates."""
+        rng, count = stream(self._config.seed, "candidates"), self._config.gpi.samples
+        return self._distribution(model).representatives(rng, count)
+
+    def task_sampler(self, model: Model) -> TaskSampler:
+        """Of the tasks that are trained on."""
+        return self._distribution(model)
+
+    def _distribution(self, model: Model) -> TaskSampler:
+        """Features that know no reward have their own."""
+        if model.features.has_tasks:
+            return TaskSampler(self._config.tasks, model.spec.env.num_cumulants)
+        return TaskSampler(TasksConfig(kind="sphere"), model.features.dim)
+
+    def build_collector(
+        self,
+        spec: ModelSpec,
+        factory: EnvFactory,
+        index: int,
+        warmup_updates: int,
+        rng: np.random.Generator,
+    ) -> Collector:
+        model, hyper = build_model(spec), self.hyperparameters.collector
+        tasks = self.task_sampler(model)
+        return self.collector(model, hyper, factory, tasks, index, warmup_updates, rng)
+
+    def build_learner(
+        self, spec: ModelSpec, schedule: Schedule, device: str, features: Weights
+    ) -> Learner:
+        config, hyper, objectives = self._config, self.hyperparameters, dict[str, Objective]()
+        rng = stream(config.seed, "learner")
+        model = build_model(spec, draw_seed(rng))
+        model.start_from(features)
+        model.to(device)
+        if isinstance(phi := model.features, LearnedPhi):
+            own_rng = stream(config.seed, "features")
+            objectives["features"] = FeatureObjective(phi, hyper.features, schedule, own_rng)
+        tasks, fast_path = self.task_sampler(model), FastPath(config, torch.device(device))
+        objectives["psi"] = self.objective(model, hyper.psi, schedule, tasks, rng, fast_path)
+        return Learner(model, objectives, hyper.psi.batch_size)
+
+
+class PrintedCollector(Collector):
+    def _candidates_from(self, tasks: np.ndarray) -> np.ndarray:
+        played = tasks[:, :1].repeat(self._hyper.sampled_candidates, axis=1)
+        near = around(played, self._hyper.z_spread, self._rng)
+        return np.concatenate([unit(tasks[:, :1]), near], axis=1)
+
+
+class PrintedMethod(Method):
+    objective, collector = PrintedUsfa, PrintedCollector
+    changes: ClassVar[Changes] = {
+        "psi": {"value_loss_weight": 0, "trace_steps": 1},
+        "collector": {"redraw": 0, "epsilon_range": 1, "longest_repeat": 1},
+    }
+
+
+class UvfaMethod(Method):
+    objective = Uvfa
+
+
+class PerTaskMethod(Method):
+    objective = PerTaskSf
+
+    def task_sampler(self, model: Model) -> TaskSampler:
+        tasks = TasksConfig(kind="fixed", fixed=model.spec.training_tasks)
+        return TaskSampler(tasks, model.spec.env.num_cumulants)
+
+
+class TestTaskMethod(PerTaskMethod):
+    def training_tasks(self, model: Model, suite: Suite) -> np.ndarray:
+        if suite.weights is None:
+            raise InputError("baseline: test_task needs test tasks that weigh the cumulants")
+        return suite.weights
+
+
+METHODS: dict[Baseline, type[Method]] = {
+    "none": Method,
+    "printed": PrintedMethod,
+    "uvfa": UvfaMethod,
+    "per_task": PerTaskMethod,
+    "best_at_start": PerTaskMethod,
+    "test_task": TestTaskMethod,
+}

@@ -1,0 +1,23 @@
+import torch
+from torch import tensor
+
+from sfdist.agent.policy import EnumeratedPolicy
+
+
+def test_gpi_by_hand():
+    # Under w = (2, -1) one candidate values the actions at 3, 1, 2 and the other at -9, 4, 3.
+    # The mean over candidates would pick the last action, and the first candidate the first.
+    psi = tensor([[[[2.0, 1.0], [1.0, 1.0], [1.0, 0.0]], [[0.0, 9.0], [3.0, 2.0], [9.0, 15.0]]]])
+    choice = EnumeratedPolicy(3).greedy(psi, tensor([[2.0, -1.0]]))
+    assert [part.tolist() for part in choice] == [[1], [1], [[3, 2]], [4]]
+
+
+def test_with_one_candidate_the_action_is_greedy_for_w():
+    # The sum of the components, and each one alone, would prefer action 0.
+    psi = tensor([[[[90.0, 100.0], [4.0, 8.0]]]])
+    assert EnumeratedPolicy(2).greedy(psi, tensor([[1.0, -1.0]])).psi.tolist() == [[4, 8]]
+
+
+def test_of_equal_actions_the_first_is_taken():
+    psi = torch.zeros(5, 3, 4, 2)
+    assert not EnumeratedPolicy(4).greedy(psi, torch.ones(5, 2)).action.any()

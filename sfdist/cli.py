@@ -122,7 +122,7 @@ def _train(parsed: argparse.Namespace) -> None:
 
 def _model_features(parsed: argparse.Namespace) -> None:
     from sfdist.config.loading import load
-    from sfdist.config.model_features import ModelFeaturesConfig
+    from sfdist.config.schema import ModelFeaturesConfig
 
     config = load(ModelFeaturesConfig, *_split(parsed.words))
 

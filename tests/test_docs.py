@@ -9,7 +9,7 @@ import yaml
 import sfdist
 from sfdist import tabular
 from sfdist.config.loading import fields_of
-from sfdist.config.model_features import ModelFeaturesConfig
+from sfdist.config.schema import ModelFeaturesConfig
 from sfdist.config.sweep import Sweep
 
 

@@ -13,13 +13,18 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sfdist.agent.features.phi import LearnedPhi
-from sfdist.agent.inference import TaskFit, fit_tasks
+from sfdist.agent.inference import (
+    TaskFit,
+    checked_column,
+    checked_records,
+    checked_steps,
+    fit_tasks,
+)
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
-from sfdist.data.steps import checked_column, checked_records, checked_steps
 from sfdist.data.tensors import to_tensors
 
 Candidates = CandidateChoice | ArrayLike | None

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ _MOST_BOX_LEVELS = 128  # an integer with more values than this is a quantity, n
 _MOST_GRID_LEVELS = 16
 _MOST_CODED_ENTRIES = 64
 _MOST_CODES = 100_000
-_MOST_DENSE_CODES = 400  # up to here, a product is quicker than a lookup and its backward pass
 _MOST_BINNED_ENTRIES = 16
 _KNOTS = 25  # evenly over three standard deviations either side
 _SMALLEST_GRID_SIDE = 4
@@ -74,6 +73,14 @@ class Standardiser(nn.Module):
         self.variance.lerp_(spread, share)
 
 
+class Codes(NamedTuple):
+    """For each observation, some rows of a table and the share of each: [batch, rows]."""
+
+    table: Tensor
+    rows: Tensor
+    weight: Tensor
+
+
 class VectorEncoder(nn.Module):
     """A linear layer over each entry's standardised value and a local code for it.
 
@@ -115,32 +122,31 @@ class VectorEncoder(nn.Module):
         self.codes = nn.Parameter(0.1 * torch.randn(int(levels.sum()), width))
 
     def forward(self, leaf: Tensor) -> Tensor:
-        return self.embed(*self.inputs(leaf))
+        values, codes = self.inputs(leaf)
+        if not codes:
+            return self.linear(values)
+        table, index, weight = codes
+        if weight.requires_grad:  # a loss on the observation's gradient, which a bag cannot take
+            return self.linear(values) + (table[index] * weight[..., None]).sum(1)
+        local = functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
+        return local.add_(self.linear(values))
 
-    def inputs(self, leaf: Tensor) -> list[Tensor]:
-        """The standardised values with their codes, or with indices if there are many codes."""
+    def inputs(self, leaf: Tensor) -> tuple[Tensor, Codes | None]:
+        """The standardised values [batch, entries] and their codes. No weight takes part."""
         entries = leaf.reshape(len(leaf), -1)
         values = self.standardise(entries.float())
         if len(self.knot_codes):
             place = (values.nan_to_num().clamp(-3, 3) + 3) * ((_KNOTS - 1) / 6)
             below = place.floor().clamp(max=_KNOTS - 2)
             index = below.long() + torch.arange(0, len(self.knot_codes), _KNOTS, device=leaf.device)
-            index = torch.cat([index, index + 1], dim=1)
             shares = torch.cat([below + 1 - place, place - below], dim=1)
-        else:
-            index = (entries[:, self.coded].long() - self.lowest).clamp(min=0)
-            index = index.minimum(self.levels - 1) + self.offset
-            shares = values.new_ones(()).expand(index.shape)
-        if len(self.codes) > _MOST_DENSE_CODES:
-            return [values, index]
-        padded = functional.pad(values, (0, len(self.knot_codes) + len(self.codes)))
-        return [padded.scatter_(1, index + values.shape[1], shares)]
-
-    def embed(self, inputs: Tensor, index: Tensor | None = None) -> Tensor:
-        if index is not None:
-            return functional.embedding_bag(index, self.codes, mode="sum") + self.linear(inputs)
-        weight = torch.cat([self.linear.weight.T, self.knot_codes, self.codes])
-        return torch.addmm(self.linear.bias, inputs, weight)
+            return values, Codes(self.knot_codes, torch.cat([index, index + 1], dim=1), shares)
+        if not len(self.coded):
+            return values, None
+        if len(self.coded) < entries.shape[1]:
+            entries = entries[:, self.coded]
+        index = (entries.long() - self.lowest).clamp(min=0).minimum(self.levels - 1) + self.offset
+        return values, Codes(self.codes, index, values.new_ones(index.shape))
 
 
 class GridEncoder(nn.Module):

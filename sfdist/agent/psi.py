@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from sfdist.agent.encoders import LeafSum, VectorEncoder, build_encoder, full_precision
+from sfdist.agent.encoders import build_encoder, full_precision
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
@@ -23,15 +23,11 @@ class Psi(nn.Module, ABC):
     encoder: nn.Module
 
     def forward(self, obs: Observations, z: Tensor) -> Tensor:
-        return self.decode(self.encode(self.preprocess(obs)), z)
+        return self.decode(self.encode(obs), z)
 
-    def preprocess(self, obs: Observations) -> list[Tensor]:
-        """The work that involves no weight, which several updates can therefore share."""
-        return obs
-
-    def encode(self, inputs: list[Tensor]) -> Tensor:
-        """Rows of what `preprocess` gave -> [batch, width]"""
-        return self.encoder(inputs)
+    def encode(self, obs: Observations) -> Tensor:
+        """-> [batch, width]"""
+        return self.encoder(obs)
 
     @abstractmethod
     def decode(self, state: Tensor, z: Tensor) -> Tensor:
@@ -83,20 +79,10 @@ class PsiNetwork(DuelingPsi):
         nn.init.ones_(self.z_gain.bias)
         self.trunk = nn.Sequential(*hidden_layers(hidden))
 
-    def preprocess(self, obs: Observations) -> list[Tensor]:
-        return vector.inputs(obs[0]) if (vector := self._vector_encoder()) else obs
-
-    def encode(self, inputs: list[Tensor]) -> Tensor:
-        return vector.embed(*inputs) if (vector := self._vector_encoder()) else self.encoder(inputs)
-
     def decode(self, state: Tensor, z: Tensor) -> Tensor:
         gain = self.z_gain(z)
         mixed = torch.addcmul(self.z_shift(z), state[:, None].to(gain.dtype), gain)
         return self.read_out(self.trunk(mixed.flatten(0, 1))).squeeze(1).unflatten(0, z.shape[:2])
-
-    def _vector_encoder(self) -> VectorEncoder | None:
-        leaves = list(self.encoder) if isinstance(self.encoder, LeafSum) else []
-        return leaves[0] if len(leaves) == 1 and isinstance(leaves[0], VectorEncoder) else None
 
 
 def hidden_layers(hidden: list[int]) -> list[nn.Module]:
@@ -105,3 +91,8 @@ def hidden_layers(hidden: list[int]) -> list[nn.Module]:
     for before, after in pairwise(hidden):
         layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(inplace=True)]
     return layers
+
+
+def of_action(psi: Tensor, action: Tensor) -> Tensor:
+    """psi: [batch, actions, d], action: [batch] -> [batch, d]"""
+    return psi.gather(1, action[:, None, None].expand(-1, 1, psi.shape[-1]))[:, 0]

@@ -1,7 +1,6 @@
-"""Every key of `sfdist train`. docs/configuration.md says what each one does."""
+"""Every key of every command. docs/configuration.md says what each one does."""
 
 from copy import copy
-from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -13,7 +12,7 @@ CandidateChoice = Literal["task", "training", "both"]
 CANDIDATE_CHOICES: tuple[CandidateChoice, ...] = get_args(CandidateChoice)
 Baseline = Literal["none", "printed", "uvfa", "per_task", "best_at_start", "test_task"]
 TASK_KEYS = ("evaluation.tasks", "evaluation.goals", "evaluation.reward", "evaluation.transitions")
-LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that drifts
+_LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that drifts
     "total_steps": 500_000,
     "network.hidden": [256, 256],
     "collectors.redraw": 0.0,
@@ -23,6 +22,7 @@ LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that dri
 }
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Positive, Field(lt=1)]
 
 
 def _cumulant_source(source: str) -> str:
@@ -200,6 +200,17 @@ class RunConfig(Section):
     seed: Natural = 0
     wandb: WandbConfig = WandbConfig()
 
+    def is_given(self, key: str) -> bool:
+        """Whether the user set it, or changed its list or dict in place."""
+        section, name = self._place_of(key)
+        plain = type(section).model_fields[name].get_default(call_default_factory=True)
+        defaults = plain, _LEARNED_DEFAULTS.get(key, plain)
+        return name in section.model_fields_set or getattr(section, name) not in defaults
+
+    def _place_of(self, key: str) -> tuple[Section, str]:
+        section, _, name = key.rpartition(".")
+        return getattr(self, section) if section else self, name
+
 
 class Config(RunConfig):
     gamma: Probability = 0.95
@@ -223,13 +234,14 @@ class Config(RunConfig):
         return 1 if self.features.is_learned else self.learner.trace_steps
 
     @model_validator(mode="after")
-    def _learned_features_have_their_own_defaults(self) -> Self:
-        if self.features.is_learned or self.features.source:
-            for key, value in LEARNED_DEFAULTS.items():
-                *sections, name = key.split(".")
-                section = reduce(getattr, sections, self)
-                if name not in section.model_fields_set:
-                    setattr(section, name, copy(value))
+    def _resolve_dependent_defaults(self) -> Self:
+        """The one place for them. They are set so that they do not count as given."""
+        is_learned = self.features.is_learned or self.features.source
+        for key, value in _LEARNED_DEFAULTS.items():
+            if not self.is_given(key):
+                section, name = self._place_of(key)
+                plain = type(section).model_fields[name].default
+                vars(section)[name] = copy(value if is_learned else plain)
         return self
 
     @model_validator(mode="after")
@@ -249,3 +261,18 @@ class Config(RunConfig):
                 f"but collectors.count is {self.collectors.count}"
             )
         return self
+
+
+class TransferConfig(Section):
+    count: Natural = 20
+    method: Literal["least-squares", "gradient"] = "least-squares"
+
+
+class ModelFeaturesConfig(RunConfig):
+    mdp: str = "column-world"
+    mdp_kwargs: dict[str, Any] = Field(default_factory=dict)
+    gamma: Fraction = 0.9
+    dim: Annotated[Count, Field(le=1000)] | None = None
+    schedule: Literal["default", "paper"] = "default"
+    tolerance: Fraction = 1e-5
+    transfer: TransferConfig = TransferConfig()

@@ -10,8 +10,7 @@ from sfdist.base.errors import InputError
 from sfdist.config.distributions import Parameter
 from sfdist.config.files import read_yaml
 from sfdist.config.loading import dotted, merge, parse_overrides, validate
-from sfdist.config.model_features import ModelFeaturesConfig
-from sfdist.config.schema import Config, RunConfig
+from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
 from sfdist.config.values import Count, Natural, Real, Section, Text
 
 SCHEMAS: dict[str, type[RunConfig]] = {"train": Config, "model-features": ModelFeaturesConfig}

@@ -1,5 +1,6 @@
-"""The types that collectors, replay and learner share."""
+"""Transitions, and where they come from: what collectors, replay and learner share."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -99,3 +100,25 @@ class Rollout:
     transitions: Transitions
     env_id: np.ndarray  # [rows], unique across the run's collectors
     is_first: np.ndarray  # [rows], whether the row follows a reset
+
+
+@dataclass(frozen=True)
+class RolloutReport:
+    steps: int
+    weights_version: int
+    episodes: int  # that ended; the sums are over these
+    return_sum: float | None  # None if no task was played
+    length_sum: int
+
+
+class Source(ABC):
+    """Gives rollouts that fit its `spec`."""
+
+    spec: EnvSpec
+
+    @abstractmethod
+    def collect(self, steps: int) -> tuple[Rollout, RolloutReport]: ...
+
+    @abstractmethod
+    def load_weights(self, weights: Weights, version: int) -> None:
+        """The agent after `version` updates, for a source that plays it."""

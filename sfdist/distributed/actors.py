@@ -23,8 +23,7 @@ from ray import cloudpickle
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import stream
-from sfdist.data.source import RolloutReport, Source
-from sfdist.data.transitions import Rollout, Transitions
+from sfdist.data.transitions import Rollout, RolloutReport, Source, Transitions
 from sfdist.evaluation.scores import Evaluation
 from sfdist.learning.learner import LearnerReport
 from sfdist.storage.checkpoint import Digests, Draft

@@ -1,4 +1,4 @@
-"""Joining or starting a Ray cluster, checking that it can hold a run, and reserving room."""
+"""Joining or starting a Ray cluster, and finding room on it for a run or for tasks."""
 
 import contextlib
 import logging
@@ -6,11 +6,11 @@ import math
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 import ray
@@ -28,6 +28,10 @@ from sfdist.distributed.calls import Calls, Timeouts
 from sfdist.tracking.console import say
 
 _QUIET_WAIT_S = 5
+Outcome = TypeVar("Outcome")
+
+_MOST_IN_FLIGHT = 64
+_TIMEOUT_S = 3600
 
 
 @dataclass(frozen=True)
@@ -217,3 +221,32 @@ def _find_mark(mark: Path, node: str) -> None:
             f"run_dir: node {node} cannot see or write to {mark.parent}. Checkpoints are written "
             "from any node, so choose a folder on storage that all of them mount at the same path"
         ) from None
+
+
+def run_all(
+    function: Callable[..., Outcome], arguments: Sequence[tuple[Any, ...]]
+) -> list[Outcome]:
+    """The results in order: of Ray tasks where there is a cluster, and else of plain calls."""
+    if not (ray.is_initialized() or running_address()):
+        return [function(*each) for each in arguments]
+    with connection():
+        say(f"Running {len(arguments)} Ray tasks.")
+        results: dict[int, Outcome] = {}
+        # A cluster of a head alone may have no CPU to reserve.
+        cpus = min(max(node.cpus for node in possible_nodes()), 1)
+        task, shared, calls = (
+            ray.remote(_call).options(num_cpus=cpus),
+            ray.put(function),
+            Calls(Timeouts(_TIMEOUT_S)),
+        )
+        for index, each in enumerate(arguments):
+            keep = partial(results.__setitem__, index)
+            calls.expect(task.remote(shared, each), f"task {index}", _TIMEOUT_S, keep)
+            while len(calls) == _MOST_IN_FLIGHT:
+                calls.settle_one()
+        calls.settle_all()
+    return [results[index] for index in range(len(arguments))]
+
+
+def _call(function: Any, arguments: tuple[Any, ...]) -> Any:
+    return function(*arguments)

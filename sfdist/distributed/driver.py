@@ -12,7 +12,7 @@ from typing import Any
 from ray.util.placement_group import PlacementGroup
 
 from sfdist.agent.saved import Snapshot
-from sfdist.data.source import RolloutReport
+from sfdist.data.transitions import RolloutReport
 from sfdist.distributed import cluster
 from sfdist.distributed.actors import LearnerActor, ShardActor
 from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts

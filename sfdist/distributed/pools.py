@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from sfdist.base.errors import SfdistError
-from sfdist.data.source import RolloutReport
+from sfdist.data.transitions import RolloutReport
 from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled
 from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
 from sfdist.distributed.cluster import Reservation

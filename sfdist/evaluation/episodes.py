@@ -12,7 +12,7 @@ from sfdist.base.seeding import GlobalRandomness
 from sfdist.config.schema import CandidateChoice
 from sfdist.data.tensors import to_tensors
 from sfdist.data.transitions import Transitions
-from sfdist.envs.adapter import CumulantEnv, Record
+from sfdist.envs.factory import CumulantEnv, Record
 from sfdist.evaluation.scores import Played
 from sfdist.evaluation.suite import Attempt, Suite
 

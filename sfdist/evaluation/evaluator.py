@@ -10,9 +10,8 @@ from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.optima import exact_mdp, pareto_front
-from sfdist.evaluation.accuracy import psi_errors
 from sfdist.evaluation.episodes import Episodes
-from sfdist.evaluation.scores import Evaluation, Played
+from sfdist.evaluation.scores import Evaluation, Played, psi_errors
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
 
 _MOST_ENVS = 25

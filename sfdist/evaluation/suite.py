@@ -15,8 +15,15 @@ from sfdist.config.schema import Config, TasksConfig
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.optima import exact_mdp, optimal_returns
-from sfdist.evaluation.examples import Examples, read_examples
-from sfdist.evaluation.tasks import FunctionTask, GoalTask, Task, WeightedTask, goal_tasks
+from sfdist.evaluation.tasks import (
+    Examples,
+    FunctionTask,
+    GoalTask,
+    Task,
+    WeightedTask,
+    goal_tasks,
+    read_examples,
+)
 from sfdist.learning.tasks import TaskSampler, as_tasks
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.planning import optimal_q

@@ -15,7 +15,7 @@ from sfdist.agent.model import ModelSpec
 from sfdist.agent.saved import Snapshot, write_agent
 from sfdist.base.seeding import GlobalRandomness
 from sfdist.evaluation.scores import Evaluation
-from sfdist.reports.task_plots import task_map
+from sfdist.reports.plots import task_map
 from sfdist.storage import checkpoint
 from sfdist.tracking.console import say
 from sfdist.training.plan import Plan

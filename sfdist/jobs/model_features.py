@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sfdist.config.changes import require_same_run
-from sfdist.config.model_features import ModelFeaturesConfig
+from sfdist.config.changes import continuing, require_same_run
+from sfdist.config.schema import ModelFeaturesConfig
 from sfdist.reports import model_features as plots
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
@@ -89,7 +89,7 @@ def learn_in(
     run_dir: Path, config: ModelFeaturesConfig, watch: Watch | None = None
 ) -> dict[str, Any]:
     """The caller holds the folder. A sweep gives its `watch`, and its trial starts no Ray task."""
-    match_earlier_run(config, run_dir)
+    config = match_earlier_run(config, run_dir)
     if summary := run_folder.read_summary(run_dir):
         say("This run is already finished, so nothing was changed.")
         return summary
@@ -98,9 +98,10 @@ def learn_in(
     return summary
 
 
-def match_earlier_run(config: ModelFeaturesConfig, run_dir: Path) -> None:
+def match_earlier_run(config: ModelFeaturesConfig, run_dir: Path) -> ModelFeaturesConfig:
     if earlier := run_folder.earlier_config(run_dir, ModelFeaturesConfig):
-        require_same_run(config, earlier)
+        require_same_run(config := continuing(config, earlier), earlier)
+    return config
 
 
 def checked_mdp(config: ModelFeaturesConfig) -> FiniteMDP:
@@ -161,7 +162,7 @@ def _transfer(
     arguments = list(product(CHANGES, range(config.transfer.count)))
     if not may_use_ray:
         return list(starmap(study.trial, arguments))
-    from sfdist.distributed.tasks import run_all  # Ray is slow to import
+    from sfdist.distributed.cluster import run_all  # Ray is slow to import
 
     return run_all(study.trial, arguments)
 

@@ -1,4 +1,4 @@
-"""`sfdist train`."""
+"""`sfdist train`, in a new folder or in one that already holds a run."""
 
 import os
 from collections.abc import Callable
@@ -10,13 +10,15 @@ from typing import Any
 from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
+from sfdist.config.changes import continuing, given_settings, require_same_run
 from sfdist.config.loading import load_config, validate
 from sfdist.config.schema import Config
+from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.scores import Evaluation
-from sfdist.jobs import media, resume
+from sfdist.jobs import media
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
-from sfdist.storage import run_folder
+from sfdist.storage import checkpoint, run_folder
 from sfdist.tracking.console import ProgressDisplay, say
 from sfdist.tracking.provenance import record_start
 from sfdist.tracking.results import show_results
@@ -53,8 +55,8 @@ def train_in(
 
     An ablation gives `changes` to the hyperparameters that have no key.
     """
-    earlier = resume.match_earlier_run(config, run_dir)
-    if summary := resume.finished_summary(config, run_dir):
+    config, earlier = match_earlier_run(config, run_dir)
+    if summary := _finished_summary(config, run_dir):
         say("This run is already finished, so nothing was changed. Raise total_steps to go on.")
         return summary
     saved = SavedRun.latest(run_dir) if earlier else None
@@ -78,7 +80,7 @@ def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str
         config.env.max_episode_steps = plan.factory.time_limit
         record_start(run_dir, plan.start.env_steps)
         run_folder.write_config(run_dir, config)
-        resume.reopen(run_dir)
+        _reopen(run_dir)
         display = ProgressDisplay(config.total_steps)
         tracker = stack.enter_context(Tracker(config, run_dir, display, step="env_steps"))
         recorder = Recorder(plan, run_dir, tracker)
@@ -106,7 +108,7 @@ def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str
 def _checked_copy(config: Config) -> Config:
     """As `config.yaml` will hold it. `model_copy` skips validation, so it is done again."""
     try:
-        return validate(Config, config.model_dump(mode="json", warnings=False))
+        return validate(Config, given_settings(config))
     except InputError:
         raise
     except ValueError as error:
@@ -149,3 +151,59 @@ def _announce(plan: Plan, device: str) -> None:
             f"{config.env.id} registers no time limit, so episodes are cut at "
             f"{plan.factory.time_limit} steps. Set env.max_episode_steps to change that."
         )
+
+
+def match_earlier_run(config: Config, run_dir: Path) -> tuple[Config, Config | None]:
+    """The config to go on with, and the folder's own if it has one. Refuses another run's."""
+    earlier = run_folder.earlier_config(run_dir, Config)
+    if earlier is not None:
+        config = continuing(config, earlier)
+        _fill_in_as_before(config, earlier)
+        require_same_run(config, earlier)
+    return config, earlier
+
+
+def _finished_summary(config: Config, run_dir: Path) -> dict[str, Any] | None:
+    """None too if the final agent is damaged, since the run can then make it again."""
+    summary = run_folder.read_summary(run_dir)
+    if summary is None:
+        return None
+    is_done = summary["env_steps"] == config.total_steps
+    if checkpoint.newest_folder(run_dir) is None:  # deleted to save space
+        if not is_done:
+            raise InputError(f"total_steps: {run_dir} has no checkpoint left to go on from")
+        return summary
+    if not is_done:
+        return None
+    saved = checkpoint.load_latest(run_dir, (), check_all=True)
+    return summary if saved.env_steps == config.total_steps else None
+
+
+def _reopen(run_dir: Path) -> None:
+    """A summary marks a finished run, so that of a run that goes on is put aside."""
+    if summary := run_folder.read_summary(run_dir):
+        (run_dir / run_folder.SUMMARY).replace(
+            run_dir / f"summary-step-{summary['env_steps']}.json"
+        )
+
+
+def _fill_in_as_before(config: Config, earlier: Config) -> None:
+    """The first start wrote down what it took from the registry and from `features.source`."""
+    if config.env.max_episode_steps is None and config.env.id == earlier.env.id:
+        config.env.max_episode_steps = EnvFactory(config.env).time_limit
+    if _is_same_file(config.evaluation.transitions, earlier.evaluation.transitions):
+        earlier.evaluation.transitions = config.evaluation.transitions
+    features, before = config.features, earlier.features
+    if _is_same_file(features.source, before.source):
+        adopted = {
+            "source": before.source,
+            "kind": features.kind if features.is_learned else before.kind,
+            "dim": features.dim or before.dim,
+            "kwargs": before.kwargs | features.kwargs,
+        }
+        config.features = features.model_copy(update=adopted)
+
+
+def _is_same_file(given: Path | None, before: Path | None) -> bool:
+    """By name, since a new cluster unpacks the job's working folder somewhere else."""
+    return bool(given and before and given.expanduser().resolve().name == before.name)

@@ -1,46 +1,71 @@
-"""Half precision and compilation: quicker ways to the same update."""
+"""The passes of psi in an update, with half precision, compilation or kernels where they pay."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from sfdist.agent.psi import Psi, PsiNetwork, of_action
 from sfdist.config.schema import Config
+from sfdist.data.tensors import Observations
 
 _LARGE_BLOCK_BYTES = 16 << 20
 _NARROWEST_FOR_BF16 = 128  # below this, converting costs more than it saves
 
 
-class FastPath:
-    def __init__(self, config: Config, device: torch.device) -> None:
-        self._device, self._compiles = device, config.learner.compile
-        # Emulated bf16 is many times slower than fp32, so `auto` takes it only where it is native.
-        if device.type == "cuda":
-            is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            is_native = torch.cpu._is_avx512_bf16_supported()
-        pays = is_native and max(config.network.hidden) >= _NARROWEST_FOR_BF16
-        wanted = config.learner.precision
-        self._uses_bf16 = wanted == "bf16" or (wanted == "auto" and pays)
-        # glibc keeps up to twice the largest freed block of under 32 MiB. Without this, it hands an
-        # update's tensors back to the system, and faults them in again for the next.
-        torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
+class Passes(Protocol):
+    def psi(self, obs: Observations, z: Tensor) -> Tensor:
+        """z: [batch, d] -> [batch, actions, d]"""
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self._device.type, torch.bfloat16, self._uses_bf16)
+    def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Callable[[slice], Tensor]:
+        """Gives the psi [rows, d] of some rows' own actions, ready for a backward pass."""
 
-    def compiled(self, function: Callable[..., Tensor], rows: int) -> Callable[..., Tensor]:
-        """If the run asks for it, compiled for its usual number of rows and eager for others."""
-        if not self._compiles:
-            return function
-        mode = "reduce-overhead" if self._device.type == "cuda" else None
-        compiled = torch.compile(function, dynamic=False, mode=mode)
 
-        def call(first: Tensor, *others: Any) -> Tensor:
-            if len(first) != rows:
-                return function(first, *others)
-            torch.compiler.cudagraph_mark_step_begin()
-            return compiled(first, *others).clone()  # the next replay of a CUDA graph overwrites it
+class AutogradPasses:
+    def __init__(self, network: Psi, precision: torch.dtype) -> None:
+        self._network, self._uses_bf16 = network, precision == torch.bfloat16
 
-        return call
+    def psi(self, obs: Observations, z: Tensor) -> Tensor:
+        with torch.autocast(z.device.type, torch.bfloat16, self._uses_bf16):
+            return self._network(obs, z[:, None]).squeeze(1)
+
+    def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Callable[[slice], Tensor]:
+        return lambda i: of_action(self.psi([leaf[i] for leaf in obs], z[i]), action[i])
+
+
+class CompiledPasses(AutogradPasses):
+    """Compiled for the usual number of rows, and eager for any other."""
+
+    def __init__(self, network: Psi, precision: torch.dtype, rows: int) -> None:
+        super().__init__(network, precision)
+        mode = "reduce-overhead" if network.scale.is_cuda else None
+        self._compiled, self._rows = torch.compile(super().psi, dynamic=False, mode=mode), rows
+
+    def psi(self, obs: Observations, z: Tensor) -> Tensor:
+        if len(z) != self._rows:
+            return super().psi(obs, z)
+        torch.compiler.cudagraph_mark_step_begin()
+        return self._compiled(obs, z).clone()  # the next replay of a CUDA graph overwrites it
+
+
+def passes_for(config: Config, network: Psi, rows: int) -> Passes:
+    # Emulated bf16 is many times slower than fp32, so `auto` takes it only where it is native.
+    if network.scale.is_cuda:
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        is_native = torch.cpu._is_avx512_bf16_supported()
+    pays = is_native and max(config.network.hidden) >= _NARROWEST_FOR_BF16
+    wanted = config.learner.precision
+    precision = torch.bfloat16 if wanted == "bf16" or (wanted == "auto" and pays) else torch.float32
+    # glibc keeps up to twice the largest freed block of under 32 MiB. Without this, it hands an
+    # update's tensors back to the system, and faults them in again for the next.
+    torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
+    if config.learner.compile:
+        return CompiledPasses(network, precision, rows)
+    # The kernels never call `forward`, so they would train a subclass as if it were this class.
+    if type(network) is not PsiNetwork or network.scale.is_cuda:
+        return AutogradPasses(network, precision)
+    from sfdist.learning.fused import FusedPasses  # only a learner pays for importing Numba
+
+    return FusedPasses(network, precision)

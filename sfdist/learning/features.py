@@ -14,8 +14,7 @@ from sfdist.base.errors import SfdistError, user_code_failed
 from sfdist.base.state import State
 from sfdist.data.tensors import Batch, to_tensors
 from sfdist.data.transitions import Transitions, TransitionsWithGoals
-from sfdist.learning.objective import Block, Objective
-from sfdist.learning.schedule import FallingRate, Schedule
+from sfdist.learning.objective import Block, FallingRate, Objective, Schedule
 
 _RANK_THRESHOLD = 0.01  # of the largest singular value
 

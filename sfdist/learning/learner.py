@@ -43,11 +43,12 @@ class Learner:
                 phi = features.observe(batch, self.updates)
             block = Block(rows, batch, phi, updates)
             for objective in self.objectives.values():
-                optimiser, losses = objective.optimiser, []
+                (group,), losses = objective.optimiser.param_groups, []
                 for learning_rate, loss in objective.gradients(block):
-                    optimiser.param_groups[0]["lr"] = learning_rate
-                    optimiser.step()
-                    optimiser.zero_grad()
+                    group["lr"] = learning_rate
+                    objective.optimiser.step()
+                    for weight in group["params"]:  # a tenth of the time of `zero_grad`
+                        weight.grad = None
                     losses.append(loss)
                 metrics |= objective.metrics(block, losses)
         self.updates = updates.stop

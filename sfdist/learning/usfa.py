@@ -2,24 +2,24 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.model import Model
+from sfdist.agent.psi import Psi, of_action
 from sfdist.base.errors import SfdistError
 from sfdist.base.state import State
 from sfdist.data.replay import trace_starts
 from sfdist.data.tensors import Batch, as_arrays, as_tensors, on_device
-from sfdist.learning.fast_path import FastPath
-from sfdist.learning.losses import of_action, psi_bounds, td_losses, td_target
-from sfdist.learning.objective import Block, Objective
+from sfdist.learning.fast_path import Passes
+from sfdist.learning.objective import Block, FallingRate, Objective, Schedule
 from sfdist.learning.optimisers import build_optimiser
-from sfdist.learning.schedule import FallingRate, Schedule
 from sfdist.learning.tasks import TaskSampler, relabel
 
 _SMALLEST_SCALE = 1e-12
@@ -57,14 +57,15 @@ class Usfa(Objective):
         schedule: Schedule,
         tasks: TaskSampler,
         rng: np.random.Generator,
-        fast_path: FastPath,
+        passes_for: Callable[[Psi, int], Passes],
     ) -> None:
         self._model, self._hyper = model, hyperparameters
-        self._tasks, self._rng, self._autocast = tasks, rng, fast_path.autocast
+        self._tasks, self._rng = tasks, rng
         hyper, psi = hyperparameters, model.psi
         for name in hyper.zeroed_weights:
             psi.get_parameter(name).requires_grad_(False).zero_()
         self._online, self._target = psi, copy.deepcopy(psi).requires_grad_(False).eval()
+        self._online_floats, self._target_floats = _floats(psi), _floats(self._target)
         self.optimiser = build_optimiser(
             hyper.optimiser, psi.named_parameters(), hyper.weight_decay
         )
@@ -72,10 +73,9 @@ class Usfa(Objective):
         self._rate = FallingRate(hyper.learning_rate, self._first_update, schedule.total_updates)
         self._target_square = torch.zeros_like(psi.scale)
         self._bounds = psi.scale.new_zeros(2, len(psi.scale))
-        self._loss_weights = psi.scale.new_tensor([1, hyper.value_loss_weight, 0])
         self._group_rows = hyper.updates_per_target_pass * hyper.batch_size
-        self._compiled_targets = fast_path.compiled(self._targets, self._group_rows)
-        self._compiled_losses = fast_path.compiled(self._losses, hyper.batch_size)
+        self._online_passes = passes_for(self._online, hyper.batch_size)
+        self._target_passes = passes_for(self._target, self._group_rows)
 
     def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
         hyper, update = self._hyper, max(block.updates.start, self._first_update)
@@ -90,55 +90,36 @@ class Usfa(Objective):
         for start in range(first, len(z), self._group_rows):
             group = slice(start, start + self._group_rows)
             rows, zs, ws = block.batch[group], z[group], w[group]
-            target = self._compiled_targets(zs, ws, phi[group], trace[group], rows)
-            inputs, count = self._online.preprocess(rows.obs), math.ceil(len(zs) / hyper.batch_size)
+            target = self._targets(rows, zs, ws, phi[group], trace[group])
+            predict = self._online_passes.taken(rows.obs, zs, rows.action)
+            count = math.ceil(len(zs) / hyper.batch_size)
             for offset in range(count):
                 i = slice(offset, None, count)  # so that each trace is spread over the batches
-                obs = [part[i] for part in inputs]
-                losses = self._compiled_losses(zs[i], ws[i], target[i], obs, rows.action[i])
-                losses.backward(self._loss_weights)
-                yield self._rate.at(update + offset), losses.detach()
+                psi = predict(i)
+                vector_loss, value_loss = td_losses(psi, target[i], ws[i], self._online.scale)
+                vector_loss.add(value_loss, alpha=hyper.value_loss_weight).backward()
+                logged = vector_loss, value_loss, (psi.detach() * ws[i]).sum() / len(psi)
+                yield self._rate.at(update + offset), torch.stack(logged).detach()
             update += count
-            self._polyak_update(1 - (1 - hyper.target_rate) ** count)
+            with torch.no_grad():
+                polyak_rate = 1 - (1 - hyper.target_rate) ** count
+                torch._foreach_lerp_(self._target_floats, self._online_floats, polyak_rate)
             share = count / min(update - self._first_update, hyper.scale_memory)
             self._target_square.lerp_(target.square().mean(0), share)
 
     @torch.no_grad()
-    def _targets(self, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor, rows: Batch) -> Tensor:
+    def _targets(self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor) -> Tensor:
         hyper, (lowest, highest) = self._hyper, self._bounds
-        with self._autocast():
-            next_psi = self._target(rows.next_obs, z[:, None])
+        next_psi = self._target_passes.psi(rows.next_obs, z)
         # The maximum over actions seeks out errors, such as more treasure than there is.
         next_psi = next_psi.clamp(lowest - hyper.bounds_margin, highest + hyper.bounds_margin)
-        best = self._model.policy.greedy(next_psi, w)
-        taken = of_action(next_psi[:, 0], rows.action.roll(-1))
+        best = self._model.policy.greedy(next_psi[:, None], w)
+        taken = of_action(next_psi, rows.action.roll(-1))
         typical_value = (w * self._online.scale).norm(dim=1)
         is_greedy = best.value - (taken * w).sum(1) <= hyper.nearly_greedy * typical_value
         goes_on = torch.cat([trace[1:] == trace[:-1], is_greedy.new_zeros(1)])
         discount = hyper.gamma * ~rows.terminated  # after a time-out the future keeps its value
         return td_target(phi, discount, best.psi, taken, goes_on & is_greedy, hyper.trace_steps)
-
-    def _losses(
-        self, z: Tensor, w: Tensor, target: Tensor, inputs: list[Tensor], action: Tensor
-    ) -> Tensor:
-        """The vector loss, the value loss and, only to be logged, the mean value."""
-        with self._autocast():
-            psi = self._online.decode(self._online.encode(inputs), z[:, None])
-        predicted = of_action(psi.squeeze(1), action)
-        both = td_losses(predicted, target, w, self._online.scale)
-        return torch.stack([*both, (predicted.detach() * w).sum(-1).mean()])
-
-    @torch.no_grad()
-    def _polyak_update(self, rate: float) -> None:
-        target, online = (
-            [
-                value
-                for value in psi.state_dict(keep_vars=True).values()
-                if value.is_floating_point()
-            ]
-            for psi in (self._target, self._online)
-        )
-        torch._foreach_lerp_(target, online, rate)
 
     def _features_and_weights(self, phi: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         """What psi sums, and the weights for which its policy is greedy."""
@@ -215,3 +196,53 @@ class Usfa(Objective):
         self._rng.bit_generator.state = state["rng"]
         self._target_square.copy_(torch.tensor(state["target_square"]))
         self._bounds.copy_(torch.tensor(state["bounds"]))
+
+
+def _floats(psi: Psi) -> list[Tensor]:
+    return [each for each in psi.state_dict(keep_vars=True).values() if each.is_floating_point()]
+
+
+def psi_bounds(phi: Tensor, terminated: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """The least and the most that any run of these steps can sum to, and zero between them.
+
+    A run that ends after t steps sums to a blend of its steps' phi / (1 - gamma), with the weight
+    1 - gamma^t, and its last step's phi.
+
+    phi: [batch, d], terminated: [batch] -> two of [d]
+    """
+    sums = phi.where(terminated[:, None] | (phi == 0), phi / (1 - gamma))
+    return sums.amin(0).clamp(max=0), sums.amax(0).clamp(min=0)
+
+
+@torch.no_grad()
+def td_target(
+    phi: Tensor, discount: Tensor, best: Tensor, taken: Tensor, follows: Tensor, steps: int
+) -> Tensor:
+    """The off-policy return of Munos et al. (2016), equation 3, over at most `steps` steps.
+
+        G_t = phi_t + discount_t (best_t + c_t (G_t+1 - taken_t))
+
+    `best` is psi(s', a', z) for the greedy a', and `taken` for the next row's action. c is 1 where
+    that row `follows`, and else 0. For a true psi the bracket has mean zero, whatever c is.
+
+    phi, best, taken: [batch, d], discount, follows: [batch] -> [batch, d]
+    """
+    target = one_step = torch.addcmul(phi, discount[:, None], best)
+    carried = (discount * follows)[:, None]
+    for _ in range(steps - 1):
+        target = torch.addcmul(one_step, carried, target.roll(-1, 0) - taken)
+    return target
+
+
+def td_losses(psi: Tensor, target: Tensor, z: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """The vector loss mean_k (e_k / scale_k)^2 and the value loss (z . e)^2 / |z scale|^2.
+
+    Here e = psi - target. The first keeps every component right, which GPI needs as it reads psi
+    along w. The second favours the direction that picks the policy's own actions. Neither depends
+    on the units of a component.
+
+    psi, target, z: [batch, d], scale: [d] -> two scalars, each a mean over the batch
+    """
+    error = (psi - target) / scale
+    direction = functional.normalize(z * scale, dim=-1, eps=1e-30)
+    return error.square().mean(), (error * direction).sum(-1).square().mean()

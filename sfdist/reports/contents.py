@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sfdist.config.schema import CANDIDATE_CHOICES
-from sfdist.reports import curve_plots, model_features, ranking, task_plots
+from sfdist.reports import model_features, plots, ranking
 from sfdist.reports.canvas import COLOURS
 from sfdist.reports.study import Row, Run, Study, is_number
 from sfdist.storage import run_folder
@@ -61,35 +61,35 @@ def of_run(study: Study) -> Contents:
     settings = Table("Settings", ["key", "value"], [[k, str(v)] for k, v in run.config.items()])
     if study.command != "train":
         subtitle = f"Model Features of {run.config['mdp']}, seed {run.seed}: {run.status}"
-        return Contents(subtitle, cautions, _figures(run), _model_feature_plots(run), [settings])
+        return Contents(subtitle, cautions, _results(run), _model_feature_plots(run), [settings])
     subtitle = (
         f"{run.config['env.id']}, seed {run.seed}: {run.status}, "
         f"at {reached:,} of {run.config['total_steps']:,} steps"
     )
     name, tasks = study.metric[0].removeprefix("eval/"), run.own_tasks()
     by_choice: dict[str, str] = {choice: f"eval/{choice}/{name}" for choice in CANDIDATE_CHOICES}
-    plots = [
+    drawn = [
         Plot(
             "learning",
             "Learning",
             "On the test tasks, with each choice of candidates.",
-            curve_plots.run_curves(run, by_choice, name, "train"),
+            plots.run_curves(run, by_choice, name, "train"),
         ),
         Plot(
             "losses",
             "Losses",
             "Over replayed steps.",
-            curve_plots.run_curves(run, _LOSSES, "loss", "train"),
+            plots.run_curves(run, _LOSSES, "loss", "train"),
         ),
         *_task_plots([run], {run.setting: tasks}),
         Plot(
             "task_map",
             "Over the task space",
             "Each test task, placed by its weights where it has them.",
-            task_plots.task_map(tasks) if tasks else None,
+            plots.task_map(tasks) if tasks else None,
         ),
     ]
-    return Contents(subtitle, cautions, _by_candidates(run), plots, [_by_task(tasks), settings])
+    return Contents(subtitle, cautions, _by_candidates(run), drawn, [_by_task(tasks), settings])
 
 
 def of_many(study: Study) -> Contents:
@@ -99,24 +99,24 @@ def of_many(study: Study) -> Contents:
         cautions.append(f"The plots show the first {len(shown)} settings, and the CSV all of them.")
     finished = sum(run.status is Status.FINISHED for run in study.runs)
     name = "score" if study.metric[0].endswith("score") else "return"
-    plots = [
+    drawn = [
         Plot(
             "learning",
             "Learning",
             "Each seed thinly; their interquartile mean and its interval as far as all have come.",
-            curve_plots.setting_curves(shown, study.command),
+            plots.setting_curves(shown, study.command),
         ),
         Plot(
             "settings",
             "At the end",
             "The interquartile mean, its 95% bootstrap interval, and a tick for each seed.",
-            curve_plots.intervals(shown),
+            plots.intervals(shown),
         ),
         Plot(
             "candidates",
             "Candidates",
             "The same, with each choice of the policies that GPI maximises over.",
-            curve_plots.candidates(shown, name),
+            plots.candidates(shown, name),
         ),
         *_task_plots(
             [run for each in shown for run in each.counted],
@@ -127,7 +127,7 @@ def of_many(study: Study) -> Contents:
         f"{len(standings)} setting(s); {finished} of {len(study.runs)} runs finished",
         cautions,
         Table("Settings over their seeds", ranking.headings(study), [s.cells() for s in standings]),
-        plots,
+        drawn,
         [_by_run(study)],
     )
 
@@ -137,16 +137,16 @@ def _task_plots(runs: list[Run], tasks: dict[str, list[Row]]) -> list[Plot]:
     paths = [run.folder / run_folder.FRONT for run in runs]
     fronts = {path.read_bytes() if path.exists() else b"" for path in paths}
     front = np.array(json.loads(*fronts)) if len(fronts) == 1 and all(fronts) else None
-    pareto = None if front is None else task_plots.pareto(tasks, front)
+    pareto = None if front is None else plots.pareto(tasks, front)
     return [
-        Plot("tasks", "Task by task", _TASKS_CAPTION, task_plots.against_optimum(tasks)),
+        Plot("tasks", "Task by task", _TASKS_CAPTION, plots.against_optimum(tasks)),
         Plot("pareto", "Pareto front", _PARETO_CAPTION, pareto),
     ]
 
 
 def _model_feature_plots(run: Run) -> list[Plot]:
     rows, trials = run.rows(), run.latest.get("transfer")
-    loss = curve_plots.run_curves(run, {"loss": "loss"}, "loss", "model-features")
+    loss = plots.run_curves(run, {"loss": "loss"}, "loss", "model-features")
     errors = model_features.value_errors(rows) if rows else None
     transfer = model_features.transfer(trials) if trials else None
     return [
@@ -156,10 +156,12 @@ def _model_feature_plots(run: Run) -> list[Plot]:
     ]
 
 
-def _figures(run: Run) -> Table:
+def _results(run: Run) -> Table:
     numbers = {name: value for name, value in run.latest.items() if is_number(value)}
-    rows = [[k, str(v) if isinstance(v, int) else ranking.figure(k, v)] for k, v in numbers.items()]
-    return Table("Results", ["figure", "value"], rows)
+    rows = [
+        [k, str(v) if isinstance(v, int) else ranking.formatted(k, v)] for k, v in numbers.items()
+    ]
+    return Table("Results", ["metric", "value"], rows)
 
 
 def _by_candidates(run: Run) -> Table:
@@ -167,7 +169,7 @@ def _by_candidates(run: Run) -> Table:
     names = [name for name in _CANDIDATE_COLUMNS if f"eval/{name}" in latest]
     rows = [
         [choice + " (the agent's own)" * (choice == own)]
-        + [ranking.figure(name, latest[f"eval/{choice}/{name}"]) for name in names]
+        + [ranking.formatted(name, latest[f"eval/{choice}/{name}"]) for name in names]
         for choice in (CANDIDATE_CHOICES if names else ())
     ]
     title = f"Candidates compared, after {latest.get('snapshot_steps', 0):,} steps"
@@ -176,7 +178,7 @@ def _by_candidates(run: Run) -> Table:
 
 def _by_task(tasks: list[Row]) -> Table:
     rows = [
-        [task_name(row["task"]), *(ranking.figure(name, row[name]) for name in _TASK_COLUMNS)]
+        [task_name(row["task"]), *(ranking.formatted(name, row[name]) for name in _TASK_COLUMNS)]
         for row in tasks
     ]
     return Table("Test tasks", ["task", *(name.replace("_", " ") for name in _TASK_COLUMNS)], rows)
@@ -188,7 +190,7 @@ def _by_run(study: Study) -> Table:
         age = run.latest.get("snapshot_steps", run.latest.get("updates"))
         cause = f": {cause_of_failure(run.folder)}" if run.status is Status.FAILED else ""
         value = run.latest.get(metric)
-        last = [ranking.figure(metric, value), f"{age:,}"] if is_number(value) else ["", ""]
+        last = [ranking.formatted(metric, value), f"{age:,}"] if is_number(value) else ["", ""]
         rows.append([run.folder.name, run.status + cause, *last])
         page = run.folder / "report.html"
         links.append(quote(os.path.relpath(page, study.folder)) if page.exists() else None)

@@ -1,8 +1,11 @@
-"""A study's settings in order of merit, over their finished seeds."""
+"""A study's settings in order of the interquartile mean over their finished seeds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sfdist.reports.statistics import interquartile_mean, interval
+import numpy as np
+from numpy.typing import ArrayLike
+
 from sfdist.reports.study import Run, Study, is_number
 from sfdist.storage.sweep_folder import Status, cause_of_failure
 from sfdist.tracking.console import console, say
@@ -10,6 +13,8 @@ from sfdist.tracking.results import new_table
 
 _MOST_FAILURES_LISTED = 5
 _FEWEST_SEEDS_TO_TRUST = 5
+_RESAMPLES = 2000
+_MOST_CURVE_POINTS = 100
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ class Standing:
         return "; ".join(f"{cause}: seed {', '.join(seeds)}" for cause, seeds in by_cause.items())
 
     def cells(self) -> list[str]:
-        ends = " to ".join(figure(self.metric, end) for end in self.interval or ())
+        ends = " to ".join(formatted(self.metric, end) for end in self.interval or ())
         seeds = f"{len(self.counted)} of {len(self.runs)}"
-        return [self.setting, figure(self.metric, self.mean), ends, seeds, self.gaps]
+        return [self.setting, formatted(self.metric, self.mean), ends, seeds, self.gaps]
 
 
 def standing(setting: str, runs: list[Run], metric: str) -> Standing:
@@ -63,7 +68,7 @@ def headings(study: Study) -> list[str]:
     return ["setting", f"IQM of {study.metric[0]}", "95% interval", "seeds", "not counted"]
 
 
-def figure(metric: str, value: float | None) -> str:
+def formatted(metric: str, value: float | None) -> str:
     return "" if value is None else format(value, ".1%" if metric.endswith("score") else ".4g")
 
 
@@ -99,3 +104,30 @@ def _test_of(run: Run) -> str:
         key: value for key, value in run.config.items() if key.startswith(("env.", "mdp", "gamma"))
     }
     return repr((keys, [row["task"] for row in run.own_tasks()]))
+
+
+def interquartile_mean(values: ArrayLike) -> np.ndarray:
+    """Over the first axis. A quarter, rounded down, is left out at each end."""
+    ordered = np.sort(values, axis=0)
+    cut = len(ordered) // 4
+    return ordered[cut : len(ordered) - cut].mean(0)
+
+
+def interval(values: ArrayLike) -> np.ndarray:
+    """The 95% interval [2, ...] of that mean, from resampling the first axis."""
+    ordered = np.sort(values, axis=0)  # so that the order of the seeds changes nothing
+    drawn = np.random.default_rng(0).integers(len(ordered), size=(len(ordered), _RESAMPLES))
+    return np.quantile(interquartile_mean(ordered[drawn]), [0.025, 0.975], axis=0)
+
+
+def aligned(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The steps that every curve spans, and each curve there as [curves, steps].
+
+    Beyond them the mean would be over the seeds that were left, and jump.
+    """
+    first, last = max(steps[0] for steps, _ in curves), min(steps[-1] for steps, _ in curves)
+    steps = np.unique(np.concatenate([steps for steps, _ in curves]))
+    steps = steps[(first <= steps) & (steps <= last)]
+    if len(steps) > _MOST_CURVE_POINTS:
+        steps = np.linspace(first, last, _MOST_CURVE_POINTS)
+    return steps, np.array([np.interp(steps, *curve) for curve in curves])

@@ -1,34 +1,41 @@
-"""`sfdist sweep`."""
+"""`sfdist sweep`: checks every trial, runs those that have work left, and reports."""
 
+import json
 import math
 import os
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from sfdist.agent.baselines import build_model
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.signals import HeldSignals
-from sfdist.config.loading import STARTS
+from sfdist.config.changes import continuing
+from sfdist.config.loading import CONFIG, STARTS
+from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
 from sfdist.config.sweep import Sweep
 from sfdist.distributed import cluster
 from sfdist.distributed.calls import Timeouts
 from sfdist.distributed.cluster import require_visible
+from sfdist.jobs import model_features, train
 from sfdist.reports.page import write_report
 from sfdist.reports.ranking import show_ranking
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
 from sfdist.storage.sweep_folder import ERROR, LOG, Entry, Listing, Status, status_of
 from sfdist.sweeps import tuning
-from sfdist.sweeps.checks import check_trials
-from sfdist.sweeps.trials import Trial
+from sfdist.sweeps.trials import Trial, in_trial
 from sfdist.sweeps.worker import Assignment, StopRequest
 from sfdist.tracking.console import say
+from sfdist.training.plan import Plan
 
 
 def run(sweep: Sweep, trials: list[Trial], run_dir: Path) -> None:
     if (run_dir / STARTS).exists() or (run_dir / "metrics.jsonl").exists():
         raise InputError(f"run_dir: {run_dir} holds a single run; choose another folder")
+    trials = as_resumed(trials)
     listing, stop_request = _listing(sweep, trials), StopRequest()
     with run_folder.hold(run_dir):
         _remark(sweep, listing, run_dir)
@@ -103,3 +110,57 @@ def _conclude(run_dir: Path) -> None:
             f"{lost} of {counts.total()} trials failed. Each one's folder has the cause in "
             f"{ERROR}, and the same command tries them again"
         )
+
+
+def as_resumed(trials: Sequence[Trial]) -> list[Trial]:
+    """Keys that are not given keep their saved values, which a setting's new seeds take too."""
+    found: dict[Path, Trial] = {}
+    saved: dict[str, RunConfig] = {}
+    for trial in sorted(trials, key=lambda trial: not (trial.folder / CONFIG).exists()):
+        try:
+            own = run_folder.earlier_config(trial.folder, type(trial.config))
+            if earlier := own or saved.get(trial.setting):
+                saved[trial.setting] = earlier
+                found[trial.folder] = replace(trial, config=continuing(trial.config, earlier))
+        except SfdistError as error:
+            raise in_trial(trial.folder.name, error) from None
+    return [found.get(trial.folder, trial) for trial in trials]
+
+
+def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
+    """Returns each one's contest: trials compete in early stopping only if theirs is the same."""
+    contests: dict[str, str] = {}
+    found = []
+    for trial in trials:
+        config, draw = trial.config.model_copy(deep=True), ""
+        try:
+            if isinstance(config, Config):
+                train.match_earlier_run(config, trial.folder)
+                if trial.setting not in contests:
+                    contests[trial.setting] = _check_training(config, validates)
+            elif isinstance(config, ModelFeaturesConfig):
+                model_features.match_earlier_run(config, trial.folder)
+                draw = f" from seed {config.seed}" if config.mdp == "random" else ""
+                if trial.setting not in contests:
+                    model_features.checked_mdp(config)
+                    contests[trial.setting] = json.dumps(
+                        [config.mdp, config.mdp_kwargs, config.gamma]
+                    )
+        except SfdistError as error:
+            raise in_trial(trial.folder.name, error) from None
+        found.append(contests[trial.setting] + draw)
+    return found
+
+
+def _check_training(config: Config, validates: bool) -> str:
+    plan = Plan.check(config)
+    if not validates:
+        return ""
+    validation = plan.suite.for_validation(config)
+    try:
+        build_model(plan.spec).require_playable(validation.weights)
+    except InputError as error:
+        raise InputError(f"early_terminate: {error}") from None
+    # A trial that has run has its time limit written down, and a new one has not.
+    env = config.env.model_dump() | {"max_episode_steps": plan.factory.time_limit}
+    return json.dumps([env, config.gamma, validation.labels], sort_keys=True)

@@ -97,10 +97,9 @@ def _trial(
     setting = ", ".join([variant, *words] if variant else words) or "default"
     name = ",".join([f"variant={variant}"] * bool(variant) + words + [f"seed={config.seed}"])
     config.run_dir = folder = run_dir / _fitted(name, r"[^\w.,=+-]+", _LONGEST_FOLDER)
-    names = config.wandb.model_copy()  # the default one is shared
+    names = config.wandb
     names.group = names.group or run_dir.name
     names.job_type = names.job_type or _fitted(setting, r"[^\w .,=+-]+", _LONGEST_JOB_TYPE)
-    config.wandb = names
     return Trial(folder, setting, config)
 
 

@@ -16,8 +16,7 @@ from ray.experimental import internal_kv
 
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import Halt, SfdistError
-from sfdist.config.model_features import ModelFeaturesConfig
-from sfdist.config.schema import Config
+from sfdist.config.schema import Config, ModelFeaturesConfig
 from sfdist.config.sweep import EarlyTerminate
 from sfdist.jobs.model_features import learn_in
 from sfdist.jobs.train import train_in

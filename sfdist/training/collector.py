@@ -9,9 +9,8 @@ from sfdist.agent.model import Model
 from sfdist.agent.policy import Policy, unit
 from sfdist.base.seeding import GlobalRandomness, draw_seed, global_state, set_global_state
 from sfdist.base.state import State
-from sfdist.data.source import RolloutReport, Source
 from sfdist.data.tensors import to_tensors
-from sfdist.data.transitions import Rollout, Transitions, Weights
+from sfdist.data.transitions import Rollout, RolloutReport, Source, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.learning.tasks import TaskSampler
 

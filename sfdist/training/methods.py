@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 
 from sfdist.agent.baselines import build_model
 from sfdist.agent.features.phi import LearnedPhi
@@ -18,11 +18,10 @@ from sfdist.data.transitions import Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.baselines import PerTaskSf, PrintedUsfa, Uvfa
-from sfdist.learning.fast_path import FastPath
+from sfdist.learning.fast_path import passes_for
 from sfdist.learning.features import FeatureHyperparameters, FeatureObjective
 from sfdist.learning.learner import Learner
-from sfdist.learning.objective import Objective
-from sfdist.learning.schedule import Schedule
+from sfdist.learning.objective import Objective, Schedule
 from sfdist.learning.tasks import TaskSampler, around
 from sfdist.learning.usfa import Usfa, UsfaHyperparameters
 from sfdist.training.collector import Collector, CollectorHyperparameters
@@ -102,8 +101,8 @@ class Method:
         if isinstance(phi := model.features, LearnedPhi):
             own_rng = stream(config.seed, "features")
             objectives["features"] = FeatureObjective(phi, hyper.features, schedule, own_rng)
-        tasks, fast_path = self.task_sampler(model), FastPath(config, torch.device(device))
-        objectives["psi"] = self.objective(model, hyper.psi, schedule, tasks, rng, fast_path)
+        tasks, passes = self.task_sampler(model), partial(passes_for, config)
+        objectives["psi"] = self.objective(model, hyper.psi, schedule, tasks, rng, passes)
         return Learner(model, objectives, hyper.psi.batch_size)
 
 

@@ -11,6 +11,7 @@ from sfdist.agent.baselines import build_model
 from sfdist.agent.features import learned_kind
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.policy import unit
+from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import stream
 from sfdist.config.schema import Config
@@ -20,13 +21,12 @@ from sfdist.data.transitions import EnvSpec, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.learner import Learner
-from sfdist.learning.schedule import Schedule
+from sfdist.learning.objective import Schedule
 from sfdist.training.collector import Collector
 from sfdist.training.memory import require_room_for_networks, require_room_for_replay
 from sfdist.training.methods import METHODS, Changes, Method
 from sfdist.training.pacing import Pace, pace_for
 from sfdist.training.saved_run import Progress, SavedRun, shard_part
-from sfdist.training.transfer import adopt_source
 
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
@@ -150,3 +150,38 @@ def _capacity(config: Config, row_bytes: int) -> int:
     wanted = config.replay.capacity or min(_DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES // row_bytes)
     # An episode takes one row more than its steps, so a run fills at most twice its steps.
     return max(min(wanted, 2 * config.total_steps * config.replay.shards), 2 * config.replay.shards)
+
+
+def adopt_source(config: Config, env: EnvSpec) -> Weights:
+    """The weights of `features.source`. Its kind, size and arguments are put into the config."""
+    features, source = config.features, config.features.source
+    if source is None:
+        return {}
+    try:
+        spec, snapshot = read_agent(source.expanduser())
+    except InputError as error:
+        raise InputError(f"features.source: {error}") from None
+    if not spec.features.is_learned:
+        raise InputError(f"features.source: {source} has given features, so it learned none")
+    if difference := env.difference_from(spec.env, rewards_too=False):
+        raise InputError(
+            f"features.source: {config.env.id} differs from the environment of {source} "
+            f"in {difference}"
+        )
+    asked = {f"network.{key}": value for key, value in config.network}
+    asked |= {"features.kind": features.kind} if features.is_learned else {}
+    asked |= {"features.dim": features.dim} if features.dim else {}
+    for key, value in asked.items():
+        section, name = key.split(".")
+        if value != (theirs := getattr(getattr(spec, section), name)):
+            raise InputError(f"{key}: must be {theirs}, as in features.source, not {value}")
+    config.features = features.model_copy(
+        update={
+            "kind": spec.features.kind,
+            "dim": spec.features.dim,
+            "kwargs": spec.features.kwargs | features.kwargs,
+            "source": source.expanduser().resolve(),
+        }
+    )
+    prefix = "features."
+    return {k.removeprefix(prefix): v for k, v in snapshot.weights.items() if k.startswith(prefix)}

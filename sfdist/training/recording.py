@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sfdist.data.source import RolloutReport
+from sfdist.data.transitions import RolloutReport
 from sfdist.evaluation.scores import Evaluation
 from sfdist.learning.learner import LearnerReport
 from sfdist.storage import run_folder

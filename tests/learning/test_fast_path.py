@@ -1,4 +1,4 @@
-"""bf16 and compilation against plain eager fp32."""
+"""Kernels, bf16 and compilation against plain eager fp32."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import runs
 import torch
 
 from sfdist.data.tensors import to_tensors
+from sfdist.learning import fast_path, fused
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
 
@@ -25,13 +26,16 @@ def after_some_updates(device, *settings):
 @pytest.mark.parametrize(
     ("setting", "tolerance"),
     [
+        ("learner.precision=fp32", 0.02),  # kernels take the inputs' moments four batches at a time
         ("learner.precision=bf16", 0.05),
         pytest.param("learner.compile=true", 1e-3, marks=pytest.mark.slow),
     ],
 )
-def test_the_fast_path_learns_what_the_plain_one_does(device, setting, tolerance):
+def test_the_fast_path_learns_what_the_plain_one_does(monkeypatch, device, setting, tolerance):
     plain = "learner.precision=fp32", "learner.compile=false"
-    losses, psi = after_some_updates("cpu", *plain)
+    with monkeypatch.context() as patch:
+        patch.setattr(fused, "FusedPasses", fast_path.AutogradPasses)
+        losses, psi = after_some_updates("cpu", *plain)
     others = [each for each in plain if each.split("=")[0] not in setting]
     fast_losses, fast_psi = after_some_updates(device, setting, *others)
     np.testing.assert_allclose(fast_losses, losses, rtol=tolerance)

@@ -3,8 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from sfdist.learning.optimisers import build_optimiser, load_optimiser_state, optimiser_state
-from sfdist.learning.soap import Soap
+from sfdist.learning.optimisers import Soap, build_optimiser, load_optimiser_state, optimiser_state
 
 
 def step(optimiser, learning_rate):

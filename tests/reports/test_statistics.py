@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from sfdist.reports.statistics import aligned, interquartile_mean, interval
+from sfdist.reports.ranking import aligned, interquartile_mean, interval
 
 
 def test_the_mean_leaves_out_a_quarter_at_each_end():

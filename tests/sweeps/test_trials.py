@@ -6,7 +6,7 @@ import runs
 from sfdist.cli import main
 from sfdist.config.sweep import load_sweep
 from sfdist.storage import run_folder
-from sfdist.sweeps.checks import check_trials
+from sfdist.sweeps.job import check_trials
 from sfdist.sweeps.trials import expand
 from sfdist.training.plan import Plan
 

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import argparse
 import json
 import platform
 import subprocess
@@ -10,6 +11,23 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+def parser(doc, *parts, has_tiny=False):
+    """A script's command line. With `parts`, it runs those that are named, or else all."""
+    found = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
+    if has_tiny:
+        found.add_argument("--tiny", action="store_true", help="only to see that it runs")
+    if parts:
+        names = {part.__name__.replace("_", "-"): part for part in parts}
+        found.add_argument(
+            "parts",
+            nargs="*",
+            default=parts,
+            metavar="|".join(names),
+            type=lambda name: names.get(name) or found.error(f"there is no part {name}"),
+        )
+    return found
 
 
 def table(*headings):

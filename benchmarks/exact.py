@@ -3,8 +3,8 @@
 import sys
 
 import numpy as np
-from common import ROOT
 
+from benchmarks.common import ROOT
 from sfdist import tabular
 
 sys.path.append(str(ROOT / "examples"))

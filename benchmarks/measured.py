@@ -9,23 +9,24 @@ import time
 from pathlib import Path
 
 import psutil
-from common import ROOT
+
+from benchmarks.common import ROOT
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def train(run_dir, preset, *settings):
+def train(run_dir, preset, *settings, kernels=True):
     """The run's summary, with its `cost`. CPU seconds are known only for a run in one process."""
     words = [
         sys.executable,
-        __file__,
+        *("-m", "benchmarks.measured"),
         preset,
         "wandb.mode=disabled",
         *settings,
         f"run_dir={run_dir}",
     ]
-    peak, cwd = 0, ROOT / "examples"
-    with psutil.Popen(words, cwd=cwd, env=ONE_THREAD, stdout=subprocess.DEVNULL) as process:
+    peak, env = 0, ONE_THREAD | {"KERNELS": str(kernels)}
+    with psutil.Popen(words, cwd=ROOT, env=env, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
@@ -41,14 +42,15 @@ def train(run_dir, preset, *settings):
 def main(preset, *settings):
     import mo_gymnasium.envs.four_room.four_room  # noqa: F401
     import torch._dynamo  # noqa: F401
-    from morl import judge
 
     import sfdist
-    import sfdist.agent.fused
     import sfdist.jobs.train
     import sfdist.rllib.evaluator
+    from benchmarks.quality.morl import judge
+    from sfdist.learning import fast_path, fused
 
-    sys.path.append(str(ROOT / "examples"))
+    if os.environ["KERNELS"] == "False":
+        fused.FusedPasses = fast_path.AutogradPasses
     config = sfdist.load_config(preset or None, *settings)
     began, cpu = time.time(), time.process_time()
     run_dir = sfdist.train(config).run_dir

@@ -4,7 +4,8 @@ import os
 
 import pytest
 import runs
-from morl import judge
+
+from benchmarks.quality.morl import judge
 
 
 def test_the_judge_by_hand():
@@ -18,25 +19,36 @@ def test_the_judge_by_hand():
 @pytest.mark.parametrize(
     ("words", "last_row"),
     [
-        ("learner_speed.py tiny", "fp32, SOAP"),
-        ("ablations.py tiny", "`gpi.candidates=both`"),
-        ("footprint.py tiny", "100,000"),
-        ("saturation.py tiny", "The driver"),
-        ("rllib_dqn.py tiny", "sfdist with DQN's Adam"),
-        ("scaling.py waiting tiny", "The default learner waits"),
+        ("speed.learner --tiny", "fp32, SOAP"),
+        ("quality.ablations --tiny", "`gpi.candidates=both`"),
+        ("speed.footprint --tiny", "100,000"),
+        ("speed.saturation --tiny", "The driver"),
+        ("speed.rllib_dqn --tiny", "sfdist with DQN's Adam"),
+        ("speed.scaling waiting --tiny", "The default learner waits"),
+        ("speed.kernels --tiny", "deep-sea-treasure"),
+        ("quality.scores presets --only fruit-tree --set total_steps=600", "fruit-tree | 2"),
+        ("quality.scores mo-gymnasium --only fishwood-v0", "fishwood-v0 | 3000 steps"),
     ],
 )
 def test_a_benchmark_prints_its_table(words, last_row):
-    code, output = runs.python(*words.split(), cwd=runs.ROOT / "benchmarks")
+    code, output = runs.python("-m", *f"benchmarks.{words}".split(), cwd=runs.ROOT)
     assert code == 0, output
     assert f"| {last_row}" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(runs.ROOT.glob("benchmarks/*/*.py")), ids=lambda p: p.stem)
+def test_a_benchmark_imports_and_shows_its_help(path):
+    name = f"benchmarks.{path.parent.name}.{path.stem}"
+    code, output = runs.python("-m", name, "--help", cwd=runs.ROOT)
+    assert (code, "usage:" in output) == (0, True), output
 
 
 @pytest.mark.system
 def test_the_race_runs_us_and_a_peer():
     tiny = "--seeds", 1, "--presets", "fruit-tree", "--peers", "Tabular", "--set", "total_steps=600"
     code, output = runs.python(
-        "race.py", os.environ["PEER_PYTHON"], *tiny, cwd=runs.ROOT / "benchmarks"
+        "-m", "benchmarks.quality.race", os.environ["PEER_PYTHON"], *tiny, cwd=runs.ROOT
     )
     assert code == 0, output
     assert "| fruit-tree | Tabular |" in output

@@ -71,14 +71,19 @@ class GlobalRandomness:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        self._swap()
+        outer = random.getstate()
         try:
-            yield
+            with self:
+                yield
         finally:
-            self._swap()
+            random.setstate(outer)
 
-    def _swap(self) -> None:
-        python_state, numpy_generator = random.getstate(), mtrand.get_bit_generator()
+    def __enter__(self) -> None:
+        """Half the cost of `active`, as Python's generator is not put back. For use inside one."""
         random.setstate(self._python_state)
+        self._outer_generator = mtrand.get_bit_generator()
         mtrand.set_bit_generator(self._numpy_generator)
-        self._python_state, self._numpy_generator = python_state, numpy_generator
+
+    def __exit__(self, *_: object) -> None:
+        self._python_state = random.getstate()
+        mtrand.set_bit_generator(self._outer_generator)

@@ -63,7 +63,7 @@ class Episodes:
     def step(self, actions: list[int]) -> None:
         """One for each environment, counted from zero."""
         for index, episode in list(self._running.items()):
-            with episode.randomness.active():
+            with episode.randomness:
                 step = self._envs[index].step(actions[index])
             self.obs[index] = step.obs
             self.steps += 1
@@ -79,7 +79,7 @@ class Episodes:
             return
         task, number = self._waiting.popleft()
         randomness = GlobalRandomness(seed := self._suite.reset_seed(task, number))
-        with randomness.active():
+        with randomness:
             self.obs[index] = first = self._envs[index].reset(seed)
         self._running[index] = _Episode((task, number), randomness, [first])
         w, obs = self._attempts[task].w, to_tensors(self.obs[index : index + 1])
@@ -91,7 +91,7 @@ class Episodes:
     def _score(self, episode: _Episode) -> None:
         obs, cumulants = np.array(episode.observations, self.obs.dtype), np.array(episode.cumulants)
         rows = Transitions.of_steps(obs[:-1], np.array(episode.actions), obs[1:], cumulants)
-        with episode.randomness.active():
+        with episode.randomness:
             rewards = np.asarray(self._attempts[episode.place[0]].pay(rows), np.float64)
         discounts = self._model.spec.gamma ** np.arange(len(rewards))
         self.played.discounted[episode.place] = rewards @ discounts

@@ -1,6 +1,7 @@
 """Tests a snapshot of the agent on a suite. A subclass only picks the actions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from sfdist.agent.baselines import build_model
 from sfdist.agent.model import Model, ModelSpec
@@ -14,7 +15,7 @@ from sfdist.evaluation.episodes import Episodes
 from sfdist.evaluation.scores import Evaluation, Played, psi_errors
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
 
-_MOST_ENVS = 25
+_MOST_ENVS = 50
 _MOST_BYTES = 2**27  # of the observations in the episodes that are under way
 
 
@@ -38,14 +39,18 @@ class Evaluator(ABC):
         """Start them, and step them with the model's actions until they are over."""
 
     def evaluate(
-        self, snapshot: Snapshot, final: bool, labelled: Transitions | None = None
+        self,
+        snapshot: Snapshot,
+        final: bool,
+        labelled: Transitions | None = None,
+        choices: Sequence[CandidateChoice] = CANDIDATE_CHOICES,
     ) -> Evaluation:
         """Play every episode if `final`, else the first of each task."""
         model, count = self._model, self._suite.episodes if final else 1
         model.load_weights(snapshot.weights)
         with repeatable_torch(seed=0, threads=1):
             attempts = self._suite.attempts(model, labelled)
-            played = {c: self._played(attempts, c, count) for c in CANDIDATE_CHOICES}
+            played = {c: self._played(attempts, c, count) for c in choices}
             tasks = self._suite.weights
             errors = psi_errors(model, self._mdp, tasks) if self._mdp and tasks is not None else {}
         return Evaluation(
@@ -59,14 +64,6 @@ class Evaluator(ABC):
             labelled if final else None,
             self._front,
         )
-
-    def mean_return(self, snapshot: Snapshot, labelled: Transitions | None) -> float:
-        """Over every episode, with the agent's own candidates alone."""
-        model, count = self._model, self._suite.episodes
-        model.load_weights(snapshot.weights)
-        with repeatable_torch(seed=0, threads=1):
-            attempts = self._suite.attempts(model, labelled)
-            return float(self._played(attempts, model.spec.candidates, count).discounted.mean())
 
     def steps_played(self) -> int | None:
         """A count that stands still only if an environment hangs. None while none is in use."""

@@ -26,7 +26,7 @@ class GPIModule(TorchRLModule):
 
     def train(self, mode: bool = True) -> Self:
         """RLlib switches to training after each inference, which would wake a user's dropout."""
-        return super().train(False)
+        return super().train(False) if self.training else self
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         env, obs = self.model.spec.env, batch[Columns.OBS]

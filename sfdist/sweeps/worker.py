@@ -130,4 +130,6 @@ def _validation_return(plan: Plan, fetch: Callable[[], Snapshot]) -> float:
     if count := suite.labelled_steps:
         labelled = collect_labelled(plan.config, plan.spec, plan.factory, snapshot, count)
     with contextlib.closing(RLlibEvaluator(plan.spec, plan.factory, suite)) as evaluator:
-        return evaluator.mean_return(snapshot, labelled)
+        return evaluator.evaluate(snapshot, True, labelled, [plan.spec.candidates]).metrics()[
+            "eval/return"
+        ]

@@ -1,21 +1,19 @@
-"""Learned features: `rewards`, `goals` or `blocks`, then a folder that keeps the runs.
+"""Learned features.
 
 Each run is one process on one core, two at a time, and is evaluated only at its end. Runs that the
 folder already holds are not repeated.
 """
 
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-import blocks
-import exact
 import numpy as np
-from common import ROOT, row, run, table
 
 import sfdist
+from benchmarks import envs, exact
+from benchmarks.common import ROOT, parser, row, run, table
 from sfdist import tabular
 from sfdist.envs.grid import four_rooms_grid
 from sfdist.training.labelled import read_labelled
@@ -24,7 +22,7 @@ SEEDS = (0, 1, 2)
 BLOCK_BUDGETS = (1000, 2000, 4000, 8000, 16000, 32000)
 
 
-def train(name, *settings, cwd=ROOT / "benchmarks"):
+def train(name, *settings, cwd=ROOT):
     """The run's folder, its summary and its wall-clock seconds."""
     run_dir = FOLDER / name
     if not (run_dir / "seconds").exists():
@@ -108,15 +106,17 @@ def goals():
         row(f"{name}, {dim}", "", "", percents(scores), "")
 
 
-def block_transfer():
-    observations = np.eye(blocks.STATES, dtype=np.float32)
+def blocks():
+    observations = np.eye(envs.STATES, dtype=np.float32)
 
     def learn(name, mdp, steps, seed, *settings):
-        env = ("env.id=blocks:Blocks-v0", f"env.kwargs.mdp={mdp}", "gamma=0.9")
+        env = ("env.id=benchmarks.envs:Blocks-v0", f"env.kwargs.mdp={mdp}", "gamma=0.9")
         settings += ("features.kind=model", f"total_steps={steps}", f"seed={seed}")
         run_dir, summary, _ = train(name, *env, *settings, "evaluation.episodes=1")
         agent = sfdist.load(run_dir)
-        return run_dir, exact.agent_score(agent, blocks.mdp(mdp), observations, *inferred(summary))
+        return run_dir, exact.agent_score(
+            agent, envs.block_mdp(mdp), observations, *inferred(summary)
+        )
 
     def steps_needed(name, seed, *settings):
         for steps in BLOCK_BUDGETS:
@@ -129,7 +129,7 @@ def block_transfer():
         source, _ = learn(f"blocks-source-{seed}", seed, 50_000, seed)
         f = np.array(list(map(sfdist.load(source).state_features, observations)))
         distances = np.linalg.norm(f[:, None] - f, axis=2)
-        together = blocks.LABELS[:, None] == blocks.LABELS
+        together = envs.LABELS[:, None] == envs.LABELS
         frozen = (f"features.source={source}", "features.freeze_after_steps=0")
         return (
             f"{distances[together].max():.2f}",
@@ -144,5 +144,9 @@ def block_transfer():
             row(seed, *result)
 
 
-FOLDER = Path(sys.argv[2]).resolve()
-{"rewards": rewards, "goals": goals, "blocks": block_transfer}[sys.argv[1]]()
+words = parser(__doc__, rewards, goals, blocks)
+words.add_argument("--folder", type=Path, required=True, help="keeps the runs")
+asked = words.parse_args()
+FOLDER = asked.folder.resolve()
+for part in asked.parts:
+    part()

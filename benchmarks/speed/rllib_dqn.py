@@ -4,22 +4,23 @@ Both play four-room with 32 environments, two 256-wide layers, a batch of 256 an
 for each step. DQN learns one fixed task, with a dueling head and no double pass, as we do.
 """
 
-import sys
 import tempfile
 import time
 
-import measured
 import mo_gymnasium
 import numpy as np
 import ray
 import torch
-from common import metrics, row, table
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune import register_env
 
+from benchmarks import measured
+from benchmarks.common import metrics, parser, row, table
+
+IS_TINY = parser(__doc__, has_tiny=True).parse_args().tiny
 ENVS, BATCH, ROWS_PER_STEP, WARMUP = 32, 256, 32, 1024
-SECONDS, OUR_STEPS = (1, 3000) if "tiny" in sys.argv else (20, 16_000)
+SECONDS, OUR_STEPS = (1, 3000) if IS_TINY else (20, 16_000)
 
 
 def one_task(_):

@@ -1,32 +1,33 @@
-"""python benchmarks/learner_speed.py [key=value ...] [compiled] [tiny]
-
-The learner's updates a second on one thread, against plain eager fp32 and the matmul rate. It is
+"""The learner's updates a second on one thread, against plain eager fp32 and the matmul rate. It is
 four-room with two 256-wide layers and a batch of 256, but for the keys given. The contenders take
 turns, and each figure is a median over the turns. An update counts as the plain one's products.
 """
 
 import copy
-import sys
 import time
 
 import numpy as np
 import torch
-from common import row, table
 from torch.utils.flop_counter import FlopCounterMode
 
 import sfdist
+from benchmarks.common import parser, row, table
 from sfdist.agent.model import Model
+from sfdist.agent.psi import of_action
 from sfdist.data.tensors import Batch
-from sfdist.learning import losses
+from sfdist.learning.usfa import td_losses
 from sfdist.training.plan import Plan
 
-UPDATES, TURNS = 32, 2 if "tiny" in sys.argv else 25
+words = parser(__doc__, has_tiny=True)
+words.add_argument("--set", nargs="+", default=[], metavar="key=value")
+words.add_argument("--compiled", action="store_true")
+ASKED = words.parse_args()
+UPDATES, TURNS = 32, 2 if ASKED.tiny else 25
 
 
 def plan(*settings):
     shape = "learner.batch_size=256", "network.hidden=[256, 256]"
-    given = [word for word in sys.argv[1:] if "=" in word]
-    return Plan.check(sfdist.load_config(None, *shape, *given, *settings))
+    return Plan.check(sfdist.load_config(None, *shape, *ASKED.set, *settings))
 
 
 def plain_learner(spec):
@@ -41,11 +42,11 @@ def plain_learner(spec):
             z = torch.nn.functional.normalize(torch.randn_like(batch.cumulants))
             with torch.no_grad():
                 following = target(batch.next_obs, z[:, None])[:, 0]
-            later = losses.of_action(following, losses.values(following, z).argmax(1))
+            later = of_action(following, (following * z[:, None]).sum(-1).argmax(1))
             wanted = batch.cumulants + 0.95 * ~batch.terminated[:, None] * later
-            predicted = losses.of_action(online(batch.obs, z[:, None])[:, 0], batch.action)
+            predicted = of_action(online(batch.obs, z[:, None])[:, 0], batch.action)
             optimiser.zero_grad()
-            sum(losses.td_losses(predicted, wanted, z, online.scale)).backward()
+            sum(td_losses(predicted, wanted, z, online.scale)).backward()
             optimiser.step()
             with torch.no_grad():
                 for old, new in zip(target.parameters(), online.parameters(), strict=True):
@@ -81,7 +82,7 @@ with FlopCounterMode(display=False) as counter:
     learners["Plain eager fp32, Adam"](rows)
 for optimiser, name in {"adam": "Adam", "soap": "SOAP"}.items():
     for precision in ("fp32", "bf16")[: 1 + torch.cpu._is_avx512_bf16_supported()]:
-        for compiled in (False, True)[: 1 + ("compiled" in sys.argv)]:
+        for compiled in (False, True)[: 1 + ASKED.compiled]:
             label = f"{precision}, {name}{', compiled' * compiled}"
             learners[label] = ours(optimiser, precision, compiled)
             learners[label](rows)

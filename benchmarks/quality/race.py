@@ -1,8 +1,7 @@
-"""python benchmarks/race.py PEER_PYTHON [FIGURE.png]
+"""Our presets against morl-baselines.
 
-Our presets against morl-baselines, whose neural agents get ten times our CPU time and whose tabular
-one gets the same. Each is one process with one thread, and one runs on each core. PEER_PYTHON has
-morl/requirements.txt installed.
+Its neural agents get ten times our CPU time, and its tabular one gets the same. Each is one process
+with one thread, and one runs on each core. `python` has morl/requirements.txt installed.
 """
 
 import argparse
@@ -13,16 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import exact
-import measured
 import numpy as np
 import psutil
-from common import ROOT, row, table
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from morl import judge
 
 import sfdist
+from benchmarks import exact, measured
+from benchmarks.common import ROOT, row, table
+from benchmarks.quality.morl import judge
 from sfdist.storage.checkpoint import kept_steps
 
 PEERS = ("GPI-LS, tuned", "Envelope, tuned", "GPI-LS", "Envelope", "Tabular")
@@ -52,7 +50,7 @@ def ours(preset, settings, seed):
 def peer(python, order, name, seed):
     cpu_s = order["cpu_s"] * (1 if name == "Tabular" else TIMES_OUR_CPU)
     done = subprocess.run(
-        [python, ROOT / "benchmarks/morl/contender.py"],
+        [python, ROOT / "benchmarks/quality/morl/contender.py"],
         input=json.dumps(order | {"agent": name, "cpu_s": cpu_s, "seed": seed}),
         env=measured.ONE_THREAD,
         capture_output=True,
@@ -82,7 +80,7 @@ def report(preset, name, runs, axes):
 
 
 def main():
-    parser = argparse.ArgumentParser(usage=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python")
     parser.add_argument("figure", nargs="?")
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)

@@ -1,4 +1,4 @@
-"""The fault table. Name any of `stops`, `kills`, `nodes`, `damage` and `long` to run only those.
+"""The fault table.
 
 It mounts small file systems, so it needs root and a mount namespace of its own.
 """
@@ -15,14 +15,14 @@ import time
 from functools import cache
 from pathlib import Path
 
-import exact
 import numpy as np
 import psutil
 import ray
-from common import ROOT, row, table
 from ray.cluster_utils import Cluster
 
 import sfdist
+from benchmarks import exact
+from benchmarks.common import ROOT, metrics, parser, row, table
 
 sys.path.append(str(ROOT / "tests/support"))
 from processes import Running, actor_pids, is_gone, wait_until
@@ -32,7 +32,11 @@ FOLDER = Path(tempfile.mkdtemp())
 TRAP = FOLDER / "trap"
 INTERVAL_S, STEPS = 2, 100_000
 ORCHARD = (
-    *("env.id=trapped:Orchard-v0", f"env.kwargs.trap={TRAP}", f"total_steps={STEPS}"),
+    *(
+        "env.id=benchmarks.envs:TrappedOrchard-v0",
+        f"env.kwargs.trap={TRAP}",
+        f"total_steps={STEPS}",
+    ),
     *(f"checkpoint.every_s={INTERVAL_S}", "evaluation.episodes=1", "wandb.mode=disabled"),
     # Fixed, so that the table does not follow the defaults.
     *("network.hidden=[256, 256]", "learner.batch_size=256", "learner.learning_rate=2e-3"),
@@ -49,7 +53,7 @@ FOUR_ROOM += ("checkpoint.every_s=1", "evaluation.num_tasks=3")
 
 
 def start(name, *settings, **variables):
-    return Running(FOLDER / name, *settings, cwd=ROOT / "benchmarks", **variables)
+    return Running(FOLDER / name, *settings, cwd=ROOT, **variables)
 
 
 def complete(name, *settings, **variables):
@@ -59,7 +63,7 @@ def complete(name, *settings, **variables):
 
 def rows(name):
     """Raises unless they are one whole history."""
-    lines = list(map(json.loads, (FOLDER / name / "metrics.jsonl").read_text().splitlines()))
+    lines = metrics(FOLDER / name)
     steps = [line["env_steps"] for line in lines]
     assert steps == sorted(steps)
     assert steps[-1] == sfdist.load_config(FOLDER / name / "config.yaml").total_steps
@@ -260,7 +264,34 @@ def long():
     )
 
 
+def sweep():
+    """Twelve trials, killed once half of them have finished, and then started again."""
+
+    def begin():
+        settings = "configs/sweeps/features.yaml", "wandb.mode=offline", "checkpoint.every_s=5"
+        return Running(FOLDER / "sweep", *settings, cwd=ROOT, script="sweep")
+
+    def trials_with(name):
+        return {path.parent for path in FOLDER.glob(f"sweep/*/{name}")}
+
+    def finished():
+        return {(t, (t / "summary.json").stat().st_mtime_ns) for t in trials_with("summary.json")}
+
+    with begin() as run:
+        run.wait_until(lambda: len(trials_with("report.html")) >= 6, timeout_s=3600, every_s=1)
+        run.wait_until(lambda: trials_with("checkpoints") - trials_with("summary.json"))
+        time.sleep(8)
+    before = finished()
+    with begin() as run:
+        run.finish(timeout_s=3600)
+    resumed = sum("Resuming from" in (t / "log.txt").read_text() for t in trials_with("log.txt"))
+    row(
+        f"A sweep killed after {len(before)} trials",
+        f"{len(before & finished())} left alone, {resumed} resumed, {len(finished())} finished",
+    )
+
+
+asked = parser(__doc__, stops, kills, nodes, damage, long, sweep).parse_args()
 table("Fault", "Outcome")
-for part in (stops, kills, nodes, damage, long):
-    if part.__name__ in sys.argv or len(sys.argv) == 1:
-        part()
+for part in asked.parts:
+    part()

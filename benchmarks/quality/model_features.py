@@ -1,15 +1,14 @@
-"""Lehnert and Littman's experiments: `column-world`, `random` or `recovery`."""
+"""Lehnert and Littman's experiments."""
 
 import json
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from common import row, run, table
 
+from benchmarks.common import parser, row, run, table
 from sfdist import tabular
 from sfdist.tabular.examples import random_partition
 
@@ -100,4 +99,5 @@ def recovery():
         row(seed, *(f"{seconds:.3g} s" for seconds in (ours[1], paper[2], paper[1])))
 
 
-{"column-world": column_world, "random": random, "recovery": recovery}[sys.argv[1]]()
+for part in parser(__doc__, column_world, random, recovery).parse_args().parts:
+    part()

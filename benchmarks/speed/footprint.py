@@ -8,14 +8,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import row, table
 
 import sfdist
+from benchmarks.common import parser, row, table
 from sfdist.data.replay import Replay
 from sfdist.training.plan import Plan
 
+IS_TINY = parser(__doc__, has_tiny=True).parse_args().tiny
 BLOCK_ROWS = 5120
-SIZES = (10**4, 10**5) if "tiny" in sys.argv else (10**5, 10**6, 10**7)
+SIZES = (10**4, 10**5) if IS_TINY else (10**5, 10**6, 10**7)
 
 
 def median_ms(function, repeat):

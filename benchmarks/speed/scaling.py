@@ -1,15 +1,11 @@
-"""python benchmarks/scaling.py [waiting] [cores] [collectors] [tiny]
+"""What Ray adds. Each rate is over the second half of a run, with no evaluation during it."""
 
-What Ray adds. Each rate is over the second half of a run, with no evaluation during it.
-"""
-
-import sys
 import tempfile
 
 import numpy as np
-from common import ROOT, metrics, row, run, table
 
-SHARE = 0.05 if "tiny" in sys.argv else 1
+from benchmarks.common import metrics, parser, row, run, table
+
 QUIET = "evaluation.every_steps=1e9", "evaluation.num_tasks=1", "evaluation.episodes=1"
 
 
@@ -17,7 +13,7 @@ def second_half(steps, *settings):
     """The steps a second, and the share of the learner's time in each state."""
     with tempfile.TemporaryDirectory() as run_dir:
         length = f"total_steps={int(SHARE * steps)}"
-        run("train", run_dir, length, *QUIET, *settings, cwd=ROOT / "benchmarks")
+        run("train", run_dir, length, *QUIET, *settings)
         lines = [line for line in metrics(run_dir) if "learner_time/update" in line]
     lines = [line for line in lines if line["env_steps"] >= SHARE * steps / 2]
     seconds = np.diff([line["wall_s"] for line in lines])
@@ -45,14 +41,15 @@ def cores():
 
 
 def collectors():
-    slow = "env.id=synthetic:Synthetic-v0", "env.kwargs.sleep_s=0.005", "collectors.cpus=0"
+    slow = "env.id=benchmarks.envs:Synthetic-v0", "env.kwargs.sleep_s=0.005", "collectors.cpus=0"
     light = "network.hidden=[64, 64]", "replay.samples_per_insert=1"
     one, _ = second_half(6000, *slow, *light)
     many, _ = second_half(200_000, *slow, *light, "collectors.count=16")
     row("16 collectors over one, at 5 ms a step", f"{many:,.0f} / {one:,.0f} = {many / one:.1f}")
 
 
+asked = parser(__doc__, waiting, cores, collectors, has_tiny=True).parse_args()
+SHARE = 0.05 if asked.tiny else 1
 table("Measure", "Result")
-parts = [waiting, cores, collectors]
-for part in [part for part in parts if part.__name__ in sys.argv] or parts:
+for part in asked.parts:
     part()

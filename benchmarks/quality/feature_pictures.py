@@ -1,18 +1,19 @@
 """Draws docs/images/features.png from the folder that learned_features.py has filled."""
 
-import sys
 from pathlib import Path
 
-import blocks
 import mo_gymnasium
 import numpy as np
-from common import ROOT
 from matplotlib.figure import Figure
 
 import sfdist
+from benchmarks import envs
+from benchmarks.common import ROOT, parser
 from sfdist.envs.grid import CELLS, four_rooms_grid
 
-FOLDER, STAY, GOAL = Path(sys.argv[1]), 4, CELLS.index((3, 9))
+words = parser(__doc__)
+words.add_argument("folder", type=Path)
+FOLDER, STAY, GOAL = words.parse_args().folder, 4, CELLS.index((3, 9))
 
 
 def draw_cells(axes, values, title):
@@ -41,8 +42,8 @@ def draw_rewarded(row, kind):
 
 
 def draw_blocks(axes):
-    agent, by_block = sfdist.load(FOLDER / "blocks-source-0"), np.argsort(blocks.LABELS)
-    f = np.array(list(map(agent.state_features, np.eye(blocks.STATES)[by_block])))
+    agent, by_block = sfdist.load(FOLDER / "blocks-source-0"), np.argsort(envs.LABELS)
+    f = np.array(list(map(agent.state_features, np.eye(envs.STATES)[by_block])))
     axes.imshow(np.linalg.norm(f[:, None] - f, axis=2), cmap="Greys_r")
     axes.set_title("block MDP: distances of f")
 

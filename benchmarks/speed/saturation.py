@@ -4,18 +4,18 @@ A collector's rollout is made once and sent again and again. Costs are CPU secon
 question, since on few cores the processes would take each other's wall time.
 """
 
-import sys
 import time
 
 import ray
-from common import row, table
 
 import sfdist
+from benchmarks.common import parser, row, table
 from sfdist.distributed.actors import Pickled, ShardActor
 from sfdist.distributed.calls import Calls, Timeouts
 from sfdist.training.plan import Plan
 
-ROUNDS, COLLECTORS = 5 if "tiny" in sys.argv else 300, 4
+IS_TINY = parser(__doc__, has_tiny=True).parse_args().tiny
+ROUNDS, COLLECTORS = 5 if IS_TINY else 300, 4
 
 
 @ray.remote(num_cpus=0)

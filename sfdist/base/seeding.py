@@ -72,18 +72,20 @@ class GlobalRandomness:
     @contextmanager
     def active(self) -> Iterator[None]:
         outer = random.getstate()
+        random.setstate(self._python_state)
         try:
-            with self:
+            with self.numpy_alone():
                 yield
         finally:
+            self._python_state = random.getstate()
             random.setstate(outer)
 
-    def __enter__(self) -> None:
-        """Half the cost of `active`, as Python's generator is not put back. For use inside one."""
-        random.setstate(self._python_state)
-        self._outer_generator = mtrand.get_bit_generator()
+    @contextmanager
+    def numpy_alone(self) -> Iterator[None]:
+        """A tenth of the cost, since Python's state can only be swapped by copying it."""
+        outer = mtrand.get_bit_generator()
         mtrand.set_bit_generator(self._numpy_generator)
-
-    def __exit__(self, *_: object) -> None:
-        self._python_state = random.getstate()
-        mtrand.set_bit_generator(self._outer_generator)
+        try:
+            yield
+        finally:
+            mtrand.set_bit_generator(outer)

@@ -1,5 +1,6 @@
 """A fixed list of test episodes, played several at a time, and what each one earned."""
 
+import random
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -49,7 +50,7 @@ class Episodes:
         self.steps = 0
         shape, dim = (len(attempts), count), model.spec.env.num_cumulants
         self.played = Played(*np.full((3, *shape), np.nan), np.full((*shape, dim), np.nan))  # type: ignore[call-arg]
-        self._waiting = deque(np.ndindex(shape))
+        self._fence = GlobalRandomness.numpy_alone  # until a step draws from Python's generator
         self._running: dict[int, _Episode] = {}  # by environment
 
     @property
@@ -57,13 +58,15 @@ class Episodes:
         return not self._running
 
     def start(self) -> None:
+        self._waiting = deque(np.ndindex(self.played.predicted.shape))
         for index in range(len(self._envs)):
             self._begin(index)
 
     def step(self, actions: list[int]) -> None:
         """One for each environment, counted from zero."""
+        python_state = random.getstate()
         for index, episode in list(self._running.items()):
-            with episode.randomness:
+            with self._fence(episode.randomness):
                 step = self._envs[index].step(actions[index])
             self.obs[index] = step.obs
             self.steps += 1
@@ -73,13 +76,16 @@ class Episodes:
             if step.terminated or step.truncated:
                 self._score(self._running.pop(index))
                 self._begin(index)
+        if self._fence is GlobalRandomness.numpy_alone and random.getstate() != python_state:
+            self._fence = GlobalRandomness.active  # the episodes shared it, so they begin again
+            self.start()
 
     def _begin(self, index: int) -> None:
         if not self._waiting:
             return
         task, number = self._waiting.popleft()
         randomness = GlobalRandomness(seed := self._suite.reset_seed(task, number))
-        with randomness:
+        with randomness.active():
             self.obs[index] = first = self._envs[index].reset(seed)
         self._running[index] = _Episode((task, number), randomness, [first])
         w, obs = self._attempts[task].w, to_tensors(self.obs[index : index + 1])
@@ -91,7 +97,7 @@ class Episodes:
     def _score(self, episode: _Episode) -> None:
         obs, cumulants = np.array(episode.observations, self.obs.dtype), np.array(episode.cumulants)
         rows = Transitions.of_steps(obs[:-1], np.array(episode.actions), obs[1:], cumulants)
-        with episode.randomness:
+        with episode.randomness.active():
             rewards = np.asarray(self._attempts[episode.place[0]].pay(rows), np.float64)
         discounts = self._model.spec.gamma ** np.arange(len(rewards))
         self.played.discounted[episode.place] = rewards @ discounts

@@ -83,9 +83,15 @@ class _EpisodeBatch(gym.Env[dict[str, Any], np.ndarray]):
 class _BatchGPIModule(GPIModule):
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         layout, obs = self.model.spec.env.observations, batch[Columns.OBS]
-        leaves = (leaf[0] for leaf in layout.split(obs["observation"]))
-        inner = {Columns.OBS: {"observation": layout.join(leaves), "w": obs["w"][0]}}
-        return {Columns.ACTIONS: super()._forward(inner)[Columns.ACTIONS][None]}
+        # In a deterministic environment, a task's episodes are all in the same state.
+        rows = [part[0] for part in (*layout.split(obs["observation"]), obs["w"])]
+        seen: dict[bytes, int] = {}
+        keys = np.hstack([part.numpy().reshape(len(part), -1).view(np.uint8) for part in rows])
+        twins = [seen.setdefault(key.tobytes(), i) for i, key in enumerate(keys)]
+        first, place = np.unique(twins, return_inverse=True)
+        *leaves, w = (part[first] for part in rows)
+        inner = {Columns.OBS: {"observation": layout.join(leaves), "w": w}}
+        return {Columns.ACTIONS: super()._forward(inner)[Columns.ACTIONS][None, place]}
 
 
 class _Config(AlgorithmConfig):

@@ -55,6 +55,13 @@ def test_episodes_repeat_and_leave_the_global_generators_alone():
     assert (found[0][:, :1] == found[1]).all()
 
 
+def test_each_episode_has_pythons_generator_to_itself():
+    plan = runs.plan("env.id=toys:Dice-v0", "evaluation.tasks=[[1, 0]]", "evaluation.episodes=60")
+    generators = [random.Random(plan.suite.reset_seed(0, episode)) for episode in range(60)]
+    expected = [sum(each.random() for _ in range(10)) for each in generators]
+    np.testing.assert_allclose(evaluate(plan).played["both"].undiscounted[0], expected)
+
+
 def test_an_environment_that_fails_in_evaluation_is_reported_once(capfd):
     with pytest.raises(sfdist.SfdistError, match="the gearbox jammed"):
         evaluate(runs.plan("env.id=toys:Faulty-v0", "env.kwargs.fault=raise"))

@@ -1,6 +1,7 @@
 """Environments and plug-ins as users write them, faults included."""
 
 import os
+import random
 import time
 from pathlib import Path
 
@@ -165,6 +166,18 @@ class Drifting(OneState):
         return np.random.random(1), *self.result[1:]
 
 
+class Dice(OneState):
+    """Pays from Python's global generator, which its reset does not seed, after two plain steps."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        return 0, [random.random() if self.steps > 2 else 0, 0], False, False, {}
+
+
 class Raffle(gym.Env):
     """One step. State 0 pays one time in ten, and the rarer state 1 always."""
 
@@ -280,7 +293,7 @@ class Lookup(torch.nn.Module):
 
 for kind in (
     *(Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery),
-    *(MirroredFork, TrappedFork, Drifting, Raffle, Ring, TwoCourses),
+    *(MirroredFork, TrappedFork, Drifting, Dice, Raffle, Ring, TwoCourses),
 ):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
 gym.register("Endless-v0", entry_point=OneState)

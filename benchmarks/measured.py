@@ -50,7 +50,7 @@ def main(preset, *settings):
     from sfdist.learning import fast_path, fused
 
     if os.environ["KERNELS"] == "False":
-        fused.FusedPasses = fast_path.AutogradPasses
+        fused.FusedPasses = fast_path.Passes
     config = sfdist.load_config(preset or None, *settings)
     began, cpu = time.time(), time.process_time()
     run_dir = sfdist.train(config).run_dir

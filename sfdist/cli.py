@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.insert(0, str(Path.cwd()))  # users' modules, as `python -m` would find them
     warnings.formatwarning = _format_warning
     try:
-        parsed.command(parsed)
+        parsed.command(parsed.words)
     except (SfdistError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -45,60 +45,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    train = commands.add_parser(
-        "train",
-        help="train universal successor features",
-        usage="sfdist train [CONFIG] [key=value ...]",
-        epilog="example: sfdist train four-room seed=1 collectors.count=2",
-    )
-    train.add_argument(
-        "words", nargs="*", metavar="...", help="a preset or YAML file, and settings"
-    )
-    train.set_defaults(command=_train)
-
-    features = commands.add_parser(
-        "model-features",
-        help="learn Model Features of a finite MDP",
-        usage="sfdist model-features [CONFIG] [key=value ...]",
-        epilog="example: sfdist model-features mdp=FrozenLake-v1",
-    )
-    features.add_argument("words", nargs="*", metavar="...", help="a YAML file, and settings")
-    features.set_defaults(command=_model_features)
-
-    sweep = commands.add_parser(
-        "sweep",
-        help="run many settings and seeds on Ray Tune",
-        epilog="example: sfdist sweep configs/sweeps/features.yaml run_dir=runs/features",
-    )
-    sweep.add_argument("file", metavar="SWEEP", help="a sweep's YAML file")
-    sweep.add_argument("settings", nargs="*", default=[], metavar="key=value")
-    sweep.set_defaults(command=_sweep)
-
-    evaluate = commands.add_parser(
-        "evaluate",
-        help="play test tasks with a saved agent",
-        epilog="example: sfdist evaluate RUN 'evaluation.tasks=[[1, 0, -1]]'",
-    )
-    evaluate.add_argument("run", metavar="RUN", help="a run's folder")
-    evaluate.add_argument("settings", nargs="*", default=[], metavar="key=value")
-    evaluate.set_defaults(command=_evaluate)
-
-    report = commands.add_parser(
-        "report",
-        help="write report.html, its SVG figures and a CSV",
-        usage="sfdist report RUN_OR_SWEEP ... [out=FOLDER]",
-        epilog="Each folder gets its own report. With out=, one report compares them all.",
-    )
-    report.add_argument("words", nargs="+", metavar="...", help="folders of runs or sweeps")
-    report.set_defaults(command=_report)
-
-    dashboard = commands.add_parser(
-        "dashboard",
-        help="create or update the W&B workspace",
-        epilog="example: sfdist dashboard wandb.entity=my-team wandb.project=sfdist",
-    )
-    dashboard.add_argument("settings", nargs="*", default=[], metavar="key=value")
-    dashboard.set_defaults(command=_dashboard)
+    for run, words, example in (
+        (_train, "[CONFIG] [key=value ...]", "four-room seed=1 collectors.count=2"),
+        (_model_features, "[CONFIG] [key=value ...]", "mdp=FrozenLake-v1"),
+        (_sweep, "SWEEP [key=value ...]", "configs/sweeps/features.yaml run_dir=runs/features"),
+        (_evaluate, "RUN [key=value ...]", "runs/a 'evaluation.tasks=[[1, 0, -1]]'"),
+        (_report, "RUN_OR_SWEEP ... [out=FOLDER]", "runs/a runs/b out=comparison"),
+        (_dashboard, "[key=value ...]", "wandb.entity=my-team wandb.project=sfdist"),
+    ):
+        name, about = run.__name__[1:].replace("_", "-"), run.__doc__ or ""
+        usage, epilog = f"sfdist {name} {words}", f"example: sfdist {name} {example}"
+        command = commands.add_parser(
+            name, help=about, description=about, usage=usage, epilog=epilog
+        )
+        first, count = words.split()[0], "*" if words.startswith("[") else "+"
+        command.add_argument("words", nargs=count, metavar=first, help=argparse.SUPPRESS)
+        command.set_defaults(command=run)
     return parser
 
 
@@ -109,10 +71,11 @@ def _split(words: list[str]) -> tuple[str | None, list[str]]:
     return None, words
 
 
-def _train(parsed: argparse.Namespace) -> None:
+def _train(words: list[str]) -> None:
+    """Train universal successor features. CONFIG is a preset's name or a YAML file."""
     from sfdist.config.loading import load_config
 
-    source, settings = _split(parsed.words)
+    source, settings = _split(words)
     config = load_config(source, *settings)
 
     from sfdist.jobs.train import train
@@ -120,46 +83,51 @@ def _train(parsed: argparse.Namespace) -> None:
     train(config)
 
 
-def _model_features(parsed: argparse.Namespace) -> None:
+def _model_features(words: list[str]) -> None:
+    """Learn Model Features of a finite MDP. CONFIG is a YAML file."""
     from sfdist.config.loading import load
     from sfdist.config.schema import ModelFeaturesConfig
 
-    config = load(ModelFeaturesConfig, *_split(parsed.words))
+    config = load(ModelFeaturesConfig, *_split(words))
 
     from sfdist.jobs.model_features import run
 
     run(config)
 
 
-def _evaluate(parsed: argparse.Namespace) -> None:
+def _evaluate(words: list[str]) -> None:
+    """Play test tasks with the saved agent in a run's folder."""
     from sfdist.jobs.evaluate import evaluate
 
-    evaluate(parsed.run, parsed.settings)
+    evaluate(words[0], words[1:])
 
 
-def _sweep(parsed: argparse.Namespace) -> None:
+def _sweep(words: list[str]) -> None:
+    """Run the settings and seeds of a sweep's YAML file on Ray Tune."""
     from sfdist.config.sweep import load_sweep
     from sfdist.sweeps.trials import expand
 
-    sweep = load_sweep(Path(parsed.file).expanduser(), parsed.settings)
-    run_dir, trials = expand(sweep, Path(parsed.file).stem)
+    sweep = load_sweep(Path(words[0]).expanduser(), words[1:])
+    run_dir, trials = expand(sweep, Path(words[0]).stem)
 
     from sfdist.sweeps.job import run
 
     run(sweep, trials, run_dir)
 
 
-def _report(parsed: argparse.Namespace) -> None:
+def _report(words: list[str]) -> None:
+    """Write each folder's report.html, or with out= one that compares them all."""
     from sfdist.jobs.report import report
 
-    report(parsed.words)
+    report(words)
 
 
-def _dashboard(parsed: argparse.Namespace) -> None:
+def _dashboard(words: list[str]) -> None:
+    """Create or update the W&B workspace."""
     from sfdist.config.loading import load
     from sfdist.config.schema import DashboardConfig
 
-    names = load(DashboardConfig, None, parsed.settings).wandb
+    names = load(DashboardConfig, None, words).wandb
 
     from sfdist.tracking.dashboard import publish
 

@@ -57,7 +57,7 @@ def scores(preset, name, seed):
     with tempfile.TemporaryDirectory() as run_dir, contextlib.redirect_stdout(io.StringIO()):
         run = f"seed={seed}", f"total_steps={steps}", f"run_dir={run_dir}"
         config = sfdist.load_config(preset, *settings, *quiet, *few, *run)
-        summary = train_in(Path(run_dir), config, changes=changes)
+        summary = train_in(Path(run_dir), config, **changes)
     choices = {choice: summary[f"eval/{choice}/score"] for choice in ("task", "training", "both")}
     return choices | {None: summary["eval/score"]}
 

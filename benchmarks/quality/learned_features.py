@@ -16,7 +16,7 @@ from benchmarks import envs, exact
 from benchmarks.common import ROOT, parser, row, run, table
 from sfdist import tabular
 from sfdist.envs.grid import four_rooms_grid
-from sfdist.training.labelled import read_labelled
+from sfdist.training.saved_run import read_labelled
 
 SEEDS = (0, 1, 2)
 BLOCK_BUDGETS = (1000, 2000, 4000, 8000, 16000, 32000)

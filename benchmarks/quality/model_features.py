@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.common import parser, row, run, table
 from sfdist import tabular
-from sfdist.tabular.examples import random_partition
+from sfdist.tabular.sources import random_partition
 
 POLICIES = ("optimal", "uniform", "half_greedy")
 SCHEDULES = ("default", "paper")

@@ -12,14 +12,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sfdist.agent import inference
 from sfdist.agent.features.phi import LearnedPhi
-from sfdist.agent.inference import (
-    TaskFit,
-    checked_column,
-    checked_records,
-    checked_steps,
-    fit_tasks,
-)
+from sfdist.agent.inference import checked_column, checked_records, checked_steps
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.agent.saved import read_agent
@@ -54,7 +49,7 @@ class Agent:
         self, observations: Iterable[Any], w: ArrayLike, candidates: Candidates = None
     ) -> np.ndarray:
         """An action for each observation, under one w [d] or one for each [n, d]."""
-        records, weights = self._records(observations), self._vectors(w, "w", 1, 2)
+        records, weights = checked_records(self._env, observations), self._vectors(w, "w", 1, 2)
         if weights.ndim == 2 and len(weights) != len(records):
             raise InputError(f"w has {len(weights)} rows for {len(records)} observations")
         if not len(records):
@@ -69,7 +64,10 @@ class Agent:
 
     def successor_features(self, obs: Any, z: ArrayLike) -> np.ndarray:
         """psi(obs, a, z) as [actions, d], in phi's own units."""
-        index, leaves = self._policy_indices(z, "z", 1), to_tensors(self._records([obs]))
+        index, leaves = (
+            self._policy_indices(z, "z", 1),
+            to_tensors(checked_records(self._env, [obs])),
+        )
         return self._model.successor_features(leaves, index[None])[0].contiguous().numpy()
 
     def features(self, obs: Any, action: int, next_obs: Any) -> np.ndarray:
@@ -82,7 +80,7 @@ class Agent:
         if (states := self._model.state_features) is None:
             raise InputError("agent.state_features needs features.kind=model")
         with torch.no_grad():
-            return states(to_tensors(self._records([obs])))[0].numpy()
+            return states(to_tensors(checked_records(self._env, [obs])))[0].numpy()
 
     def infer_task(
         self,
@@ -109,7 +107,7 @@ class Agent:
         next_obs: Sequence[Any] | None = None,
         reward: ArrayLike,
         cumulants: ArrayLike | None = None,
-    ) -> TaskFit:
+    ) -> inference.TaskFit:
         """That `w`, with the share of the reward that is `explained`."""
         is_learned = self._model.spec.features.is_learned
         if not is_learned:
@@ -123,7 +121,7 @@ class Agent:
         else:
             phi = self._model.phi(checked_steps(self._env, obs, action, next_obs))
         rewards = checked_column(reward, "reward", len(phi))[:, None]
-        return fit_tasks(phi, rewards, is_learned, self._model.features.has_tasks)[0]
+        return inference.fit_tasks(phi, rewards, is_learned, self._model.features.has_tasks)[0]
 
     def goal_task(self, obs: Any) -> np.ndarray:
         """The unit w of a reward for being at this observation."""
@@ -144,9 +142,6 @@ class Agent:
                 "environment's cumulants"
             )
         return self._model.features
-
-    def _records(self, observations: Iterable[Any]) -> np.ndarray:
-        return checked_records(self._env, observations)
 
     def _candidates(self, candidates: Candidates, batch: int) -> CandidateChoice | Tensor | None:
         if candidates is None and not self._model.is_stateless:

@@ -56,7 +56,7 @@ class PerTaskModel(Model):
 class BestAtStartModel(PerTaskModel):
     """Follows the one policy that is worth most for w at the episode's first observation."""
 
-    is_stateless = False
+    is_stateless, episode_candidates = False, "task"
 
     @torch.no_grad()
     def begin_episode(self, obs: Observations, w: Tensor, choice: CandidateChoice) -> Tensor:
@@ -64,9 +64,6 @@ class BestAtStartModel(PerTaskModel):
         own = self.policy.greedy(self.psi(obs, z).flatten(0, 1)[:, None], z.flatten(0, 1))
         best = self.policy.greedy(own.psi.view_as(z)[:, :, None], w)
         return z[torch.arange(len(z)), best.candidate]
-
-    def episode_candidates(self, choice: CandidateChoice) -> CandidateChoice:
-        return "task"
 
 
 class TestTaskModel(PerTaskModel):

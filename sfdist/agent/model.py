@@ -8,19 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from sfdist.agent.encoders import AbstractionFirst
-from sfdist.agent.features import build_features
-from sfdist.agent.features.model import SampledModelFeatures
-from sfdist.agent.features.phi import LearnedPhi
+from sfdist.agent.features.phi import LearnedPhi, build_features
+from sfdist.agent.features.rewarded import SampledModelFeatures
 from sfdist.agent.policy import Choice, EnumeratedPolicy, Policy
 from sfdist.agent.psi import Psi, PsiNetwork
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
-from sfdist.config.schema import (
-    Baseline,
-    CandidateChoice,
-    FeaturesConfig,
-    NetworkConfig,
-)
+from sfdist.config.schema import Baseline, CandidateChoice, FeaturesConfig, NetworkConfig
 from sfdist.data.tensors import Batch, Observations, as_arrays, as_tensors
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
 
@@ -59,6 +53,7 @@ class Model(nn.Module):
     """The one policy that collectors, RLlib and a loaded agent all run."""
 
     is_stateless = True  # whether an action follows from the observation and w alone
+    episode_candidates: CandidateChoice | None = None  # if `begin_episode` has settled them
     training_tasks: Tensor
 
     def __init__(self, spec: ModelSpec, seed: int = 0) -> None:
@@ -100,10 +95,6 @@ class Model(nn.Module):
     def begin_episode(self, obs: Observations, w: Tensor, choice: CandidateChoice) -> Tensor:
         """The w to act on for all of an episode that begins at `obs`."""
         return w
-
-    def episode_candidates(self, choice: CandidateChoice) -> CandidateChoice:
-        """The candidates to use with the w that `begin_episode` gave."""
-        return choice
 
     @torch.no_grad()
     def successor_features(self, obs: Observations, z: Tensor) -> Tensor:

@@ -21,8 +21,7 @@ class Snapshot:
     env_steps: int  # how many had been collected when the learner was last given work
 
     def to_model(self, spec: ModelSpec) -> Model:
-        model = build_model(spec)
-        model.load_weights(self.weights)
+        (model := build_model(spec)).load_weights(self.weights)
         return model
 
 

@@ -1,10 +1,11 @@
-"""A preset or file, then `key=value` overrides, checked against a schema."""
+"""From a preset or file, `key=value` overrides and a run's saved settings to a checked config."""
 
 import ast
 import contextlib
 import os
 import typing
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from sfdist.base.errors import InputError, suggestion
-from sfdist.config.files import parse_yaml, read_yaml
-from sfdist.config.schema import TASK_KEYS, Config
+from sfdist.config.schema import TASK_KEYS, Config, RunConfig
+from sfdist.config.values import Section, parse_yaml, read_yaml
 
 Schema = TypeVar("Schema", bound=BaseModel)
 CONFIG, STARTS = "config.yaml", "starts.jsonl"  # in a run's folder
@@ -28,6 +29,14 @@ _DEPENDENT_KEYS = {
     "network.encoder": ("network.encoder_kwargs",),
     "features.kind": ("features.kwargs",),
 } | {key: tuple(set(TASK_KEYS) - {key}) for key in TASK_KEYS}
+Run = TypeVar("Run", bound=RunConfig)
+
+# These may differ when a run goes on. Any other would make its state or its record wrong.
+_FREE = (
+    *("run_dir", "total_steps", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
+    *("collectors.count", "collectors.cpus", "replay.capacity", "replay.shards"),
+    *("learner.device", "learner.cpus", "learner.precision", "learner.compile"),
+)
 
 
 def load_config(source: Source | None = None, *overrides: str) -> Config:
@@ -173,3 +182,34 @@ def _explain(schema: type[BaseModel], error: Any) -> str:
         return cause if cause.startswith(f"{key}.") or not key else f"{key}: {cause}"
     places = "".join(f"[{part}]" for part in error["loc"] if isinstance(part, int))
     return f"{key}{places}: {error['msg'].removeprefix('Input ')}, not {error['input']!r}"
+
+
+def given_settings(config: RunConfig) -> dict[str, Any]:
+    """As `config.yaml` would hold them."""
+    settings = config.model_dump(mode="json", warnings=False)
+    for name, value in config:
+        if isinstance(value, Section):
+            keys = settings[name].items()
+            settings[name] = {key: v for key, v in keys if config.is_given(f"{name}.{key}")}
+        elif not config.is_given(name):
+            del settings[name]
+    return settings
+
+
+def continuing(config: Run, earlier: Run) -> Run:
+    """A key that is not given keeps the run's value, so a newer default cannot change the run."""
+    saved, given = (dict(dotted(given_settings(each))) for each in (earlier, config))
+    if "collectors.count" in given and "replay.shards" in saved:  # each shard needs a collector
+        saved["replay.shards"] = min(saved["replay.shards"], given["collectors.count"] or 1)
+    return merge(type(config), saved, given)
+
+
+def require_same_run(config: RunConfig, earlier: RunConfig) -> None:
+    changes = []
+    for key, _ in fields_of(type(config)):
+        was, now = map(attrgetter(key), (earlier, config))
+        if (was != now and not key.startswith(_FREE)) or (key == "total_steps" and now < was):
+            where = f"in the run in {config.run_dir}"
+            changes.append(f"{key}: was {was!s:.200} {where}, so it cannot be {now!s:.200}")
+    if changes:
+        raise InputError("\n".join([*changes, "Go on with the run's values or another run_dir."]))

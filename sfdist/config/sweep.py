@@ -8,10 +8,9 @@ from pydantic import Field
 
 from sfdist.base.errors import InputError
 from sfdist.config.distributions import Parameter
-from sfdist.config.files import read_yaml
 from sfdist.config.loading import dotted, merge, parse_overrides, validate
 from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
-from sfdist.config.values import Count, Natural, Real, Section, Text
+from sfdist.config.values import Count, Natural, Real, Section, Text, read_yaml
 
 SCHEMAS: dict[str, type[RunConfig]] = {"train": Config, "model-features": ModelFeaturesConfig}
 _TABLES = ("overrides", "parameters", "variants")  # their keys are those of the trials

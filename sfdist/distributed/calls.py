@@ -49,26 +49,19 @@ class Timeouts:
         self.took(kind, 2 * allowed_s / _TIMES_THE_SLOWEST)
 
 
-@dataclass(frozen=True)
-class _Streak:
-    faults: int
-    last_at: int  # env steps
-
-
 class FaultLog:
     """A run of days may lose many actors. It ends only when one keeps failing and it is stuck."""
 
     def __init__(self, total_steps: int) -> None:
         self._steps_to_forget = min(_SHARE_TO_FORGET * total_steps, _MOST_STEPS_TO_FORGET)
-        self._streaks: dict[str, _Streak] = {}
+        self._streaks: dict[str, tuple[int, int]] = {}  # how many, and the last one's env steps
 
     def record(self, who: str, fault: Fault, env_steps: int, remedy: str) -> None:
-        streak = self._streaks.get(who)
-        is_again = streak is not None and env_steps - streak.last_at < self._steps_to_forget
-        faults = streak.faults + 1 if streak and is_again else 1
+        faults, last_at = self._streaks.get(who, (0, 0))
+        faults = 1 + faults * (env_steps - last_at < self._steps_to_forget)
         if faults == _FAULTS_IN_A_ROW:
             raise SfdistError(f"{who} failed {faults} times in a row. The last time, {fault}")
-        self._streaks[who] = _Streak(faults, env_steps)
+        self._streaks[who] = faults, env_steps
         say(f"Warning: at step {env_steps:,}, {fault}. {remedy}")
 
 

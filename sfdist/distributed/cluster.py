@@ -150,16 +150,13 @@ class Reservation:
 
     def __init__(self, needs: list[dict[str, float]], lent: PlacementGroup | None) -> None:
         """`lent` is a group that already holds these needs, as Tune's does for a trial."""
-        self._needs, self._is_lent = needs, lent is not None
+        self.needs, self._is_lent = needs, lent is not None
         self._group = lent or ray.util.placement_group(needs)
-
-    def __len__(self) -> int:
-        return len(self._needs)
 
     def wait(self, timeout_s: float) -> None:
         if self._group.wait(_QUIET_WAIT_S):
             return
-        wanted = " and ".join(str(need) for need in self._needs)
+        wanted = " and ".join(str(need) for need in self.needs)
         say(f"Waiting up to {timeout_s:g} s for the cluster to have {wanted} free.")
         if not self._group.wait(timeout_s):
             raise SfdistError(
@@ -173,8 +170,8 @@ class Reservation:
     def options(self, index: int) -> dict[str, Any]:
         """For the actor that takes the need at this index."""
         return {
-            "num_cpus": self._needs[index].get("CPU", 0),
-            "num_gpus": self._needs[index].get("GPU", 0),
+            "num_cpus": self.needs[index].get("CPU", 0),
+            "num_gpus": self.needs[index].get("GPU", 0),
             "scheduling_strategy": self.strategy(index),
         }
 

@@ -16,12 +16,6 @@ from sfdist.data.transitions import RolloutReport
 from sfdist.distributed import cluster
 from sfdist.distributed.actors import LearnerActor, ShardActor
 from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
-from sfdist.distributed.cluster import (
-    Reservation,
-    needs_of,
-    require_room_for_shards,
-    require_visible,
-)
 from sfdist.distributed.pools import ActorPool, CollectorPool, RemoteEvaluator
 from sfdist.evaluation.scores import Evaluation
 from sfdist.learning.learner import LearnerReport
@@ -39,28 +33,26 @@ class Driver:
     def __init__(self, pool: ActorPool, device: str, group: PlacementGroup | None) -> None:
         config = pool.plan.config
         self._pool, self._plan, self._device = pool, pool.plan, device
-        self._pacer, self._calls = pool.pacer, pool.calls
+        self.pacer, self._calls = pool.pacer, pool.calls
         reserved_collectors = config.collectors.count if group else 1
-        self._reservation = Reservation(needs_of(config, device, reserved_collectors), group)
+        self._reservation = cluster.Reservation(
+            cluster.needs_of(config, device, reserved_collectors), group
+        )
         self._shard_sizes = [0] * config.replay.shards
-        self._saved = self._pacer.steps, self._pacer.updates
-
-    @property
-    def env_steps(self) -> int:
-        return self._pacer.steps
+        self._saved = self.pacer.steps, self.pacer.updates
 
     def start(self, run_dir: Path) -> None:
         """Returns when all is ready but the later collectors, which join as they find room."""
         pool = self._pool
         self._reservation.wait(pool.timeouts.start_s)
         # Only now are the nodes there that an autoscaler had to add.
-        require_visible(run_dir, pool.timeouts)
-        require_room_for_shards(len(self._shard_sizes), self._plan.shard_bytes)
+        cluster.require_visible(run_dir, pool.timeouts)
+        cluster.require_room_for_shards(len(self._shard_sizes), self._plan.shard_bytes)
         self._start_shards()
         self._learner = pool.spawn(LearnerActor, **self._reservation.options(0))
         started = self._learner.start.remote(pool.pickled_plan, self._device, pool.shards)
         self._calls.expect(started, "starting the learner", pool.timeouts.start_s)
-        self._snapshot: Any = self._learner.snapshot.remote(self._pacer.steps)  # the latest
+        self._snapshot: Any = self._learner.snapshot.remote(self.pacer.steps)  # the latest
         self._snapshot_steps = 0
         self._evaluator = RemoteEvaluator(pool)
         self._collectors = CollectorPool(pool, self._reservation)
@@ -72,14 +64,14 @@ class Driver:
     def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Evaluation]:
         self._recorder, self._saver, self._stop = recorder, saver, stop
         with stop:
-            while not (self._pacer.finished or stop.is_asked):
-                if saver.is_due and self._pacer.updates:
+            while not (self.pacer.finished or stop.is_asked):
+                if saver.is_due and self.pacer.updates:
                     self._save()
                 self._hand_out_work()
                 self._calls.settle_one()
             self._save()
         recorder.finished()
-        snapshot = self._fetch(self._learner.snapshot.remote(self._pacer.steps))
+        snapshot = self._fetch(self._learner.snapshot.remote(self.pacer.steps))
         final: list[Evaluation] = []
         while not final:
             if self._evaluator.is_idle:
@@ -106,7 +98,7 @@ class Driver:
             self._calls.expect(started, what, pool.timeouts.start_s, then)
 
     def _hand_out_work(self) -> None:
-        pacer = self._pacer
+        pacer = self.pacer
         while updates := pacer.grant_updates():
             report, snapshot = self._learner.train.remote(updates, pacer.steps, self._shard_sizes)
             then = partial(self._on_learned, snapshot, pacer.steps)
@@ -118,7 +110,7 @@ class Driver:
 
     def _save(self) -> None:
         """An actor takes calls in order, so the learner saves after all that it was granted."""
-        progress = replace(self._recorder.progress, updates=self._pacer.updates_granted)
+        progress = replace(self._recorder.progress, updates=self.pacer.updates_granted)
         if (progress.env_steps, progress.updates) == self._saved:
             return
         started, saves = time.monotonic(), Calls(self._pool.timeouts)
@@ -133,13 +125,13 @@ class Driver:
         self._calls.excuse(time.monotonic() - started)
 
     def _on_collected(self, shard: int, report: RolloutReport) -> None:
-        self._pacer.steps += report.steps
+        self.pacer.steps += report.steps
         size = self._shard_sizes[shard] + report.steps
         self._shard_sizes[shard] = min(size, self._plan.shard_capacity)
         self._recorder.collected(report)
 
     def _on_learned(self, snapshot: Any, env_steps: int, report: LearnerReport) -> None:
-        self._pacer.updates += report.updates
+        self.pacer.updates += report.updates
         self._snapshot, self._snapshot_steps = snapshot, env_steps
         self._saver.offer_agent(env_steps, partial(self._fetch, snapshot))
         self._recorder.learned(report)
@@ -179,7 +171,9 @@ class Supervisor:
                 self.close()
                 self._plan = replace(self._plan, saved=SavedRun.latest(self._run_dir))
                 remedy = f"Going back to step {self._plan.start.env_steps:,}."
-                self._faults.record("the learner or replay", fault, self._driver.env_steps, remedy)
+                self._faults.record(
+                    "the learner or replay", fault, self._driver.pacer.steps, remedy
+                )
                 recorder.go_back_to(self._plan.start)
                 self._driver, is_started = self._new_driver(), False
 

@@ -78,8 +78,8 @@ class CollectorPool:
     def add(self, index: int) -> None:
         pool, who = self._pool, f"collector {index}"
         spread = {"num_cpus": pool.plan.config.collectors.cpus, "scheduling_strategy": "SPREAD"}
-        place = 1 + index  # after the learner
-        options = self._reservation.options(place) if place < len(self._reservation) else spread
+        place, reservation = 1 + index, self._reservation  # the learner is first
+        options = reservation.options(place) if place < len(reservation.needs) else spread
         self._actors[index] = actor = pool.spawn(CollectorActor, **options)
         arguments = index, pool.pacer.steps, pool.shards[self._shard_of(index)]
         ready, lost = partial(self._on_ready, index), partial(self._on_fault, index, 0)

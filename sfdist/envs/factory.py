@@ -171,9 +171,6 @@ class EnvFactory:
         other.config = self.config.model_copy(update={"kwargs": self.config.kwargs | more})
         return other
 
-    def probe(self) -> EnvSpec:
-        return self.first_step()[0]
-
     def first_step(self) -> tuple[EnvSpec, Transitions]:
         """Take one step, to learn the spaces and to meet a broken environment early."""
         with GlobalRandomness(0).active(), contextlib.closing(self.make()) as env:

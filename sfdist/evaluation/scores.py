@@ -13,7 +13,7 @@ from sfdist.base.errors import InputError
 from sfdist.config.schema import CandidateChoice
 from sfdist.data.transitions import Transitions
 from sfdist.tabular.mdp import FiniteMDP
-from sfdist.tabular.successor import successor_features
+from sfdist.tabular.planning import successor_features
 
 _NEGLIGIBLE = 1e-9  # of the largest optimum; a ratio to less than this means nothing
 

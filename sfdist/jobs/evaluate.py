@@ -16,7 +16,8 @@ from sfdist.evaluation.suite import Suite
 from sfdist.storage import run_folder
 from sfdist.tracking.console import say
 from sfdist.tracking.results import show_results
-from sfdist.training.labelled import collect_labelled, read_labelled
+from sfdist.training.methods import collect_labelled
+from sfdist.training.saved_run import read_labelled
 
 _CHANGEABLE = ("evaluation.", "env.", "gpi.candidates=")
 
@@ -42,7 +43,7 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
         for key in TASK_KEYS:  # else the run's own tasks would win
             setattr(config.evaluation, key.removeprefix("evaluation."), None)
     factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
-    env = factory.probe()
+    env = factory.first_step()[0]
     model = build_model(spec)
     if difference := env.difference_from(spec.env, rewards_too=model.features.has_tasks):
         raise InputError(

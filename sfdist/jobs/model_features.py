@@ -9,26 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from sfdist.config.changes import continuing, require_same_run
+from sfdist import tabular
+from sfdist.config.loading import continuing, require_same_run
 from sfdist.config.schema import ModelFeaturesConfig
 from sfdist.reports import model_features as plots
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
-from sfdist.tabular import (
-    FiniteMDP,
-    ModelFeatures,
-    bisimulation,
-    learn_model_features,
-    load_mdp,
-    partition_of,
-)
+from sfdist.tabular import FiniteMDP, ModelFeatures
 from sfdist.tabular.model_features.model import require_suitable
 from sfdist.tabular.model_features.transfer import CHANGES, TransferStudy, reference_policies
-from sfdist.tracking.console import say
-from sfdist.tracking.model_features import LossDisplay, show_results
-from sfdist.tracking.provenance import record_start
-from sfdist.tracking.tracker import Tracker
+from sfdist.tracking.console import LossDisplay, say
+from sfdist.tracking.results import show_model_features
+from sfdist.tracking.tracker import Tracker, record_start
 
 Watch = Callable[[int, float], None]  # hears the updates and the loss, and may raise Halt
 
@@ -81,7 +74,7 @@ def run(config: ModelFeaturesConfig) -> None:
     )
     with run_folder.hold(run_dir):
         summary = learn_in(run_dir, config)
-    show_results(summary)
+    show_model_features(summary)
     say(f"Run folder: {run_dir}")
 
 
@@ -105,7 +98,7 @@ def match_earlier_run(config: ModelFeaturesConfig, run_dir: Path) -> ModelFeatur
 
 
 def checked_mdp(config: ModelFeaturesConfig) -> FiniteMDP:
-    mdp = load_mdp(config.mdp, config.gamma, config.seed, config.mdp_kwargs)
+    mdp = tabular.load_mdp(config.mdp, config.gamma, config.seed, config.mdp_kwargs)
     require_suitable(mdp)
     return mdp
 
@@ -119,12 +112,12 @@ def _learn(config: ModelFeaturesConfig, run_dir: Path, watch: Watch | None) -> d
     (run_dir / "metrics.jsonl").unlink(missing_ok=True)
     with Tracker(config, run_dir, LossDisplay(), step="updates") as tracker:
         history = History(mdp, tracker, watch)
-        model = learn_model_features(
+        model = tabular.learn_model_features(
             mdp, config.dim, config.schedule, config.seed, config.tolerance, history.record
         )
         model.save(run_dir)
         # The truth is worked out only now: it checks the learner and never helps it.
-        exact, partition = bisimulation(mdp, config.tolerance), partition_of(model)
+        exact, partition = tabular.bisimulation(mdp, config.tolerance), tabular.partition_of(model)
         trials = _transfer(config, model, exact, may_use_ray=watch is None)
         summary = history.summary() | {
             "dim": model.phi.shape[1],
@@ -141,12 +134,14 @@ def _learn(config: ModelFeaturesConfig, run_dir: Path, watch: Watch | None) -> d
             "value_errors": plots.value_errors(history.rows),
         }
         if trials:
-            tracker.log_table("transfer_trials", trials)
             figures["transfer"] = plots.transfer(trials)
         (run_dir / "figures").mkdir(exist_ok=True)
         for name, figure in figures.items():
             figure.savefig(path := run_dir / "figures" / f"{name}.png")
-            tracker.log_image(path)
+            if tracker.wandb:
+                tracker.wandb.log_image(path)
+        if trials and tracker.wandb:
+            tracker.wandb.log_table("transfer_trials", trials)
     run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
     return summary
 

@@ -10,8 +10,13 @@ from typing import Any
 from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
-from sfdist.config.changes import continuing, given_settings, require_same_run
-from sfdist.config.loading import load_config, validate
+from sfdist.config.loading import (
+    continuing,
+    given_settings,
+    load_config,
+    require_same_run,
+    validate,
+)
 from sfdist.config.schema import Config
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.scores import Evaluation
@@ -20,11 +25,9 @@ from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage import checkpoint, run_folder
 from sfdist.tracking.console import ProgressDisplay, say
-from sfdist.tracking.provenance import record_start
 from sfdist.tracking.results import show_results
-from sfdist.tracking.tracker import Tracker
+from sfdist.tracking.tracker import Tracker, record_start
 from sfdist.training.local import LocalRunner
-from sfdist.training.methods import Changes
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.saved_run import SavedRun
@@ -45,15 +48,11 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
 
 
 def train_in(
-    run_dir: Path,
-    config: Config,
-    watch: Watch | None = None,
-    group: Any = None,
-    changes: Changes | None = None,
+    run_dir: Path, config: Config, watch: Watch | None = None, group: Any = None, **changes: Any
 ) -> dict[str, Any]:
     """The caller holds the folder. A sweep gives its `watch` and its placement `group`.
 
-    An ablation gives `changes` to the hyperparameters that have no key.
+    An ablation changes hyperparameters that have no key, as in `psi={"nearly_greedy": 0.1}`.
     """
     config, earlier = match_earlier_run(config, run_dir)
     if summary := _finished_summary(config, run_dir):
@@ -87,15 +86,13 @@ def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str
         snapshot, evaluation = run(
             recorder, Saver(plan, run_dir, recorder.saved), Stop(plan, watch)
         )
-        pictures = []
-        if tracker.takes_media:
-            pictures = media.draw_pictures(plan, snapshot, evaluation, run_dir)
+        pictures = media.draw_pictures(plan, snapshot, evaluation, run_dir) if tracker.wandb else []
         recorder.evaluated(evaluation, pictures)
-        tracker.log_table("test_tasks", evaluation.task_rows())
         summary = recorder.summary(evaluation)
-        if tracker.takes_media:  # last, since nothing is sent to W&B after it has failed once
+        if tracker.wandb:  # last, since nothing is sent to W&B after it has failed once
+            tracker.wandb.log_table("test_tasks", evaluation.task_rows())
             with media.agent_alone(plan.spec, snapshot) as folder:
-                tracker.log_agent(folder)
+                tracker.wandb.log_agent(folder)
 
     from sfdist.rllib.module import export  # RLlib takes seconds to import
 

@@ -1,7 +1,6 @@
 """The passes of psi in an update, with half precision, compilation or kernels where they pay."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -14,27 +13,23 @@ _LARGE_BLOCK_BYTES = 16 << 20
 _NARROWEST_FOR_BF16 = 128  # below this, converting costs more than it saves
 
 
-class Passes(Protocol):
-    def psi(self, obs: Observations, z: Tensor) -> Tensor:
-        """z: [batch, d] -> [batch, actions, d]"""
+class Passes:
+    """By the network's own modules, with autograd."""
 
-    def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Callable[[slice], Tensor]:
-        """Gives the psi [rows, d] of some rows' own actions, ready for a backward pass."""
-
-
-class AutogradPasses:
     def __init__(self, network: Psi, precision: torch.dtype) -> None:
         self._network, self._uses_bf16 = network, precision == torch.bfloat16
 
     def psi(self, obs: Observations, z: Tensor) -> Tensor:
+        """z: [batch, d] -> [batch, actions, d]"""
         with torch.autocast(z.device.type, torch.bfloat16, self._uses_bf16):
             return self._network(obs, z[:, None]).squeeze(1)
 
     def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Callable[[slice], Tensor]:
+        """Gives the psi [rows, d] of some rows' own actions, ready for a backward pass."""
         return lambda i: of_action(self.psi([leaf[i] for leaf in obs], z[i]), action[i])
 
 
-class CompiledPasses(AutogradPasses):
+class CompiledPasses(Passes):
     """Compiled for the usual number of rows, and eager for any other."""
 
     def __init__(self, network: Psi, precision: torch.dtype, rows: int) -> None:
@@ -65,7 +60,7 @@ def passes_for(config: Config, network: Psi, rows: int) -> Passes:
         return CompiledPasses(network, precision, rows)
     # The kernels never call `forward`, so they would train a subclass as if it were this class.
     if type(network) is not PsiNetwork or network.scale.is_cuda:
-        return AutogradPasses(network, precision)
+        return Passes(network, precision)
     from sfdist.learning.fused import FusedPasses  # only a learner pays for importing Numba
 
     return FusedPasses(network, precision)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
 from sfdist.agent.features.base import FeatureBatch, GoalBatch, RewardBatch
@@ -36,14 +37,10 @@ class FeatureHyperparameters:
 
 class FeatureObjective(Objective):
     def __init__(
-        self,
-        phi: LearnedPhi,
-        hyperparameters: FeatureHyperparameters,
-        schedule: Schedule,
-        rng: np.random.Generator,
+        self, phi: LearnedPhi, hyper: FeatureHyperparameters, schedule: Schedule, rng: Generator
     ) -> None:
-        self._phi, self._hyper, self._schedule, self._rng = phi, hyperparameters, schedule, rng
-        hyper, peak = hyperparameters, hyperparameters.learning_rate
+        self._phi, self._hyper, self._schedule, self._rng = phi, hyper, schedule, rng
+        peak = hyper.learning_rate
         # Until phi shows where the rewards are, collectors find few of them.
         early = hyper.early_share * schedule.total_updates * phi.has_tasks
         self._slowed_from = max(schedule.warmup_updates, early)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from sfdist.agent.model import Model
@@ -64,12 +65,8 @@ class Learner:
         trained = time.perf_counter()
         snapshot = self.snapshot(env_steps)
         published = time.perf_counter()
-        seconds = {
-            "idle": called - (self._idle_since or called),
-            "data": fetched - called,
-            "update": trained - fetched,
-            "publish": published - trained,
-        }
+        spans = np.diff([self._idle_since or called, called, fetched, trained, published])
+        seconds = dict(zip(("idle", "data", "update", "publish"), spans.tolist(), strict=True))
         self._idle_since = published
         return LearnerReport(self.updates - before, metrics, seconds), snapshot
 

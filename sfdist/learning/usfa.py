@@ -53,15 +53,14 @@ class Usfa(Objective):
     def __init__(
         self,
         model: Model,
-        hyperparameters: UsfaHyperparameters,
+        hyper: UsfaHyperparameters,
         schedule: Schedule,
         tasks: TaskSampler,
         rng: np.random.Generator,
         passes_for: Callable[[Psi, int], Passes],
     ) -> None:
-        self._model, self._hyper = model, hyperparameters
-        self._tasks, self._rng = tasks, rng
-        hyper, psi = hyperparameters, model.psi
+        self._model, self._hyper, self._tasks, self._rng = model, hyper, tasks, rng
+        psi = model.psi
         for name in hyper.zeroed_weights:
             psi.get_parameter(name).requires_grad_(False).zero_()
         self._online, self._target = psi, copy.deepcopy(psi).requires_grad_(False).eval()

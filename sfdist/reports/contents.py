@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.reports import model_features, plots, ranking
-from sfdist.reports.canvas import COLOURS
+from sfdist.reports.plots import COLOURS
 from sfdist.reports.study import Row, Run, Study, is_number
 from sfdist.storage import run_folder
 from sfdist.storage.sweep_folder import Status, cause_of_failure

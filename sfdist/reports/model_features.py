@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from sfdist.reports.canvas import use_logarithm
+from sfdist.reports.plots import use_logarithm
 
 _POLICIES = {"optimal": "optimal", "uniform": "uniform", "half_greedy": "0.5-greedy"}
 _CHANGES = {"same": "Same partition", "moved": "One state moved"}

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from sfdist.reports import canvas, contents
+from sfdist.reports import contents, plots
 from sfdist.reports.study import Row, Run, Study
 from sfdist.storage import run_folder
 
@@ -35,14 +35,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def write_report(study: Study) -> Path:
     (exports := study.folder / "report").mkdir(parents=True, exist_ok=True)
     pictures = []
-    with canvas.styled():
+    with plots.styled():
         shown = contents.of_run(study) if study.is_single else contents.of_many(study)
         for plot in shown.plots:
             path = exports / f"{plot.name}.svg"
             if plot.figure is None:
                 path.unlink(missing_ok=True)  # else an earlier report's would pass for this one's
                 continue
-            path.write_text(svg := canvas.to_svg(plot.figure), encoding="utf-8")
+            path.write_text(svg := plots.to_svg(plot.figure), encoding="utf-8")
             pictures.append((plot, base64.b64encode(svg.encode()).decode()))
     write_csv(study, exports / "results.csv")
     page = _TEMPLATES.get_template("page.html").render(

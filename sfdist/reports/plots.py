@@ -1,18 +1,93 @@
-"""The plots of a report: against time, by setting, and with a point for each test task."""
+"""A report's plots, against time, by setting and by test task, and the style that they share."""
 
-from collections.abc import Mapping, Sequence
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from sfdist.config.schema import CANDIDATE_CHOICES
-from sfdist.reports import canvas
-from sfdist.reports.canvas import COLOURS
 from sfdist.reports.ranking import Standing, aligned, interquartile_mean, interval, standing
 from sfdist.reports.study import Row, Run
 
+# The first seven stay apart for colour-blind readers.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
+    *("#56b4e9", "#000000", "#882255", "#999933", "#777777"),
+)
+_STYLE: Any = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 11,
+    "font.size": 10,
+    "svg.fonttype": "none",  # text stays text, for editing
+    "svg.hashsalt": "sfdist",  # the same figures give the same file
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+_LABEL_WIDTH = 38
 _MOST_PAIRS = 3
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing")  # the browser has it
+        yield
+
+
+def canvas(columns: int = 1, width: float = 5.2, height: float = 3.6) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
+    return figure, list(figure.subplots(1, columns, squeeze=False)[0])
+
+
+def legend(figure: Figure, names: Sequence[str]) -> None:
+    """Below the plot, which keeps its size. Each name has the colour of its place."""
+    columns = 3 if max(map(len, names)) <= 14 else 2 if max(map(len, names)) <= 28 else 1
+    labels = [textwrap.fill(name, 2 * _LABEL_WIDTH - 10) for name in names]
+    lines = sum(label.count("\n") + 1 for label in labels)
+    figure.set_figheight(figure.get_figheight() + 0.2 * -(-lines // columns))
+    marks = [Line2D([], [], color=colour, marker="o") for colour in COLOURS[: len(names)]]
+    figure.legend(marks, labels, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def label_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [textwrap.fill(name, _LABEL_WIDTH) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def label_metric(axis: Any, metric: str) -> None:
+    axis.set_label_text(metric)
+    axis.grid(alpha=0.25)
+    if metric.endswith("score"):
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def label_steps(axes: Axes, command: str) -> None:
+    axes.set_xlabel("environment steps" if command == "train" else "updates")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def use_logarithm(axes: Axes) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")  # the default is written as mathematics
+    axes.yaxis.set_minor_formatter("")
+
+
+def to_svg(figure: Figure) -> str:
+    text = io.StringIO()
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
+    return text.getvalue()
 
 
 def run_curves(run: Run, metrics: dict[str, str], unit: str, command: str) -> Figure | None:
@@ -20,7 +95,7 @@ def run_curves(run: Run, metrics: dict[str, str], unit: str, command: str) -> Fi
     curves = {name: curve for name, metric in metrics.items() if (curve := run.curve(metric)).size}
     if not curves:
         return None
-    figure, (axes,) = canvas.canvas()
+    figure, (axes,) = canvas()
     for curve, colour in zip(curves.values(), COLOURS, strict=False):
         axes.plot(*curve, color=colour, marker="o" if curve.shape[1] < 30 else "", markersize=4)
     _finish(figure, axes, list(curves), unit, command)
@@ -29,7 +104,7 @@ def run_curves(run: Run, metrics: dict[str, str], unit: str, command: str) -> Fi
 
 def setting_curves(standings: Sequence[Standing], command: str) -> Figure | None:
     """Each seed thinly, and their interquartile mean with its interval."""
-    figure, (axes,) = canvas.canvas()
+    figure, (axes,) = canvas()
     for each, colour in zip(standings, COLOURS, strict=False):
         curves = [curve for run in each.runs if (curve := run.curve(each.metric)).size]
         for curve in curves:
@@ -53,7 +128,7 @@ def intervals(standings: Sequence[Standing]) -> Figure | None:
     for row, (each, colour) in enumerate(zip(standings, COLOURS, strict=False)):
         axes.plot(each.values, [row] * len(each.values), "|", color=colour, markersize=12)
         _mark(axes, row, each, colour)
-    canvas.label_metric(axes.xaxis, standings[0].metric)
+    label_metric(axes.xaxis, standings[0].metric)
     return figure
 
 
@@ -66,15 +141,15 @@ def candidates(standings: Sequence[Standing], name: str) -> Figure | None:
             _mark(axes, row + 0.22 * (place - 1), of_choice, COLOURS[place])
     if not axes.lines:
         return None
-    canvas.label_metric(axes.xaxis, name)
-    canvas.legend(figure, CANDIDATE_CHOICES)
+    label_metric(axes.xaxis, name)
+    legend(figure, CANDIDATE_CHOICES)
     return figure
 
 
 def _rows(standings: Sequence[Standing]) -> tuple[Figure, Axes]:
     lines = max(len(each.setting) // 30 + 1 for each in standings)
-    figure, (axes,) = canvas.canvas(width=6, height=1.6 + max(0.45, 0.2 * lines) * len(standings))
-    canvas.label_rows(axes, [each.setting for each in standings])
+    figure, (axes,) = canvas(width=6, height=1.6 + max(0.45, 0.2 * lines) * len(standings))
+    label_rows(axes, [each.setting for each in standings])
     return figure, axes
 
 
@@ -86,11 +161,11 @@ def _mark(axes: Axes, row: float, each: Standing, colour: str) -> None:
 
 
 def _finish(figure: Figure, axes: Axes, names: list[str], metric: str, command: str) -> None:
-    canvas.label_metric(axes.yaxis, metric)
-    canvas.label_steps(axes, command)
+    label_metric(axes.yaxis, metric)
+    label_steps(axes, command)
     if metric.endswith("loss") and any(np.max(line.get_ydata(), initial=0) for line in axes.lines):
-        canvas.use_logarithm(axes)
-    canvas.legend(figure, names)
+        use_logarithm(axes)
+    legend(figure, names)
 
 
 def against_optimum(tasks: Mapping[str, Sequence[Row]]) -> Figure | None:
@@ -101,7 +176,7 @@ def against_optimum(tasks: Mapping[str, Sequence[Row]]) -> Figure | None:
     column = (
         "optimum" if any(row["optimum"] is not None for row in everything) else "predicted_value"
     )
-    figure, (axes,) = canvas.canvas()
+    figure, (axes,) = canvas()
     for rows, colour in zip(tasks.values(), COLOURS, strict=False):
         points = np.array([[row[column], row["return"]] for row in rows], float).reshape(-1, 2)
         axes.plot(*points.T, "o", color=colour, markersize=4, alpha=0.6)
@@ -109,7 +184,7 @@ def against_optimum(tasks: Mapping[str, Sequence[Row]]) -> Figure | None:
     axes.plot(ends, ends, color="grey", linewidth=1, zorder=0)
     axes.set(xlabel=column.replace("_", " "), ylabel="return")
     if len(tasks) > 1:
-        canvas.legend(figure, list(tasks))
+        legend(figure, list(tasks))
     return figure
 
 
@@ -118,7 +193,7 @@ def task_map(rows: Sequence[Row]) -> Figure:
     values, name = np.array([row["return"] for row in rows]), "return"
     if all(row["optimum"] is not None for row in rows):
         values, name = np.array([row["optimum"] for row in rows]) - values, "regret"
-    figure, (axes,) = canvas.canvas()
+    figure, (axes,) = canvas()
     if isinstance(rows[0]["task"], str) or len(rows[0]["task"]) == 1:
         axes.plot(values, "o", color=COLOURS[0], markersize=4)
         axes.set(xlabel="test task", ylabel=name)
@@ -142,7 +217,7 @@ def pareto(tasks: Mapping[str, Sequence[Row]], front: np.ndarray) -> Figure | No
         return None
     pairs = [(0, 1), (0, 2), (1, 2)] if dim == 3 else [(i, (i + 1) % dim) for i in range(0, dim, 2)]
     pairs = pairs[:_MOST_PAIRS]
-    figure, panels = canvas.canvas(len(pairs), width=max(5.2, 3.5 * len(pairs)))
+    figure, panels = canvas(len(pairs), width=max(5.2, 3.5 * len(pairs)))
     for axes, pair in zip(panels, pairs, strict=True):
         axes.plot(*front[:, pair].T, "o", color="grey", fillstyle="none", markersize=9)
         for points, colour in zip(reached.values(), COLOURS, strict=False):
@@ -150,7 +225,7 @@ def pareto(tasks: Mapping[str, Sequence[Row]], front: np.ndarray) -> Figure | No
             axes.plot(*chosen.T, "o", color=colour, markersize=4, alpha=0.7)
         axes.set(xlabel=f"cumulant {pair[0]}", ylabel=f"cumulant {pair[1]}")
     if len(tasks) > 1:
-        canvas.legend(figure, list(tasks))
+        legend(figure, list(tasks))
     return figure
 
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from sfdist.base.errors import InputError
-from sfdist.config.files import read_yaml
 from sfdist.config.loading import CONFIG, dotted
+from sfdist.config.values import read_yaml
 from sfdist.storage import run_folder
-from sfdist.storage.jsonl import read_rows
+from sfdist.storage.run_folder import read_rows
 from sfdist.storage.sweep_folder import Listing, Status, status_of
 
 Row = dict[str, Any]

@@ -20,8 +20,7 @@ from sfdist.agent.model import ModelSpec
 from sfdist.base.errors import SfdistError
 from sfdist.base.seeding import seeded_globals
 from sfdist.envs.factory import EnvFactory
-from sfdist.evaluation.episodes import Episodes
-from sfdist.evaluation.evaluator import Evaluator
+from sfdist.evaluation.evaluator import Episodes, Evaluator
 from sfdist.evaluation.suite import Suite
 from sfdist.rllib.module import GPIModule, action_space, observation_space
 

@@ -6,16 +6,16 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sfdist.base.errors import InputError, SfdistError
-from sfdist.config.files import to_yaml
 from sfdist.config.loading import CONFIG, STARTS, Schema, load
 from sfdist.config.schema import RunConfig
+from sfdist.config.values import to_yaml
 from sfdist.storage import checkpoint
 from sfdist.storage.store import LOCK, store_at
 
@@ -134,3 +134,33 @@ def _full_disk(run_dir: Path, error: OSError) -> str:
         f"the disk of {run_dir} is full ({error.strerror}). {kept}. "
         "Free some space or move the folder, then run the same command on it to go on"
     )
+
+
+def append_line(path: Path, row: Mapping[str, Any]) -> None:
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row, allow_nan=False) + "\n")
+    except OSError:
+        if path.exists():
+            os.truncate(path, size)  # a full disk takes half a line
+        raise
+
+
+def whole_rows(path: Path) -> list[dict[str, Any]]:
+    """The rows of a file that is to be added to. A line that a kill tore is cut off the file."""
+    if path.exists() and (torn := path.read_bytes().rpartition(b"\n")[2]):
+        os.truncate(path, path.stat().st_size - len(torn))
+    return read_rows(path)
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """Without a last line that another process may still be writing."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError:
+            raise InputError(f"{path}, line {number}: is not JSON; mend or delete it") from None
+    return rows

@@ -8,7 +8,7 @@ from typing import Self
 
 from sfdist.base.errors import InputError
 from sfdist.storage import run_folder
-from sfdist.storage.jsonl import read_rows
+from sfdist.storage.run_folder import read_rows
 
 FORMAT_VERSION = 1
 LOG, ERROR, VALIDATION = "log.txt", "error.txt", "validation.jsonl"  # in a trial's folder

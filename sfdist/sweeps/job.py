@@ -12,8 +12,7 @@ from pathlib import Path
 from sfdist.agent.baselines import build_model
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.signals import HeldSignals
-from sfdist.config.changes import continuing
-from sfdist.config.loading import CONFIG, STARTS
+from sfdist.config.loading import CONFIG, STARTS, continuing
 from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
 from sfdist.config.sweep import Sweep
 from sfdist.distributed import cluster

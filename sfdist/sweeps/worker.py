@@ -1,15 +1,17 @@
-"""One trial, in the process that Tune gives it."""
+"""One trial, in the process that Tune gives it, and the two ways in which it is stopped."""
 
 import contextlib
+import json
 import os
 import secrets
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import ray
 import wandb
 from ray.experimental import internal_kv
@@ -23,17 +25,57 @@ from sfdist.jobs.train import train_in
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
-from sfdist.storage.sweep_folder import ERROR, LOG
-from sfdist.sweeps.halving import Halving, clear_early_stop
+from sfdist.storage.run_folder import append_line, read_rows, whole_rows
+from sfdist.storage.sweep_folder import ERROR, LOG, VALIDATION
 from sfdist.sweeps.trials import Trial
 from sfdist.tracking.console import say
-from sfdist.training.labelled import collect_labelled
+from sfdist.training.methods import collect_labelled
 from sfdist.training.plan import Plan
 
 _WAIT_FOR_FOLDER_S = 120  # the trial of a killed sweep outlives it a little, or its lock does
 _SECONDS_BETWEEN_ASKING = 0.25
 # These would give every trial one id or name, or another process's service.
 _NOT_FOR_TRIALS = ("WANDB_RUN_ID", "WANDB_NAME", "WANDB_SERVICE", "WANDB_SWEEP_")
+
+
+class Halving:
+    """Asynchronous successive halving (ASHA), by the rule of Tune's scheduler.
+
+    That one forgets its rungs when a sweep starts again, and kills a trial before it can save or
+    close its W&B run. So the rungs are kept in the trials' folders, and each trial stops itself.
+    """
+
+    def __init__(self, folder: Path, rivals: Sequence[Path], min_steps: int, eta: float) -> None:
+        self._path, self._min_steps, self._eta = folder / VALIDATION, min_steps, eta
+        self._rivals = [rival / VALIDATION for rival in rivals if rival != folder]
+        self._passed = max((row["rung"] for row in whole_rows(self._path)), default=0)
+
+    def judge(self, steps: int, measure: Callable[[], float], resumed_at: int = 0) -> None:
+        """At each new rung, halt unless the measure is in the best 1/eta of those seen there.
+
+        A rung that came to lie behind the trial is skipped: its rivals there would be younger.
+        """
+        rung, count = 0, 0
+        while (above := round(self._min_steps * self._eta**count)) <= steps:
+            rung, count = above, count + 1
+        if rung <= max(self._passed, resumed_at):
+            return
+        self._passed, value = rung, measure()
+        rows = (row for path in self._rivals for row in read_rows(path))
+        seen = [row["value"] for row in rows if row["rung"] == rung]
+        cutoff = float(np.quantile(seen, 1 - 1 / self._eta)) if seen else value
+        row = {"rung": rung, "steps": steps, "value": value, "cutoff": cutoff}
+        append_line(self._path, row | {"stopped": value < cutoff})
+        if value < cutoff:
+            raise Halt(f"Stopped early at step {steps:,}: {cutoff - value:.4g} short of the bar.")
+
+
+def clear_early_stop(folder: Path) -> None:
+    """A trial that goes on after it was stopped no longer counts as stopped."""
+    rows = read_rows(folder / VALIDATION)
+    if any(row["stopped"] for row in rows):
+        lines = (json.dumps(row | {"stopped": False}) + "\n" for row in rows)
+        run_folder.write_text(folder / VALIDATION, "".join(lines))
 
 
 class StopRequest:
@@ -130,6 +172,5 @@ def _validation_return(plan: Plan, fetch: Callable[[], Snapshot]) -> float:
     if count := suite.labelled_steps:
         labelled = collect_labelled(plan.config, plan.spec, plan.factory, snapshot, count)
     with contextlib.closing(RLlibEvaluator(plan.spec, plan.factory, suite)) as evaluator:
-        return evaluator.evaluate(snapshot, True, labelled, [plan.spec.candidates]).metrics()[
-            "eval/return"
-        ]
+        evaluator.choices = (plan.spec.candidates,)
+        return evaluator.evaluate(snapshot, True, labelled).metrics()["eval/return"]

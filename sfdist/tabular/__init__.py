@@ -9,19 +9,20 @@ from sfdist.tabular.abstraction import (
     weight_matrix,
 )
 from sfdist.tabular.env import FiniteMDPEnv
-from sfdist.tabular.examples import random_block_mdp
 from sfdist.tabular.mdp import FiniteMDP
+from sfdist.tabular.model_features.fitting import refit
 from sfdist.tabular.model_features.learning import learn_model_features, partition_of
 from sfdist.tabular.model_features.model import ModelFeatures
-from sfdist.tabular.model_features.refit import refit
-from sfdist.tabular.planning import gpi_policy, optimal_policy, optimal_q
-from sfdist.tabular.sources import load_mdp
-from sfdist.tabular.successor import (
+from sfdist.tabular.planning import (
     bellman_operator,
+    gpi_policy,
+    optimal_policy,
+    optimal_q,
     state_values,
     successor_features,
     successor_measure,
 )
+from sfdist.tabular.sources import load_mdp, random_block_mdp
 
 __all__ = [
     "FiniteMDP",

@@ -1,1 +1,1 @@
-"""Where a run's figures go: the console, JSON lines and W&B."""
+"""Where a run's metrics go: the console, JSON lines and W&B."""

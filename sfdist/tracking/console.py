@@ -58,3 +58,16 @@ class ProgressDisplay:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()
+
+
+class LossDisplay:
+    def __init__(self) -> None:
+        self._printed_at = time.monotonic()
+
+    def show(self, row: Mapping[str, float]) -> None:
+        if time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES:
+            self._printed_at = time.monotonic()
+            say(f"{row['updates']:,} updates  loss {row['loss']:.3g}")
+
+    def close(self) -> None:
+        pass

@@ -1,5 +1,7 @@
-"""The closing table of an evaluation."""
+"""The closing tables of an evaluation and of Model Features."""
 
+import math
+import statistics
 from typing import Any
 
 from rich import box
@@ -83,3 +85,30 @@ def new_table(first: str, *others: str) -> Table:
 
 def task_name(task: list[float] | str) -> str:
     return task if isinstance(task, str) else f"({', '.join(f'{value:.3g}' for value in task)})"
+
+
+def show_model_features(summary: dict[str, Any]) -> None:
+    found = "are" if summary["partition_is_exact"] else "are not"
+    say(
+        f"\nThe {summary['blocks']} clusters of the {summary['dim']} features {found} the "
+        f"{summary['exact_blocks']} blocks of the exact bisimulation.\n"
+        f"Reward error {summary['reward_error']:.3g}, successor error "
+        f"{summary['successor_error']:.3g}, Theorem 2's bound {_number(summary['bound'])}."
+    )
+    changes = sorted({trial["partition"] for trial in summary["transfer"]}, reverse=True)
+    table = new_table("policy", "value error", "its bound", *(f"transfer, {c}" for c in changes))
+    for policy, error in summary["value_errors"].items():
+        medians = (_median_error(summary["transfer"], change, policy) for change in changes)
+        table.add_row(policy, _number(error), _number(summary["policy_bounds"][policy]), *medians)
+    console().print(table)
+    for note in summary["notes"]:
+        say(f"Note: {note}")
+
+
+def _median_error(trials: list[dict[str, Any]], change: str, policy: str) -> str:
+    errors = (trial[policy] for trial in trials if trial["partition"] == change)
+    return f"median {statistics.median(math.inf if e is None else e for e in errors):.3g}"
+
+
+def _number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3g}"

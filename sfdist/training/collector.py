@@ -70,15 +70,15 @@ class Collector(Source):
     def __init__(
         self,
         model: Model,
-        hyperparameters: CollectorHyperparameters,
+        hyper: CollectorHyperparameters,
         factory: EnvFactory,
         tasks: TaskSampler,
         index: int,
         warmup_updates: int,
         rng: np.random.Generator,
     ) -> None:
-        self._model, self._hyper, self._sampler, self._rng = model, hyperparameters, tasks, rng
-        self.spec, hyper = model.spec.env, hyperparameters
+        self._model, self._hyper, self._sampler, self._rng = model, hyper, tasks, rng
+        self.spec = model.spec.env
         count, dim = hyper.envs, self.spec.num_cumulants
         self._global_randomness = GlobalRandomness(draw_seed(rng))
         self.weights_version = 0  # the learner's updates

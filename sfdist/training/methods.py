@@ -1,20 +1,23 @@
 """What each `baseline` is trained with: its objectives, collector, tasks and hyperparameters."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.random import Generator
 
 from sfdist.agent.baselines import build_model
 from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.policy import unit
+from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
-from sfdist.base.seeding import draw_seed, stream
+from sfdist.base.seeding import draw_seed, repeatable_torch, stream
 from sfdist.config.schema import Baseline, Config, TasksConfig
-from sfdist.data.transitions import Weights
+from sfdist.data.transitions import Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.baselines import PerTaskSf, PrintedUsfa, Uvfa
@@ -26,8 +29,8 @@ from sfdist.learning.tasks import TaskSampler, around
 from sfdist.learning.usfa import Usfa, UsfaHyperparameters
 from sfdist.training.collector import Collector, CollectorHyperparameters
 
-# Values for some hyperparameters, such as {"psi": {"nearly_greedy": 0.1}}.
-Changes = Mapping[str, Mapping[str, Any]]
+_STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
+Changes = Mapping[str, Mapping[str, Any]]  # for a part of Hyperparameters, some of its values
 
 
 @dataclass(frozen=True)
@@ -79,16 +82,11 @@ class Method:
         return TaskSampler(TasksConfig(kind="sphere"), model.features.dim)
 
     def build_collector(
-        self,
-        spec: ModelSpec,
-        factory: EnvFactory,
-        index: int,
-        warmup_updates: int,
-        rng: np.random.Generator,
+        self, spec: ModelSpec, factory: EnvFactory, index: int, warmup: int, rng: Generator
     ) -> Collector:
         model, hyper = build_model(spec), self.hyperparameters.collector
         tasks = self.task_sampler(model)
-        return self.collector(model, hyper, factory, tasks, index, warmup_updates, rng)
+        return self.collector(model, hyper, factory, tasks, index, warmup, rng)
 
     def build_learner(
         self, spec: ModelSpec, schedule: Schedule, device: str, features: Weights
@@ -148,3 +146,19 @@ METHODS: dict[Baseline, type[Method]] = {
     "best_at_start": PerTaskMethod,
     "test_task": TestTaskMethod,
 }
+
+
+def collect_labelled(
+    config: Config, spec: ModelSpec, factory: EnvFactory, snapshot: Snapshot, count: int
+) -> Transitions:
+    """Fresh steps to infer a `w` from, played as a collector would play them."""
+    rng, kept = stream(config.seed, "labelled"), []
+    method = METHODS[spec.baseline](config, {})
+    collector = method.build_collector(spec, factory, index=0, warmup=0, rng=rng)
+    collector.load_weights(snapshot.weights, version=1)
+    with repeatable_torch(config.seed, threads=1), contextlib.closing(collector):
+        for start in range(0, count, config.collectors.envs):
+            wanted = min(config.collectors.envs, count - start)
+            rows = collector.collect(wanted * _STEPS_PER_KEPT)[0].transitions
+            kept.append(rows[rng.choice(len(rows), wanted, replace=False)])
+    return Transitions.concatenate(kept)

@@ -16,12 +16,11 @@ from sfdist.data.transitions import RolloutReport
 from sfdist.evaluation.scores import Evaluation
 from sfdist.learning.learner import LearnerReport
 from sfdist.storage import run_folder
-from sfdist.storage.jsonl import append_line, whole_rows
+from sfdist.storage.run_folder import append_line, whole_rows
 from sfdist.tracking.console import say
 from sfdist.tracking.tracker import Tracker
-from sfdist.training.labelled import save_labelled
 from sfdist.training.plan import Plan
-from sfdist.training.saved_run import Progress
+from sfdist.training.saved_run import Progress, save_labelled
 
 _ROWS_PER_RUN = 100
 _MOST_SECONDS_BETWEEN_ROWS = 10
@@ -161,7 +160,7 @@ class Recorder:
             self._tracker.log(row)
             self._logged = reached
         else:
-            self._tracker.show(row)
+            self._tracker.display.show(row)
         self._warn_once_of_empty_features(row)
 
     def _warn_once_of_empty_features(self, row: dict[str, float]) -> None:

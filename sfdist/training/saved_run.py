@@ -1,7 +1,8 @@
-"""A checkpoint as the whole state of a run."""
+"""What a run saves beside its agent, so that it can go on or be evaluated again."""
 
 import json
-from dataclasses import asdict, dataclass
+import zipfile
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -12,14 +13,15 @@ from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.saved import AGENT_FILES, unpack_agent, write_agent
 from sfdist.base.errors import InputError
 from sfdist.base.state import State, read_state, write_state
-from sfdist.data.transitions import Weights
+from sfdist.data.transitions import Transitions, Weights
 from sfdist.learning.learner import Learner
 from sfdist.storage import checkpoint
 from sfdist.storage.store import Store
-from sfdist.training.methods import Changes, Hyperparameters
+from sfdist.training.methods import Changes
 
 LEARNER, COLLECTOR = "learner.npz", "collector.npz"
-_PROGRESS, _HYPERPARAMETERS = "progress.json", "hyperparameters.json"
+_LABELLED = "labelled_steps.npz"  # the steps from which `sfdist evaluate` infers each w
+PROGRESS, HYPERPARAMETERS = "progress.json", "hyperparameters.json"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class SavedRun:
     """Checked whole. Each part is read by the process that needs it."""
 
     folder: Store
-    format_version: int
+    version: int  # of the format
     spec: ModelSpec
     weights: Weights
     progress: Progress
@@ -46,28 +48,19 @@ class SavedRun:
     def latest(cls, run_dir: Path) -> Self | None:
         if checkpoint.newest_folder(run_dir) is None:
             return None
-        names = [*AGENT_FILES, _PROGRESS, _HYPERPARAMETERS]
+        names = [*AGENT_FILES, PROGRESS, HYPERPARAMETERS]
         found = checkpoint.load_latest(run_dir, names, check_all=True)
-        if _PROGRESS not in found.files:
+        if PROGRESS not in found.files:
             raise InputError(
                 f"run_dir: {found.folder} holds no replay or optimiser, so the run cannot go on. "
                 "Its agent still loads; choose another folder to train in"
             )
         spec, snapshot = unpack_agent(found)
-        counts = json.loads(found.files[_PROGRESS])
-        shards, warmup_updates = counts.pop("shards"), counts.pop("warmup_updates")
-        hyperparameters = json.loads(found.files.get(_HYPERPARAMETERS, "{}"))
+        counts = json.loads(found.files[PROGRESS])
+        shards, warmup = counts.pop("shards"), counts.pop("warmup_updates")
+        hyper = json.loads(found.files.get(HYPERPARAMETERS, "{}"))
         folder, version, progress = found.folder, found.format_version, Progress(**counts)
-        return cls(
-            folder,
-            version,
-            spec,
-            snapshot.weights,
-            progress,
-            shards,
-            warmup_updates,
-            hyperparameters,
-        )
+        return cls(folder, version, spec, snapshot.weights, progress, shards, warmup, hyper)
 
     def has(self, name: str) -> bool:
         return name in self.folder.list()
@@ -79,7 +72,7 @@ class SavedRun:
     def restore(self, learner: Learner) -> None:
         state = self.part(LEARNER)
         learner.model.load_weights(self.weights)
-        learner.load_state_dict(_upgraded(state, learner) if self.format_version == 2 else state)
+        learner.load_state_dict(_upgraded(state, learner) if self.version == 2 else state)
 
     def require_fit(self, model: Model) -> None:
         try:
@@ -103,16 +96,22 @@ def write_learner(draft: checkpoint.Draft, learner: Learner, env_steps: int) -> 
     return write_part(draft, LEARNER, learner.state_dict())
 
 
-def write_progress(
-    draft: checkpoint.Draft,
-    progress: Progress,
-    shards: int,
-    warmup_updates: int,
-    hyperparameters: Hyperparameters,
-) -> None:
-    counts = vars(progress) | {"shards": shards, "warmup_updates": warmup_updates}
-    draft.write(_PROGRESS, json.dumps(counts).encode())
-    draft.write(_HYPERPARAMETERS, json.dumps(asdict(hyperparameters)).encode())
+def save_labelled(run_dir: Path, rows: Transitions) -> None:
+    partial = run_dir / f".{_LABELLED}"
+    np.savez_compressed(partial, **vars(rows))
+    partial.replace(run_dir / _LABELLED)
+
+
+def read_labelled(run_dir: Path, count: int) -> Transitions | None:
+    """Those of the run's final evaluation, if it has had one with at least so many."""
+    if not (path := run_dir / _LABELLED).exists():
+        return None
+    try:
+        with np.load(path) as arrays:
+            rows = Transitions(**arrays)
+    except (zipfile.BadZipFile, ValueError, TypeError, EOFError) as error:
+        raise InputError(f"{path}: is damaged ({error}); delete it to collect afresh") from None
+    return rows[:count] if len(rows) >= count else None
 
 
 def _upgraded(state: State, learner: Learner) -> State:

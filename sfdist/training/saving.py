@@ -1,10 +1,12 @@
 """When a run saves, and how it stops early. Neither changes anything that is learned."""
 
+import json
 import math
 import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +17,7 @@ from sfdist.storage import checkpoint
 from sfdist.tracking.console import say
 from sfdist.training.pacing import BLOCKS_IN_FLIGHT, MOST_UPDATES_IN_BLOCK
 from sfdist.training.plan import Plan
-from sfdist.training.saved_run import Progress, write_progress
+from sfdist.training.saved_run import HYPERPARAMETERS, PROGRESS, Progress
 
 # Hears the env steps after each block of updates, may fetch the agent, and may raise Halt.
 Watch = Callable[[Plan, int, Callable[[], Snapshot]], None]
@@ -42,8 +44,12 @@ class Saver:
         """The runner has each part write itself into the draft."""
         plan, started = self._plan, time.perf_counter()
         with checkpoint.saving(self._run_dir, progress.env_steps) as draft:
-            shards, warmup_updates = plan.config.replay.shards, plan.schedule.warmup_updates
-            write_progress(draft, progress, shards, warmup_updates, plan.method.hyperparameters)
+            fixed = {
+                "shards": plan.config.replay.shards,
+                "warmup_updates": plan.schedule.warmup_updates,
+            }
+            draft.write(PROGRESS, json.dumps(vars(progress) | fixed).encode())
+            draft.write(HYPERPARAMETERS, json.dumps(asdict(plan.method.hyperparameters)).encode())
             yield draft
         self._saved_at = time.perf_counter()
         self._on_saved(self._saved_at - started)

@@ -4,10 +4,8 @@ import pytest
 import torch
 from torch import tensor
 
-from sfdist.agent.features.hilp import hilp_loss
-from sfdist.agent.features.laplacian import laplacian_loss
-from sfdist.agent.features.model import by_action, successor_loss
-from sfdist.agent.features.reward import reward_loss
+from sfdist.agent.features.reward_free import hilp_loss, laplacian_loss
+from sfdist.agent.features.rewarded import by_action, reward_loss, successor_loss
 
 
 def test_reward_loss():

@@ -4,7 +4,7 @@ import pytest
 
 import sfdist
 from sfdist.base.errors import InputError
-from sfdist.config.loading import presets
+from sfdist.config.loading import continuing, given_settings, presets, validate
 from sfdist.storage import run_folder
 
 CLEAN = "total_steps: 1000000\nlearner:\n  learning_rate: 0.0003\n"
@@ -101,3 +101,24 @@ def test_learned_features_have_their_own_defaults_unless_a_key_is_set():
     assert (learned.learner.optimiser, learned.learner.batch_size) == ("adam", 512)
     assert (learned.network.hidden, learned.trace_steps) == ([256, 256], 1)
     assert sfdist.load_config().learner.optimiser == "soap"
+
+
+def test_defaults_follow_the_kind_however_and_whenever_it_was_set():
+    def resolved(config):
+        return validate(sfdist.Config, given_settings(config))
+
+    assigned, undone = sfdist.Config(), sfdist.load_config(None, "features.kind=hilp")
+    assigned.features.kind, undone.features.kind = "hilp", "given"
+    assert resolved(assigned) == sfdist.load_config(None, "features.kind=hilp")
+    assert resolved(undone) == sfdist.Config()
+    assigned.network.hidden.append(7)
+    assigned.env.kwargs["size"] = 3
+    found = resolved(assigned)
+    assert (found.network.hidden, found.env.kwargs) == ([128, 128, 128, 7], {"size": 3})
+
+
+def test_saved_shards_give_way_to_fewer_collectors():
+    earlier = sfdist.load_config(None, "collectors.count=4", "replay.shards=3")
+    for count, shards in ((0, 1), (2, 2), (9, 3)):
+        config = sfdist.load_config(None, f"collectors.count={count}")
+        assert continuing(config, earlier).replay.shards == shards

@@ -4,6 +4,7 @@ import numpy as np
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib import recfunctions
 
 from sfdist.data.replay import Replay, trace_starts
 from sfdist.data.spaces import ObservationLayout
@@ -133,3 +134,15 @@ def test_sampling_is_uniform_over_steps():
     replay.add(Streams(rng, end_chance=0.5).rollout([0] * 20))
     _, counts = np.unique(replay.sample(200_000).obs["leaf0"], return_counts=True)
     np.testing.assert_allclose(counts, np.full(20, 10_000), rtol=0.04)
+
+
+def test_a_saved_ring_is_read_by_the_names_of_its_fields():
+    rng = np.random.default_rng(0)
+    replay, streams = Replay(SPEC, 16, rng), Streams(rng, end_chance=0.3)
+    for _ in range(9):
+        replay.add(streams.rollout([0, 1]))
+    state = replay.state_dict()
+    reordered = recfunctions.repack_fields(state["rows"][list(state["rows"].dtype.names[::-1])])
+    for capacity in (16, 99):
+        (loaded := Replay(SPEC, capacity, rng)).load_state_dict(state | {"rows": reordered})
+        assert as_steps(loaded.sample(999)) == as_steps(replay.sample(999))

@@ -13,7 +13,7 @@ import sfdist
 from sfdist import cli
 from sfdist.agent.saved import read_agent
 from sfdist.evaluation.tasks import WeightedTask
-from sfdist.training.labelled import read_labelled
+from sfdist.training.saved_run import read_labelled
 
 FORK_STEPS = [(s, a, s + 2 * a - 15) for s in (-1, 0, 1) for a in (7, 8)]
 RING = ("env.id=toys:Ring-v0", "gamma=0.8", "evaluation.goals=all", "features.dim=16")

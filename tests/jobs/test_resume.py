@@ -11,7 +11,9 @@ import runs
 from processes import Running
 
 import sfdist
+from sfdist.agent.saved import read_agent
 from sfdist.base.errors import SfdistWarning
+from sfdist.jobs.train import train_in
 from sfdist.training.recording import Recorder
 
 SHORT = ("total_steps=900", "evaluation.num_tasks=2", "evaluation.episodes=1")
@@ -181,3 +183,27 @@ def test_episodes_that_do_not_repeat_begin_anew_and_say_so(tmp_path, stop_at, ca
     stop_at(100, tmp_path, "env.id=toys:Drifting-v0")
     train(tmp_path, "env.id=toys:Drifting-v0")
     assert "4 episodes in progress did not repeat" in capsys.readouterr().out
+
+
+def test_a_key_that_is_not_given_keeps_the_runs_value(tmp_path, stop_at):
+    own = "learner.learning_rate=0.001", "env.id=toys:OneState-v0", "env.kwargs.pay=[2, 3]"
+    whole = train(tmp_path / "whole", *own)
+    stop_at(300, tmp_path / "stopped", *own)
+    sfdist.train(sfdist.Config(run_dir=tmp_path / "stopped"))
+    assert final_state(tmp_path / "stopped") == final_state(whole.run_dir)
+
+
+def test_a_key_that_is_given_at_its_default_is_still_a_change(fork_run):
+    with pytest.raises(sfdist.SfdistError, match=r"^gamma: was 0.5"):
+        sfdist.train(sfdist.Config(run_dir=fork_run.run_dir, gamma=0.95))
+
+
+def test_hyperparameters_that_have_no_key_are_saved_and_resumed(tmp_path):
+    def hyperparameters(total_steps, **changes):
+        train_in(tmp_path, runs.small(*SHORT, total_steps, f"run_dir={tmp_path}"), **changes)
+        return json.loads(max(tmp_path.glob("checkpoints/*/hyperparameters.json")).read_text())
+
+    first = hyperparameters("total_steps=200", psi={"zeroed_weights": ["z_gain.weight"]})
+    assert (first["psi"]["zeroed_weights"], first["psi"]["gamma"]) == (["z_gain.weight"], 0.5)
+    assert hyperparameters("total_steps=400") == first
+    assert not read_agent(tmp_path)[1].weights["psi.z_gain.weight"].any()

@@ -34,7 +34,7 @@ def after_some_updates(device, *settings):
 def test_the_fast_path_learns_what_the_plain_one_does(monkeypatch, device, setting, tolerance):
     plain = "learner.precision=fp32", "learner.compile=false"
     with monkeypatch.context() as patch:
-        patch.setattr(fused, "FusedPasses", fast_path.AutogradPasses)
+        patch.setattr(fused, "FusedPasses", fast_path.Passes)
         losses, psi = after_some_updates("cpu", *plain)
     others = [each for each in plain if each.split("=")[0] not in setting]
     fast_losses, fast_psi = after_some_updates(device, setting, *others)

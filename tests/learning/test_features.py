@@ -150,3 +150,20 @@ def test_a_collapse_shows_in_the_rank():
 def test_a_faulty_kind_stops_the_run_with_its_cause(fault, message):
     with pytest.raises(SfdistError, match=message):
         learn(*start("toys:FaultyFeatures", f"features.kwargs.fault={fault}"), blocks=1)
+
+
+def test_without_rewards_z_is_often_a_goal_and_for_some_rows_a_near_one(monkeypatch):
+    ring = "env.id=toys:Ring-v0", "features.dim=12", "features.warmup_steps=0", "learner.z_spread=0"
+    learner, replay = start("laplacian", *ring)
+    learn(learner, replay, blocks=5)
+    objective, drawn = learner.objectives["psi"], []
+    draw = objective._draw_z
+    monkeypatch.setattr(objective, "_draw_z", lambda b: drawn.append(draw(b)) or drawn[-1])
+    monkeypatch.setattr(learner.objectives["features"], "gradients", lambda _: iter(()))
+    learner.train(rows := replay.sample(6400))
+    agent, _ = learn(learner, replay, blocks=0)
+    cosines = drawn[0].numpy() @ np.array([agent.goal_task(cell) for cell in range(12)]).T
+    is_goal, is_own = cosines.max(1) > 0.999, cosines.argmax(1) == rows.obs["leaf0"]
+    assert is_goal.mean() == pytest.approx(0.5, abs=0.03)
+    assert is_own[::4][is_goal[::4]].mean() > 0.7
+    assert is_own[1::4][is_goal[1::4]].mean() == pytest.approx(1 / 12, abs=0.05)

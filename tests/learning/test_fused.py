@@ -13,7 +13,7 @@ from sfdist.config.schema import NetworkConfig
 from sfdist.data.spaces import ObservationLayout
 from sfdist.data.tensors import to_tensors
 from sfdist.data.transitions import EnvSpec
-from sfdist.learning.fast_path import AutogradPasses, passes_for
+from sfdist.learning.fast_path import Passes, passes_for
 from sfdist.learning.fused import FusedPasses
 
 SPACES = {
@@ -54,7 +54,7 @@ def test_each_batchs_psi_and_gradients_are_autograds(space, shape):
     network, *rows = case(SPACES[space], *shape, rows=101)
     plain = copy.deepcopy(network)
     fused = FusedPasses(network, torch.float32).taken(*rows)
-    autograd = AutogradPasses(plain, torch.float32).taken(*rows)
+    autograd = Passes(plain, torch.float32).taken(*rows)
     for start in range(3):
         found, wanted = fused(slice(start, None, 3)), autograd(slice(start, None, 3))
         assert_close(found, wanted)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from sfdist.tabular import FiniteMDP, random_block_mdp
-from sfdist.tabular.examples import random_partition
+from sfdist.tabular.sources import random_partition
 
 generators = st.integers(0, 10**6).map(np.random.default_rng)
 

@@ -56,7 +56,7 @@ def assert_one_history(run_dir, total_steps):
     assert steps[-1] == total_steps
 
 
-def figures(wandb_row):
+def metrics(wandb_row):
     """Without W&B's own entries and the pictures."""
     return {k: v for k, v in wandb_row.items() if not k.startswith(("_", "task_map", "rollout"))}
 

@@ -8,7 +8,7 @@ from ray.tune.schedulers.async_hyperband import _Bracket
 
 from sfdist.base.errors import Halt
 from sfdist.storage.sweep_folder import Status, status_of
-from sfdist.sweeps.halving import Halving, clear_early_stop
+from sfdist.sweeps.worker import Halving, clear_early_stop
 
 
 @settings(max_examples=15)

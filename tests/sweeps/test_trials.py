@@ -6,7 +6,7 @@ import runs
 from sfdist.cli import main
 from sfdist.config.sweep import load_sweep
 from sfdist.storage import run_folder
-from sfdist.sweeps.job import check_trials
+from sfdist.sweeps.job import as_resumed, check_trials
 from sfdist.sweeps.trials import expand
 from sfdist.training.plan import Plan
 
@@ -161,3 +161,18 @@ def test_bad_input_is_refused_before_any_folder_is_left(tmp_path, capsys, text, 
     assert main(["sweep", str(path), f"run_dir={tmp_path}/out", *filter(None, [setting])]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_new_seed_takes_the_saved_values_of_its_setting(trials):
+    old, _ = trials("seeds: [0]\nvariants: {a: {gamma: 0.5}, b: }")
+    old.folder.mkdir(parents=True)
+    run_folder.write_config(old.folder, old.config)
+    (old.folder / "metrics.jsonl").touch()
+    found = as_resumed(trials("seeds: [1, 0]\nvariants: {a: , b: }"))
+    assert [(t.config.seed, t.config.gamma) for t in found] == [
+        (0, 0.5),
+        (0, 0.95),
+        (1, 0.5),
+        (1, 0.95),
+    ]
+    assert all(trial.config.run_dir == trial.folder for trial in found)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from mdps import block_mdp, generators
 
 from sfdist import tabular
-from sfdist.tabular.model_features.clustering import k_means
+from sfdist.tabular.model_features.learning import k_means
 
 
 def learned_partition(mdp, dim=None):

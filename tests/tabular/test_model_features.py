@@ -8,7 +8,7 @@ from mdps import any_mdp, any_policy, block_mdp, dense, generators, iterated_q
 
 from sfdist import tabular
 from sfdist.tabular import ModelFeatures
-from sfdist.tabular.model_features.gradient import Descent, random_model
+from sfdist.tabular.model_features.fitting import Descent, random_model
 from sfdist.tabular.model_features.transfer import reference_policies
 
 

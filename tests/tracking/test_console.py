@@ -19,3 +19,9 @@ def test_progress_shows_rate_score_and_time_left(capsys, monkeypatch, is_termina
 def test_users_text_is_not_markup(capsys):
     say("/runs/[bold]:smile:[/x]")
     assert capsys.readouterr().out == "/runs/[bold]:smile:[/x]\n"
+
+
+def test_a_score_says_how_old_its_agent_was(capsys):
+    row = {"env_steps": 900, "wall_s": 1, "eval/return": 2, "eval/score": 0.5}
+    ProgressDisplay(total_steps=1000).show(row | {"snapshot_steps": 700})
+    assert "score 50.0% at step 700" in capsys.readouterr().out

@@ -107,5 +107,5 @@ def test_wandb_agent_runs_the_shipped_sweep(stub, tmp_path):
         2,
         1,
     )
-    assert list(map(runs.figures, stub.history["given123"])) == runs.rows(run_dir)
+    assert list(map(runs.metrics, stub.history["given123"])) == runs.rows(run_dir)
     assert stub.runs["given123"]["sweep"] == "s1"

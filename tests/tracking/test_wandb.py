@@ -37,7 +37,7 @@ def test_with_no_login_the_run_is_offline_and_holds_the_same_rows(tmp_path, clos
     assert "not logged in" in output
     assert "\x1b" not in output
     records = runs.offline_records(folder)
-    history = [runs.figures(row["item"]) for row in records["history"]]
+    history = [runs.metrics(row["item"]) for row in records["history"]]
     assert history == runs.rows(tmp_path / "run")
     assert records["run"][0]["config"]["update"]["seed"] == 3
     assert any(
@@ -67,7 +67,7 @@ def test_a_resumed_run_is_one_run_online_and_an_outage_does_not_stop_it(tmp_path
             train_to(200)
             train_to(400)
             (history,) = stub.history.values()
-            assert list(map(runs.figures, history)) == runs.rows(tmp_path)
+            assert list(map(runs.metrics, history)) == runs.rows(tmp_path)
             monkeypatch.setattr(wandb_run, "_FINISH_TIMEOUT_S", 1)
             monkeypatch.setattr(Recorder, "finished", lambda _: setattr(stub, "outage", "500"))
             train_to(600)

@@ -4,11 +4,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sfdist.agent.features.base import Features
+from sfdist.agent.features.base import Features, FeatureSpec
+from sfdist.agent.features.reward_free import HilpFeatures, LaplacianFeatures
+from sfdist.agent.features.rewarded import RewardFeatures, SampledModelFeatures
+from sfdist.base import plugins
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
+from sfdist.config.schema import FeaturesConfig, NetworkConfig
 from sfdist.data.tensors import Batch
+from sfdist.data.transitions import EnvSpec
 
 _FLOOR = 1e-6  # of the mean eigenvalue; weaker directions are not blown up
+_BUILT_IN: dict[str, type[Features]] = {
+    "reward": RewardFeatures,
+    "model": SampledModelFeatures,
+    "laplacian": LaplacianFeatures,
+    "hilp": HilpFeatures,
+}
 
 
 class GivenPhi(nn.Module):
@@ -81,3 +92,28 @@ def inverse_power(moment: Tensor, power: float, floor: float) -> Tensor:
     values, vectors = torch.linalg.eigh(moment.double())
     values = values.clamp(min=0) + floor * values.mean() + 1e-30
     return (vectors * values.pow(-power) @ vectors.T).float()
+
+
+def learned_kind(config: FeaturesConfig) -> type[Features]:
+    kind = _BUILT_IN.get(config.kind) or plugins.resolve(config.kind, "features.kind")
+    if not (isinstance(kind, type) and issubclass(kind, Features)):
+        raise InputError(f"features.kind: {config.kind} must be a subclass of sfdist.Features")
+    if kind.needs_rewards and kind.needs_goals:
+        raise InputError(f"features.kind: {config.kind} may need rewards or goals, but not both")
+    return kind
+
+
+def build_features(
+    env: EnvSpec, config: FeaturesConfig, network: NetworkConfig, gamma: float
+) -> GivenPhi | LearnedPhi:
+    if not config.is_learned:
+        if config.dim not in (None, env.num_cumulants):
+            raise InputError(
+                f"features.dim: given features are the environment's {env.num_cumulants} "
+                f"cumulants, so it cannot be {config.dim}"
+            )
+        return GivenPhi(env.num_cumulants)
+    kind = learned_kind(config)
+    spec = FeatureSpec(env, network, config.dim or kind.default_dim or env.num_cumulants, gamma)
+    built = plugins.call(kind, config.kind, "features.kind", spec, config.kwargs)
+    return LearnedPhi(built, config.kind, env.num_cumulants)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from sfdist.agent.encoders import Codes, LeafSum, VectorEncoder
 from sfdist.agent.psi import PsiNetwork
+from sfdist.learning.fast_path import Passes
 from sfdist.learning.fused import kernels
 
 _CACHED_FLOATS = 1 << 16  # larger tensors do not stay in a core's cache
@@ -27,7 +28,9 @@ class _Activations(NamedTuple):
     hidden: Tensor
 
 
-class FusedPasses:
+class FusedPasses(Passes):
+    _network: PsiNetwork
+
     def __init__(self, network: PsiNetwork, precision: torch.dtype) -> None:
         self._network, self._precision = network, precision
         self._linears = [each for each in network.trunk if isinstance(each, nn.Linear)]

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 import numpy as np
+from scipy.cluster.vq import vq
 
 from sfdist.base.errors import InputError
-from sfdist.tabular.abstraction import TOLERANCE, partition_matrix, weight_matrix
+from sfdist.tabular.abstraction import TOLERANCE, canonical, partition_matrix, weight_matrix
 from sfdist.tabular.mdp import FiniteMDP
-from sfdist.tabular.model_features.clustering import k_means
-from sfdist.tabular.model_features.gradient import Descent, random_model
+from sfdist.tabular.model_features.fitting import Descent, random_model, refit
 from sfdist.tabular.model_features.model import ModelFeatures, require_suitable
-from sfdist.tabular.model_features.refit import refit
 
 Schedule = Literal["default", "paper"]
 Progress = Iterator[tuple[int, ModelFeatures]]  # the updates so far, and the model then
@@ -23,6 +22,7 @@ _PAPER_PROJECTIONS = (40_000, 80_000)
 _PAPER_REPORT_EVERY = 2000
 _STEPS_PER_ROUND = 12
 _FAINTEST_FEATURE = 1e-12  # of the strongest; below this is rounding
+_MOST_SWEEPS = 100
 
 
 def learn_model_features(
@@ -119,3 +119,25 @@ def _least_squares_schedule(mdp: FiniteMDP, dim: int, tolerance: float) -> Progr
         if not clusters < projected.shape[1] < dim or np.abs(spread).max() <= tolerance / 2:
             return
         anchors, clusters = np.column_stack([rewards, projected]), projected.shape[1]
+
+
+def k_means(rows: np.ndarray, most: int, resolution: float = 0) -> np.ndarray:
+    """Labels for at most `most` clusters; fewer once every row is within `resolution` of a centre.
+
+    Each starting centre is the row farthest from those before, so a block of one state among
+    hundreds is found, where a random start would miss it.
+    """
+    labels = np.zeros(len(rows), np.int64)
+    distance = np.linalg.norm(rows - rows[0], axis=1)
+    for cluster in range(1, most):
+        if distance.max() <= resolution:
+            break
+        to_new = np.linalg.norm(rows - rows[distance.argmax()], axis=1)
+        labels[to_new < distance] = cluster
+        distance = np.minimum(distance, to_new)
+    labels = canonical(labels)
+    for _ in range(_MOST_SWEEPS if distance.max() > resolution else 0):
+        labels, before = canonical(vq(rows, weight_matrix(labels) @ rows)[0]), labels
+        if (labels == before).all():
+            break
+    return labels

@@ -14,7 +14,7 @@ from sfdist.base.errors import InputError
 from sfdist.storage import checkpoint
 from sfdist.tabular.abstraction import successor_matrices
 from sfdist.tabular.mdp import FiniteMDP
-from sfdist.tabular.successor import policy_matrix, state_values
+from sfdist.tabular.planning import policy_matrix, state_values
 
 ALPHA = 1e-3
 _FILE = "model_features.safetensors"

@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sfdist.tabular.examples import random_block_mdp
 from sfdist.tabular.mdp import FiniteMDP
-from sfdist.tabular.model_features.refit import RefitMethod, refit
-from sfdist.tabular.planning import optimal_policy
-from sfdist.tabular.successor import policy_matrix
+from sfdist.tabular.model_features.fitting import RefitMethod, refit
+from sfdist.tabular.planning import optimal_policy, policy_matrix
+from sfdist.tabular.sources import random_block_mdp
 
 Change = Literal["same", "moved"]
 CHANGES: tuple[Change, ...] = ("same", "moved")

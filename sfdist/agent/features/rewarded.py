@@ -1,22 +1,54 @@
-"""Model Features (Lehnert and Littman 2018) from samples, over many tasks.
-
-State features f must predict each task's reward, as f(s) R^a task, and their own successor features
-under the uniform policy, as f(s) F^a. What psi sums is phi = f(s) R^a.
-"""
+"""The kinds of features that are learned from scalar rewards."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sfdist.agent.features.base import Features, FeatureSpec, RewardBatch
-from sfdist.agent.features.reward import reward_loss
 from sfdist.base.errors import InputError
 from sfdist.data.tensors import Observations
 
 _GAMMA = 0.9  # the paper's; every discount above zero makes the same states equivalent
 
 
+class RewardFeatures(Features):
+    """Reward regression (Barreto et al. 2018): phi is whatever makes w . phi the reward."""
+
+    needs_rewards = True
+    default_dim = None
+
+    def __init__(self, spec: FeatureSpec) -> None:
+        super().__init__(spec)
+        self.before, self.after = spec.encoder(), spec.encoder()
+        self.action = nn.Embedding(spec.num_actions, spec.width)
+        self.head = spec.head(spec.dim)
+        # A feature that no task weighs then stays exactly zero.
+        for parameter in self.head[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, obs: Observations, action: Tensor, next_obs: Observations) -> Tensor:
+        return self.head(self.before(obs) + self.action(action) + self.after(next_obs))
+
+    def loss(self, batch: RewardBatch) -> Tensor:
+        phi = self(batch.obs, batch.action, batch.next_obs)
+        return reward_loss(phi, batch.w, batch.reward, batch.weight)
+
+
+def reward_loss(phi: Tensor, w: Tensor, reward: Tensor, weight: Tensor) -> Tensor:
+    """mean weight (w . phi - reward)^2
+
+    phi, w: [batch, d], reward, weight: [batch]
+    """
+    return (weight * ((phi * w).sum(-1) - reward).square()).mean()
+
+
 class SampledModelFeatures(Features):
+    """Model Features (Lehnert and Littman 2018) from samples, over many tasks.
+
+    State features f must predict each task's reward, as f(s) R^a task, and their own successor
+    features under the uniform policy, as f(s) F^a. What psi sums is phi = f(s) R^a.
+    """
+
     needs_rewards = True
     default_dim = 32
     refitted = ("rewards", "successors")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sfdist.base.errors import InputError, SfdistError, SfdistWarning
+from sfdist.base.paths import local_path
 
 _FORMAT_WARNING = warnings.formatwarning
 
@@ -25,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (SfdistError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError as error:
+        print(f"error: out of memory. {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
@@ -107,7 +111,7 @@ def _sweep(words: list[str]) -> None:
     from sfdist.config.sweep import load_sweep
     from sfdist.sweeps.trials import expand
 
-    sweep = load_sweep(Path(words[0]).expanduser(), words[1:])
+    sweep = load_sweep(local_path(words[0]).expanduser(), words[1:])
     run_dir, trials = expand(sweep, Path(words[0]).stem)
 
     from sfdist.sweeps.job import run

@@ -33,8 +33,28 @@ BAD_INPUT = [
     (["features.dim=8"], "features.dim: "),
     (["replay.shards=2"], "replay.shards: 2 shards need as many collectors"),
     ([HERE, "replay.capacity=1e12", "total_steps=1e12"], "replay.capacity: a shard of"),
-    (["network.hidden=[1e6, 1e6]"], "network.hidden: training 1,000,001,000,000 weights needs"),
-    (["learner.batch_size=1e10"], "learner.batch_size: an update on 10,000,000,000 rows needs"),
+    (["network.hidden=[1e6, 1e6]"], "network.hidden: 1,000,016,000,000 weights, with 15 outputs"),
+    (["learner.batch_size=1e7"], "learner.batch_size: an update on 10,000,000 rows needs"),
+    (["learner.batch_size=1e10"], "learner.batch_size: should be less than or equal to 10000000"),
+    (["collectors.envs=1e10"], "collectors.envs: should be less than or equal to 10000,"),
+    (["evaluation.episodes=1e6"], "more than the limit of 5,000,000 in all"),
+    (["env.id=toys:Wide-v0", "env.kwargs={actions: 1e6, dim: 1e4}"], "actions times the features"),
+    (["env.kwargs.a=" + "[" * 200 + "]" * 200], "deeper than the limit of 20 levels"),
+    (["features.source=s3://bucket/run"], "is a URI"),
+    (["wandb.name=caf\udce9"], "not UTF-8"),
+    (["env.id=slips:NoSpace-v0"], "it has no observation_space"),
+    (["env.id=slips:PlainDict-v0"], "is of type dict; wrap it in gymnasium.spaces.Dict"),
+    (["env.id=slips:CountOfActions-v0"], "its action_space is of type int"),
+    (["env.id=slips:NoInfo-v0"], "reset must return (observation, info)"),
+    (["env.id=slips:NoSeed-v0"], "reset must take (self, *, seed=None, options=None)"),
+    (["env.id=slips:FourValues-v0"], "step must return (observation, reward, terminated"),
+    (["env.id=slips:NoReturn-v0"], "step must return"),
+    (["env.id=slips:NoStep-v0"], "step must return"),
+    (["env.id=slips:NoBase-v0"], "must inherit from the gymnasium.Env"),
+    (["env.id=slips:NeedsSize-v0"], "missing 1 required positional argument: 'size'"),
+    (["env.id=slips:WrongShape-v0"], "its shape is (3,), not (2,)"),
+    (["env.id=slips:Column-v0"], "of shape (2, 1), not a vector"),
+    (["env.id=slips:Empty-v0"], "has an empty part"),
     pytest.param(
         [HERE, "learner.device=cuda"],
         "learner.device: cuda",
@@ -43,7 +63,7 @@ BAD_INPUT = [
 ]
 
 
-@pytest.mark.parametrize(("words", "message"), BAD_INPUT, ids=str)
+@pytest.mark.parametrize(("words", "message"), BAD_INPUT, ids=lambda each: ascii(each)[:60])
 def test_bad_input_gets_one_line_and_leaves_no_folder(tmp_path, capsys, words, message):
     assert main(["train", *words, f"run_dir={tmp_path}/run"]) == 2
     (line,) = capsys.readouterr().err.splitlines()

@@ -11,6 +11,7 @@ from sfdist import tabular
 from sfdist.config.loading import fields_of
 from sfdist.config.schema import ModelFeaturesConfig
 from sfdist.config.sweep import Sweep
+from sfdist.tracking.names import METRICS
 
 
 def page(name):
@@ -37,6 +38,9 @@ def test_every_logged_metric_is_defined(fork_run):
     logged = {name for row in runs.rows(fork_run.run_dir) for name in row}
     general = {re.sub("^eval/(task|training|both)/", "eval/", name) for name in logged}
     assert general <= set(re.findall("`(.+?)`", page("metrics.md")))
+    assert logged <= set(METRICS["train"])
+    defined = set(re.findall(r"`(\w+/\w+)`", page("metrics.md")))
+    assert defined == {name for name in METRICS["train"] if name.count("/") == 1}
 
 
 def test_every_public_name_is_listed():

@@ -35,7 +35,7 @@ def test_it_resumes_to_the_recorded_weights(folder):
     assert np.linalg.norm(recorded["psi.head.weight"] - before["psi.head.weight"]) > 1e-3
     for name, weight in recorded.items():
         rounding = 1e-5 * np.linalg.norm(weight)
-        allowed = 0.01 * np.linalg.norm(weight - before[name]) + rounding
+        allowed = 0.01 * np.linalg.norm(weight - before.get(name, 0)) + rounding
         assert np.linalg.norm(found[name] - weight) <= allowed, name
 
 

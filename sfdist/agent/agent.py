@@ -1,10 +1,10 @@
 """The agent that users load: numpy in, numpy out, with no Ray and no environment."""
 
+import numbers
 import os
 import typing
 import warnings
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from sfdist.agent.inference import checked_column, checked_records, checked_step
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.agent.saved import read_agent
-from sfdist.base.errors import InputError
+from sfdist.base.errors import InputError, SfdistWarning
+from sfdist.base.paths import local_path
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.data.tensors import to_tensors
 
@@ -49,12 +50,16 @@ class Agent:
         self, observations: Iterable[Any], w: ArrayLike, candidates: Candidates = None
     ) -> np.ndarray:
         """An action for each observation, under one w [d] or one for each [n, d]."""
-        records, weights = checked_records(self._env, observations), self._vectors(w, "w", 1, 2)
+        records, weights = self._records(observations), self._vectors(w, "w", 1, 2)
         if weights.ndim == 2 and len(weights) != len(records):
             raise InputError(f"w has {len(weights)} rows for {len(records)} observations")
         if not len(records):
             return np.zeros(0, np.int64)
         self._model.require_playable(weights)
+        if not weights.any(axis=-1).all():
+            warnings.warn(
+                "w is zero, so every action is as good as any", SfdistWarning, stacklevel=2
+            )
         choice = self._model.choose(
             to_tensors(records),
             _unit_tensor(weights).expand(len(records), -1),
@@ -66,7 +71,7 @@ class Agent:
         """psi(obs, a, z) as [actions, d], in phi's own units."""
         index, leaves = (
             self._policy_indices(z, "z", 1),
-            to_tensors(checked_records(self._env, [obs])),
+            to_tensors(self._records([obs])),
         )
         return self._model.successor_features(leaves, index[None])[0].contiguous().numpy()
 
@@ -80,7 +85,7 @@ class Agent:
         if (states := self._model.state_features) is None:
             raise InputError("agent.state_features needs features.kind=model")
         with torch.no_grad():
-            return states(to_tensors(checked_records(self._env, [obs])))[0].numpy()
+            return states(to_tensors(self._records([obs])))[0].numpy()
 
     def infer_task(
         self,
@@ -96,7 +101,7 @@ class Agent:
             obs=obs, action=action, next_obs=next_obs, reward=reward, cumulants=cumulants
         )
         if fit.doubt:
-            warnings.warn(f"infer_task: {fit.doubt}", stacklevel=2)
+            warnings.warn(f"infer_task: {fit.doubt}", SfdistWarning, stacklevel=2)
         return fit.w
 
     def fit_task(
@@ -143,10 +148,16 @@ class Agent:
             )
         return self._model.features
 
+    def _records(self, observations: Iterable[Any]) -> np.ndarray:
+        records = checked_records(self._env, observations)
+        if stray := self._env.observations.first_stray(records):
+            warnings.warn(f"the observation {stray}", SfdistWarning, stacklevel=3)
+        return records
+
     def _candidates(self, candidates: Candidates, batch: int) -> CandidateChoice | Tensor | None:
         if candidates is None and not self._model.is_stateless:
             raise InputError(
-                "baseline=best_at_start keeps one policy for an episode, but act keeps no state. "
+                f"baseline={self._model.spec.baseline} has a memory, but act keeps no state. "
                 "Use sfdist evaluate, or pass candidates= for GPI over its policies"
             )
         if candidates is None:
@@ -167,7 +178,12 @@ class Agent:
         return _unit_tensor(vectors)
 
     def _vectors(self, values: ArrayLike, name: str, *ranks: int) -> np.ndarray:
-        vectors = np.asarray(values, dtype=np.float64)
+        try:
+            vectors = np.asarray(values, dtype=np.float64)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{name} must be an array of numbers, not {values!r:.80}: {error}"
+            ) from None
         if vectors.ndim not in ranks or vectors.shape[-1] != self.dim:
             shapes = " or ".join(f"[{'n, ' * (rank - 1)}{self.dim}]" for rank in ranks)
             raise InputError(f"{name} must have shape {shapes}, not {list(vectors.shape)}")
@@ -178,7 +194,9 @@ class Agent:
 
 def load(run_dir: str | os.PathLike[str], step: int | None = None) -> Agent:
     """The latest agent of a run, finished or not, or the one that it kept for this step."""
-    spec, snapshot = read_agent(Path(run_dir).expanduser(), step)
+    if not isinstance(step, numbers.Real | None):
+        raise InputError(f"step must be a number of environment steps, not {step!r:.80}")
+    spec, snapshot = read_agent(local_path(run_dir).expanduser(), step)
     return Agent(snapshot.to_model(spec), snapshot.env_steps)
 
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sfdist.agent.standardiser import Standardiser
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
 from sfdist.config.schema import NetworkConfig
@@ -46,33 +47,6 @@ class LeafSum(nn.ModuleList):
         return sum(others, first)
 
 
-class Standardiser(nn.Module):
-    """Scales each entry of the last axis by its running moments: declared bounds often mislead."""
-
-    mean: Tensor
-    variance: Tensor
-    batches: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("variance", torch.ones(size))
-        self.register_buffer("batches", torch.zeros(()))
-
-    def forward(self, values: Tensor) -> Tensor:
-        if self.training and torch.is_grad_enabled():
-            self._observe(values.flatten(0, -2))
-        return ((values - self.mean) * (self.variance + 1e-12).rsqrt()).clamp(-5, 5)
-
-    def _observe(self, rows: Tensor) -> None:
-        self.batches += 1
-        share = self.batches.reciprocal()
-        shift = rows.mean(0) - self.mean
-        self.mean += share * shift
-        spread = (rows - self.mean).square().mean(0) + share * (1 - share) * shift.square()
-        self.variance.lerp_(spread, share)
-
-
 class Codes(NamedTuple):
     """For each observation, some rows of a table and the share of each: [batch, rows]."""
 
@@ -97,7 +71,6 @@ class VectorEncoder(nn.Module):
     def __init__(self, leaf: spaces.Space[Any], width: int) -> None:
         super().__init__()
         low, high = (bound.ravel() for bound in bounds(leaf))
-        self.standardise = Standardiser(len(low))
         self.linear = nn.Linear(len(low), width)
         is_binned = not _is_integer(leaf) and len(low) <= _MOST_BINNED_ENTRIES
         self.knot_codes = nn.Parameter(0.1 * torch.randn(len(low) * _KNOTS * is_binned, width))
@@ -107,6 +80,7 @@ class VectorEncoder(nn.Module):
             is_small = levels <= _MOST_BOX_LEVELS
             is_coded &= is_small & _is_integer(leaf) & (len(low) <= _MOST_CODED_ENTRIES)
         levels = levels[is_coded]
+        self.standardise = Standardiser(len(low), _is_bytes(leaf) or bool(is_coded.all()))
         if levels.sum() > _MOST_CODES:
             raise InputError(
                 f"network.encoder: {leaf} needs {levels.sum():,.0f} one-hot codes, but may have "
@@ -134,7 +108,7 @@ class VectorEncoder(nn.Module):
     def inputs(self, leaf: Tensor) -> tuple[Tensor, Codes | None]:
         """The standardised values [batch, entries] and their codes. No weight takes part."""
         entries = leaf.reshape(len(leaf), -1)
-        values = self.standardise(entries.float())
+        values = self.standardise(entries)
         if len(self.knot_codes):
             place = (values.nan_to_num().clamp(-3, 3) + 3) * ((_KNOTS - 1) / 6)
             below = place.floor().clamp(max=_KNOTS - 2)
@@ -168,7 +142,7 @@ class GridEncoder(nn.Module):
         )
         if self._pool:
             rows, columns = rows // self._pool[0], columns // self._pool[1]
-        self.standardise = Standardiser(channels)
+        self.standardise = Standardiser(channels, _is_bytes(leaf) or is_categorical)
 
         layers: list[nn.Module] = []
         while max(rows, columns) > 16:
@@ -183,9 +157,10 @@ class GridEncoder(nn.Module):
             grid = grid.float()
             grid = torch.cat([grid, *(grid == category for category in self._categories)], dim=-1)
         if self._pool:  # a few at a time: a whole batch of large images in floats is gigabytes
-            parts = (part.float().movedim(-1, 1) for part in grid.split(8))
+            kind = torch.float64 if grid.element_size() == 8 else torch.float32
+            parts = (part.to(kind).movedim(-1, 1) for part in grid.split(8))
             grid = torch.cat([functional.avg_pool2d(p, self._pool) for p in parts]).movedim(1, -1)
-        return self.layers(self.standardise(grid.float()).movedim(-1, 1))
+        return self.layers(self.standardise(grid).movedim(-1, 1))
 
 
 class UserEncoder(nn.Module):
@@ -250,6 +225,10 @@ class AbstractionFirst(nn.Module):
 
 def _is_integer(leaf: spaces.Space[Any]) -> bool:
     return np.dtype(leaf.dtype).kind != "f"
+
+
+def _is_bytes(leaf: spaces.Space[Any]) -> bool:
+    return isinstance(leaf, spaces.MultiBinary) or leaf.dtype in (np.uint8, np.bool_)
 
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:

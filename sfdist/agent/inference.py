@@ -32,7 +32,9 @@ def fit_tasks(
 
     phi: [rows, d], rewards: [rows, tasks]
     """
-    phi = phi.astype(np.float64)
+    # Each feature at size one, or the solver would take a small one for rounding.
+    sizes = np.abs(phi).max(axis=0).astype(np.float64)
+    phi = phi / np.where(sizes > 0, sizes, 1)
     penalty = np.diag(np.sqrt(_RIDGE * is_learned) * np.linalg.norm(phi, axis=0))
     targets = np.pad(rewards, ((0, len(penalty)), (0, 0)))
     weights = np.linalg.lstsq(np.vstack([phi, penalty]), targets)[0]
@@ -42,7 +44,7 @@ def fit_tasks(
     for w, reward in zip(weights.T, rewards.T, strict=True):
         explained = _explained(reward, phi @ w, spare_rows=max(len(phi) - rank, 1))
         doubt = _doubt(reward, explained, rank * is_learned, has_tasks)
-        fits.append(TaskFit(w, explained, doubt))
+        fits.append(TaskFit(w / np.where(sizes > 0, sizes, np.inf), explained, doubt))
     return fits
 
 
@@ -91,10 +93,8 @@ def checked_records(env: EnvSpec, observations: Iterable[Any]) -> np.ndarray:
 
 def require_in_space(layout: ObservationLayout, records: np.ndarray, name: str) -> None:
     """An index beyond a Discrete space would be read as its nearest end."""
-    if isinstance(space := layout.space, spaces.Discrete):
-        indices, first = records[layout.fields[0]], int(space.start)
-        for index in indices[(indices < first) | (indices >= first + int(space.n))][:1]:
-            raise InputError(f"{name}: {index} is not in {space}")
+    if isinstance(layout.space, spaces.Discrete) and (stray := layout.first_stray(records)):
+        raise InputError(f"{name}: {stray}")
 
 
 def checked_steps(

@@ -19,6 +19,7 @@ from sfdist.data.tensors import Batch, Observations, as_arrays, as_tensors
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
 
 _CHUNK_ROWS = 512
+_MOST_FLOATS = 2**23  # in one tensor of a pass with no gradient
 Candidates = CandidateChoice | Tensor | None
 
 
@@ -90,7 +91,18 @@ class Model(nn.Module):
     @torch.no_grad()
     def choose(self, obs: Observations, w: Tensor, candidates: Candidates = None) -> Choice:
         """GPI for unit w [batch, d], over the named candidates or over unit z [batch, n, d]."""
-        return self.policy.greedy(self.psi(obs, self._candidates(w, candidates)), w)
+        z = self._candidates(w, candidates)
+        parts = [
+            self.policy.greedy(self.psi([leaf[i] for leaf in obs], z[i]), w[i])
+            for i in self.row_chunks(len(z), candidates=z.shape[1])
+        ]
+        return parts[0] if len(parts) == 1 else Choice(*map(torch.cat, zip(*parts, strict=True)))
+
+    def row_chunks(self, rows: int, candidates: int = 1) -> list[slice]:
+        """With many actions and features, psi for a whole batch at once would fill the memory."""
+        outputs = (1 + self.spec.env.num_actions) * self.features.dim
+        size = max(_MOST_FLOATS // (candidates * max(outputs, *self.spec.network.hidden)), 1)
+        return [slice(start, start + size) for start in range(0, rows, size)]
 
     def begin_episode(self, obs: Observations, w: Tensor, choice: CandidateChoice) -> Tensor:
         """The w to act on for all of an episode that begins at `obs`."""

@@ -1,14 +1,20 @@
 """Users' own classes and functions, named by import path."""
 
 import contextlib
+import importlib
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from sfdist.base.errors import InputError, SfdistError, user_code_failed
+from sfdist.base.errors import InputError, SfdistError, suggestion, user_code_failed
+
+_NOT_TYPES = {"class", "None", "NoneType", "Optional", "Union", "typing", "pathlib", "os"}
+_NOT_TEXT = {"int", "float", "bool", "list", "List", "Sequence"}
 
 
 def resolve(path: str, key: str) -> Callable[..., Any]:
@@ -46,8 +52,7 @@ def unquoted(kwargs: Mapping[str, Any], taker: Callable[..., Any]) -> dict[str, 
 
 
 def env_kwargs(registered: EnvSpec, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    entry = registered.entry_point
-    return unquoted(kwargs, entry if callable(entry) else load_env_creator(str(entry)))
+    return unquoted(kwargs, _creator(registered))
 
 
 def call(
@@ -61,3 +66,54 @@ def call(
         if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
             raise InputError(f"{key}: cannot build {path} with {dict(kwargs)}: {error}") from None
         raise user_code_failed(f"{key}={path}", error) from None
+
+
+def import_registrations(env_id: str) -> None:
+    importlib.import_module("mo_gymnasium")
+    importlib.import_module("sfdist.tabular.env")
+    module, _, _ = env_id.rpartition(":")
+    if not module:
+        return
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"env.id: cannot import {module}: {error}") from None
+    except Exception as error:
+        raise user_code_failed(f"env.id: importing {module}", error) from None
+
+
+def find_registration(env_id: str) -> EnvSpec:
+    import_registrations(env_id)
+    name = env_id.rpartition(":")[2]
+    if name in gym.registry:
+        return gym.registry[name]
+    versions = [spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}"]
+    if versions:  # as in gymnasium.make, no version means the newest
+        return max(versions, key=lambda spec: spec.version or 0)
+    hint = suggestion(name, gym.registry) or " For your own, write module:Id."
+    raise InputError(f"env.id: no environment is registered as {name}.{hint}")
+
+
+def text_arguments(path: str, is_env: bool) -> set[str]:
+    """Those of an environment, class or function that take text, by their annotation or default."""
+    try:
+        registered = find_registration(path) if is_env else None
+        taker = _creator(registered) if registered else resolve(path, "")
+        parameters = inspect.signature(taker).parameters
+    except Exception:  # reported when the thing is built
+        return set()
+    defaults = {name: each.default for name, each in parameters.items()}
+    found = set()
+    for name, default in (defaults | (registered.kwargs if registered else {})).items():
+        annotation = parameters[name].annotation if name in parameters else ""
+        words = set(re.findall(r"\w+", str(annotation))) - _NOT_TYPES
+        if (words and words <= {"str", "Path", "PathLike"}) or (
+            isinstance(default, str) and default != "auto" and words.isdisjoint(_NOT_TEXT)
+        ):
+            found.add(name)
+    return found
+
+
+def _creator(registered: EnvSpec) -> Callable[..., Any]:
+    entry = registered.entry_point
+    return entry if callable(entry) else load_env_creator(str(entry))

@@ -1,22 +1,23 @@
-"""From a preset or file, `key=value` overrides and a run's saved settings to a checked config."""
+"""A preset or file, then `key=value` overrides, checked against a schema."""
 
 import ast
 import contextlib
 import os
+import re
 import typing
+import warnings
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from copy import copy
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from sfdist.base.errors import InputError, suggestion
-from sfdist.config.schema import TASK_KEYS, Config, RunConfig
-from sfdist.config.values import Section, parse_yaml, read_yaml
+from sfdist.base.errors import InputError, SfdistWarning, suggestion
+from sfdist.base.paths import local_path, require_utf8
+from sfdist.config.files import Bare, parse_yaml, plain, read_yaml
+from sfdist.config.schema import TASK_KEYS, Config
 
 Schema = TypeVar("Schema", bound=BaseModel)
 CONFIG, STARTS = "config.yaml", "starts.jsonl"  # in a run's folder
@@ -29,18 +30,23 @@ _DEPENDENT_KEYS = {
     "network.encoder": ("network.encoder_kwargs",),
     "features.kind": ("features.kwargs",),
 } | {key: tuple(set(TASK_KEYS) - {key}) for key in TASK_KEYS}
-Run = TypeVar("Run", bound=RunConfig)
 
-# These may differ when a run goes on. Any other would make its state or its record wrong.
-_FREE = (
-    *("run_dir", "total_steps", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
-    *("collectors.count", "collectors.cpus", "replay.capacity", "replay.shards"),
-    *("learner.device", "learner.cpus", "learner.precision", "learner.compile"),
-)
+
+# Each table of arguments, and the key that names what takes them.
+_TAKERS = {
+    "env.kwargs": "env.id",
+    "mdp_kwargs": "mdp",
+    "tasks.kwargs": "tasks.kind",
+    "features.kwargs": "features.kind",
+    "network.encoder_kwargs": "network.encoder",
+}
 
 
 def load_config(source: Source | None = None, *overrides: str) -> Config:
     """The settings of `sfdist train [source] [overrides ...]`."""
+    for setting in overrides:
+        if not isinstance(setting, str):
+            raise InputError(f'{setting!r:.80}: give each setting as text, such as "seed=1"')
     return load(Config, source, overrides)
 
 
@@ -71,15 +77,54 @@ def merge(schema: type[Schema], base: dict[str, Any], *layers: dict[str, Any]) -
     pairs = [pair for layer in layers for pair in layer.items()]
     changes = dict(pairs)
     for key, dependents in _DEPENDENT_KEYS.items():
-        if key in changes and changes[key] != base.get(key):
+        if key in changes and plain(changes[key]) != plain(base.get(key)):
             base = {name: value for name, value in base.items() if not name.startswith(dependents)}
-    merged = OmegaConf.create()
+    merged: dict[str, Any] = {}
     for key, value in (*base.items(), *pairs):
         try:
-            OmegaConf.update(merged, key, value)
-        except (OmegaConfBaseException, ValueError, TypeError) as error:
-            raise InputError(f"{key}: cannot be {value!r}: {str(error).splitlines()[0]}") from None
-    return validate(schema, OmegaConf.to_container(merged, resolve=False))
+            _put(merged, re.findall(r"[^.\[\]]+", key) or [key], value)
+        except (ValueError, IndexError):
+            raise InputError(f"{key}: there is no such item to set") from None
+    _keep_text(schema, merged)
+    return validate(schema, plain(merged))
+
+
+def _put(node: Any, path: Sequence[Any], value: Any) -> None:
+    name = int(path[0]) if isinstance(node, list) else path[0]
+    old = node[name] if isinstance(node, list) else node.get(name)
+    if len(path) == 1 and not isinstance(value, dict):
+        node[name] = value
+        return
+    kinds = dict if len(path) == 1 else (dict, list)
+    old = old.value if isinstance(old, Bare) else old
+    node[name] = child = copy(old) if isinstance(old, kinds) else {}
+    for rest, item in [(path[1:], value)] if path[1:] else (([k], v) for k, v in value.items()):
+        _put(child, rest, item)
+
+
+def _keep_text(schema: type[BaseModel], settings: dict[str, Any]) -> None:
+    """What was typed for a key or an argument that takes text arrives as it was typed."""
+
+    def place_of(key: str) -> tuple[dict[str, Any], str]:
+        section, _, name = key.rpartition(".")
+        table = settings.get(section) if section else settings
+        return table if isinstance(table, dict) else {}, name
+
+    fields = dict(fields_of(schema))
+    for key, field in fields.items():
+        table, name = place_of(key)
+        if isinstance(table.get(name), Bare) and _takes_text(field.annotation):
+            table[name] = table[name].text
+    for key in _TAKERS.keys() & fields.keys():
+        (table, name), (taker_table, taker) = place_of(key), place_of(_TAKERS[key])
+        kwargs = table.get(name)
+        if isinstance(kwargs, dict) and any(isinstance(each, Bare) for each in kwargs.values()):
+            path = taker_table.get(taker, fields[_TAKERS[key]].default)
+            from sfdist.base import plugins  # Gymnasium is slow to import
+
+            for argument in plugins.text_arguments(str(path), is_env=taker in ("id", "mdp")):
+                if isinstance(kwargs.get(argument), Bare):
+                    kwargs[argument] = kwargs[argument].text
 
 
 def validate(schema: type[Schema], settings: Any) -> Schema:
@@ -105,7 +150,7 @@ def fields_of(schema: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
 
 
 def _locate(source: Source) -> Path:
-    path = Path(source).expanduser()
+    path = local_path(source).expanduser()
     if str(source) in presets() and not path.is_file():
         return presets()[str(source)]
     if not path.exists():
@@ -117,17 +162,31 @@ def _locate(source: Source) -> Path:
 def _read(path: Path) -> dict[str, Any]:
     """The file's settings by dotted key."""
     settings = read_yaml(path)
+    is_own = path.name == CONFIG and path.with_name(STARTS).exists()
+    if is_own:
+        require_whole(settings, path)
+    elif settings is None:
+        warnings.warn(f"{path} is empty, so it changes no default.", SfdistWarning, stacklevel=2)
+        return {}
     if not isinstance(settings, dict):
-        raise InputError(f"{path}: must hold `key: value` lines, not a list")
+        raise InputError(f"{path}: must hold `key: value` lines, not {settings!r:.80}")
     flat: dict[str, Any] = {}
     for key, leaf in dotted(settings):
         if key in flat:
             raise InputError(f"{path}, line {_line_of(path, key)}: {key} is given twice")
-        flat[key] = leaf
-    if path.name == CONFIG and path.with_name(STARTS).exists():
+        # A run quotes its text, and its arguments must stay what it trained with.
+        flat[key] = plain(leaf) if is_own and "kwargs" in key else leaf
+    if is_own:
         flat["run_dir"] = str(path.resolve().parent)  # a run's own, whose folder may have moved
     # Empty headings first, so that none wipes out a dotted key beneath it.
     return dict(sorted(flat.items(), key=lambda item: item[1] is not None))
+
+
+def require_whole(settings: Any, path: Path) -> None:
+    """A run's own file that is cut short is still YAML, and its missing keys would get defaults."""
+    keys = dict(dotted(settings)) if isinstance(settings, dict) else {}
+    if keys.get("checkpoint.every_s", keys.get("transfer.method")) is None:
+        raise InputError(f"{path}: is cut short, as it lacks its last section; restore it")
 
 
 def _line_of(path: Path, dotted_key: str) -> int:
@@ -136,7 +195,7 @@ def _line_of(path: Path, dotted_key: str) -> int:
 
 
 def _parse_override(schema: type[BaseModel], text: str) -> tuple[str, Any]:
-    key, equals, value = text.removeprefix("--").partition("=")
+    key, equals, value = require_utf8(text).removeprefix("--").partition("=")
     if not key or not equals:
         raise InputError(f"{text}: write settings as key=value, with no spaces around the =")
     if not value.strip():
@@ -147,9 +206,17 @@ def _parse_override(schema: type[BaseModel], text: str) -> tuple[str, Any]:
     if field and _takes_text(field.annotation):
         return key, value
     if "None" in value:  # `wandb agent` writes lists and dicts as Python does
-        with contextlib.suppress(ValueError, SyntaxError):
+        with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
             return key, ast.literal_eval(value)
-    return key, parse_yaml(f"value: {value}", key)["value"]
+    is_argument = key.rpartition(".")[0] in _TAKERS and value[0] not in "'\""
+    try:
+        parsed = parse_yaml(f"value: {value}", key)["value"]
+    except InputError as error:
+        if not is_argument:
+            raise
+        parsed = error
+    is_whole = isinstance(parsed, dict) or parsed == value  # a table can still be merged
+    return key, Bare(value, parsed) if is_argument and not is_whole else parsed
 
 
 def _takes_text(annotation: Any) -> bool:
@@ -181,35 +248,4 @@ def _explain(schema: type[BaseModel], error: Any) -> str:
         cause = str(error["ctx"]["error"])
         return cause if cause.startswith(f"{key}.") or not key else f"{key}: {cause}"
     places = "".join(f"[{part}]" for part in error["loc"] if isinstance(part, int))
-    return f"{key}{places}: {error['msg'].removeprefix('Input ')}, not {error['input']!r}"
-
-
-def given_settings(config: RunConfig) -> dict[str, Any]:
-    """As `config.yaml` would hold them."""
-    settings = config.model_dump(mode="json", warnings=False)
-    for name, value in config:
-        if isinstance(value, Section):
-            keys = settings[name].items()
-            settings[name] = {key: v for key, v in keys if config.is_given(f"{name}.{key}")}
-        elif not config.is_given(name):
-            del settings[name]
-    return settings
-
-
-def continuing(config: Run, earlier: Run) -> Run:
-    """A key that is not given keeps the run's value, so a newer default cannot change the run."""
-    saved, given = (dict(dotted(given_settings(each))) for each in (earlier, config))
-    if "collectors.count" in given and "replay.shards" in saved:  # each shard needs a collector
-        saved["replay.shards"] = min(saved["replay.shards"], given["collectors.count"] or 1)
-    return merge(type(config), saved, given)
-
-
-def require_same_run(config: RunConfig, earlier: RunConfig) -> None:
-    changes = []
-    for key, _ in fields_of(type(config)):
-        was, now = map(attrgetter(key), (earlier, config))
-        if (was != now and not key.startswith(_FREE)) or (key == "total_steps" and now < was):
-            where = f"in the run in {config.run_dir}"
-            changes.append(f"{key}: was {was!s:.200} {where}, so it cannot be {now!s:.200}")
-    if changes:
-        raise InputError("\n".join([*changes, "Go on with the run's values or another run_dir."]))
+    return f"{key}{places}: {error['msg'].removeprefix('Input ')}, not {error['input']!r:.200}"

@@ -4,9 +4,19 @@ from copy import copy
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
-from sfdist.config.values import Count, Natural, Positive, Real, Section, TaskList, Text, kind_of
+from sfdist.config.values import (
+    Count,
+    LocalPath,
+    Natural,
+    Positive,
+    Real,
+    Section,
+    TaskList,
+    Text,
+    kind_of,
+)
 
 CandidateChoice = Literal["task", "training", "both"]
 CANDIDATE_CHOICES: tuple[CandidateChoice, ...] = get_args(CandidateChoice)
@@ -20,8 +30,10 @@ _LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that dr
     "learner.batch_size": 256,
     "learner.learning_rate": 2e-3,
 }
+_SINGLE_INSTANCE_DEFAULTS = {"collectors.envs": 1}
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
+Cpus = Annotated[NonNegative, Field(le=1024)]
 Fraction = Annotated[Positive, Field(lt=1)]
 
 
@@ -56,6 +68,7 @@ class EnvConfig(Section):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     max_episode_steps: Count | None = None
     cumulants: Annotated[str, AfterValidator(_cumulant_source)] = "reward"
+    single_instance: bool = False
 
 
 class TasksConfig(Section):
@@ -79,7 +92,7 @@ class FeaturesConfig(Section):
     learning_rate: Positive = 2e-3
     warmup_steps: Natural | None = None
     freeze_after_steps: Natural | None = None
-    source: Annotated[Path, Field(strict=False)] | None = None
+    source: LocalPath | None = None
 
     @property
     def is_learned(self) -> bool:
@@ -100,7 +113,9 @@ class FeaturesConfig(Section):
 class NetworkConfig(Section):
     encoder: Annotated[str, kind_of("auto", "mlp")] = "auto"
     encoder_kwargs: dict[str, Any] = Field(default_factory=dict)
-    hidden: list[Count] = Field(default=[128, 128, 128], min_length=1)
+    hidden: list[Annotated[Count, Field(le=10**6)]] = Field(
+        default=[128] * 3, min_length=1, max_length=100
+    )
 
     @model_validator(mode="after")
     def _kwargs_have_a_taker(self) -> Self:
@@ -111,13 +126,13 @@ class NetworkConfig(Section):
 
 class GpiConfig(Section):
     candidates: CandidateChoice = "both"
-    samples: Count = 16
+    samples: Annotated[Count, Field(le=10_000)] = 16
 
 
 class CollectorsConfig(Section):
-    count: Natural = 1
-    cpus: NonNegative = 0.5
-    envs: Count = 32
+    count: Annotated[Natural, Field(le=10_000)] = 1
+    cpus: Cpus = 0.5
+    envs: Annotated[Count, Field(le=10_000)] = 32
     epsilon: Probability = 0.4
     redraw: Probability = 0.3
 
@@ -125,16 +140,16 @@ class CollectorsConfig(Section):
 class ReplayConfig(Section):
     capacity: Annotated[Count, Field(ge=1000)] | None = None
     shards: Count = 1
-    samples_per_insert: Positive = 10.0
+    samples_per_insert: Annotated[Positive, Field(le=100_000)] = 10.0
 
 
 class LearnerConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    cpus: NonNegative = 1.0
+    cpus: Cpus = 1.0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: bool = False
     optimiser: Literal["soap", "adam"] = "soap"
-    batch_size: Count = 512
+    batch_size: Annotated[Count, Field(le=10**7)] = 512
     learning_rate: Positive = 4e-3
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
     value_loss_weight: NonNegative = 5.0
@@ -150,9 +165,9 @@ class EvaluationConfig(Section):
     tasks: TaskList | None = None
     goals: Annotated[Any, AfterValidator(_goals)] = None
     reward: str | None = None
-    transitions: Annotated[Path, Field(strict=False), AfterValidator(_absolute)] | None = None
-    num_tasks: Count = 50
-    episodes: Count | None = None
+    transitions: Annotated[LocalPath, AfterValidator(_absolute)] | None = None
+    num_tasks: Annotated[Count, Field(le=100_000)] = 50
+    episodes: Annotated[Count, Field(le=1_000_000)] | None = None
     every_steps: Count | None = None
     labelled_steps: Annotated[Count, Field(le=1_000_000)] = 5000
 
@@ -184,7 +199,7 @@ class DashboardConfig(Section):
 
 
 class ReportConfig(Section):
-    out: Annotated[Path, Field(strict=False)] | None = None
+    out: LocalPath | None = None
 
 
 class AgentChoice(Section):
@@ -193,19 +208,29 @@ class AgentChoice(Section):
     step: Natural | None = None
 
 
+class _Notes(dict[str, Any]):
+    """Configs with the same values are equal, however they came by them."""
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+
 class RunConfig(Section):
     """The keys that every kind of run has."""
 
-    run_dir: Annotated[Path, Field(strict=False)] | None = None
-    seed: Natural = 0
+    run_dir: LocalPath | None = None
+    seed: Annotated[Natural, Field(lt=2**64)] = 0
     wandb: WandbConfig = WandbConfig()
+    _filled_in: _Notes = PrivateAttr(default_factory=_Notes)  # the dependent defaults, by key
 
     def is_given(self, key: str) -> bool:
         """Whether the user set it, or changed its list or dict in place."""
         section, name = self._place_of(key)
-        plain = type(section).model_fields[name].get_default(call_default_factory=True)
-        defaults = plain, _LEARNED_DEFAULTS.get(key, plain)
-        return name in section.model_fields_set or getattr(section, name) not in defaults
+        field = type(section).model_fields.get(name)
+        if field is None or name in section.model_fields_set:
+            return True
+        default = self._filled_in.get(key, field.get_default(call_default_factory=True))
+        return bool(getattr(section, name) != default)
 
     def _place_of(self, key: str) -> tuple[Section, str]:
         section, _, name = key.rpartition(".")
@@ -214,7 +239,7 @@ class RunConfig(Section):
 
 class Config(RunConfig):
     gamma: Probability = 0.95
-    total_steps: Count = 700_000
+    total_steps: Annotated[Count, Field(le=10**13)] = 700_000
     timeout_s: Positive | None = None
     baseline: Baseline = "none"
     env: EnvConfig = EnvConfig()
@@ -236,12 +261,17 @@ class Config(RunConfig):
     @model_validator(mode="after")
     def _resolve_dependent_defaults(self) -> Self:
         """The one place for them. They are set so that they do not count as given."""
-        is_learned = self.features.is_learned or self.features.source
-        for key, value in _LEARNED_DEFAULTS.items():
-            if not self.is_given(key):
+        for defaults, apply in (
+            (_LEARNED_DEFAULTS, self.features.is_learned or self.features.source),
+            (_SINGLE_INSTANCE_DEFAULTS, self.env.single_instance),
+        ):
+            for key in (key for key in defaults if not self.is_given(key)):
                 section, name = self._place_of(key)
                 plain = type(section).model_fields[name].default
-                vars(section)[name] = copy(value if is_learned else plain)
+                self._filled_in = _Notes(self._filled_in | {key: defaults[key] if apply else plain})
+                vars(section)[name] = copy(self._filled_in[key])
+        if self.env.single_instance and self.collectors.envs > 1:
+            raise ValueError("collectors.envs: env.single_instance=true allows only 1")
         return self
 
     @model_validator(mode="after")
@@ -264,7 +294,7 @@ class Config(RunConfig):
 
 
 class TransferConfig(Section):
-    count: Natural = 20
+    count: Annotated[Natural, Field(le=100_000)] = 20
     method: Literal["least-squares", "gradient"] = "least-squares"
 
 

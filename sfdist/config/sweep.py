@@ -1,16 +1,18 @@
 """A sweep's file. docs/sweeps.md says what each key does."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from sfdist.base.errors import InputError
+from sfdist.base.errors import InputError, SfdistWarning
 from sfdist.config.distributions import Parameter
+from sfdist.config.files import plain, read_yaml
 from sfdist.config.loading import dotted, merge, parse_overrides, validate
 from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
-from sfdist.config.values import Count, Natural, Real, Section, Text, read_yaml
+from sfdist.config.values import Count, LocalPath, Natural, Real, Section, Text
 
 SCHEMAS: dict[str, type[RunConfig]] = {"train": Config, "model-features": ModelFeaturesConfig}
 _TABLES = ("overrides", "parameters", "variants")  # their keys are those of the trials
@@ -28,7 +30,7 @@ class EarlyTerminate(Section):
 
 
 class Sweep(Section):
-    run_dir: Annotated[Path, Field(strict=False)] | None = None
+    run_dir: LocalPath | None = None
     command: Literal["train", "model-features"] = "train"
     base: Text | None = None
     method: Literal["grid", "random"] = "grid"
@@ -44,7 +46,8 @@ class Sweep(Section):
 
 def load_sweep(path: Path, settings: Sequence[str]) -> Sweep:
     """A setting whose key is not the sweep's own goes to every trial."""
-    content = _table(read_yaml(path), str(path))
+    if not (content := _table(read_yaml(path), str(path))):
+        warnings.warn(f"{path} is empty, so it varies nothing.", SfdistWarning, stacklevel=2)
     overrides, parameters, variants = (_table(content.pop(key, None), key) for key in _TABLES)
     overrides, parameters = _flat(overrides, "overrides"), _once(_nested(parameters), "parameters")
     if "run_dir" in overrides:
@@ -123,7 +126,9 @@ def _nested(parameters: dict[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 def _parameter(key: str, given: dict[str, Any]) -> Parameter:
     try:
-        return validate(Parameter, given)
+        # A value may be text or a number, which only the key that takes it can tell.
+        fields = {str(k): v if k in ("value", "values") else plain(v) for k, v in given.items()}
+        return validate(Parameter, fields)
     except InputError as error:
         raise InputError(f"parameters.{key}: {error}") from None
 

@@ -1,21 +1,53 @@
-"""YAML, and the types of the schema's values, which take what people type for them."""
+"""The types of the schema's values, which take what people type for them."""
 
 import contextlib
-import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from sfdist.base.errors import InputError, suggestion
+from sfdist.base.paths import local_path
+from sfdist.config.files import plain, read_yaml
+
+_MOST_TASK_WEIGHTS = 1_000_000
+
+
+class ConfigError(ValidationError, InputError):
+    """Programs may catch it as pydantic's error or as ours."""
+
+
+@contextlib.contextmanager
+def as_config_error() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        lines: Any = error.errors()
+        raise ConfigError.from_exception_data(error.title, lines) from None
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
+
+    def __init__(self, /, **keys: Any) -> None:
+        with as_config_error():
+            super().__init__(**keys)
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        with as_config_error():
+            super().__setattr__(name, value)
 
     @model_validator(mode="before")
     @classmethod
@@ -40,13 +72,22 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _whole(value: Any) -> Any:
+    value = _number(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
 def _rows(value: Any) -> Any:
     if isinstance(value, str | Path):
-        value = read_tasks(Path(value).expanduser())
+        path = local_path(value).expanduser()
+        if not isinstance(value := plain(read_yaml(path)), list):
+            raise ValueError(
+                f"{path}: must hold a YAML or JSON list of tasks, each like - [1, 0, -1]"
+            )
     rows = value.tolist() if isinstance(value, np.ndarray) else value
     if isinstance(rows, list) and rows and all(isinstance(row, int | float) for row in rows):
         raise ValueError(f"must be a list of tasks; for a single task write [{rows}]")
@@ -54,6 +95,8 @@ def _rows(value: Any) -> Any:
 
 
 def _directions(tasks: list[list[float]]) -> list[list[float]]:
+    if (count := sum(map(len, tasks))) > _MOST_TASK_WEIGHTS:
+        raise ValueError(f"has {count:,} weights, but the limit is {_MOST_TASK_WEIGHTS:,}")
     for number, task in enumerate(tasks, start=1):
         if not any(task):
             raise ValueError(f"task {number} is {task}, which rewards nothing")
@@ -76,58 +119,10 @@ def kind_of(*built_in: str) -> AfterValidator:
 
 Real = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[Real, Field(gt=0)]
-Natural = Annotated[int, Field(ge=0), BeforeValidator(_number)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+LocalPath = Annotated[Path, BeforeValidator(local_path)]
 Text = Annotated[str, BeforeValidator(_text)]
 TaskList = Annotated[
     list[list[Real]], Field(min_length=1), BeforeValidator(_rows), AfterValidator(_directions)
 ]
-
-
-def read_yaml(path: Path) -> Any:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    return parse_yaml(text, str(path))
-
-
-def parse_yaml(text: str, source: str) -> Any:
-    """OmegaConf's dialect, which reads 1e-3 as a number and refuses a key given twice."""
-    try:
-        return OmegaConf.to_container(OmegaConf.create(text), resolve=False)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        line = f", line {mark.line + 1}" if mark else ""
-        has_tab = mark and text[mark.index :].startswith("\t")
-        problem = "found a tab; YAML takes spaces" if has_tab else error.problem
-        raise InputError(f"{source}{line}: malformed YAML: {problem}") from None
-    except (yaml.YAMLError, OmegaConfBaseException) as error:
-        raise InputError(f"{source}: malformed YAML: {str(error).splitlines()[0]}") from None
-    except AssertionError:  # OmegaConf's answer to a lone number
-        raise InputError(f"{source}: holds a single value, not keys or a list") from None
-
-
-def to_yaml(settings: dict[str, Any]) -> str:
-    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-
-
-def read_tasks(path: Path) -> list[Any]:
-    tasks = read_yaml(path)
-    if not isinstance(tasks, list):
-        raise InputError(f"{path}: must hold a YAML or JSON list of tasks, each like - [1, 0, -1]")
-    return tasks
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes text such as 1e3, which PyYAML leaves bare and the reader would take for a number."""
-
-
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+.0123456789")
-)
-_Dumper.add_representer(
-    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
-)

@@ -4,6 +4,8 @@ A space is a tree whose leaves are arrays. A record has one field for each leaf,
 dtype, so a batch of any observations is one array that is stored and sent without loss.
 """
 
+import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
@@ -20,6 +22,10 @@ class ObservationLayout:
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.space = space
         found = list(_walk(space, ()))
+        if not found or not all(math.prod(leaf.shape) for _, leaf in found):
+            raise InputError(f"env.id: the observation space has an empty part: {space!s:.200}")
+        for key in (key for path, _ in found for key in path):
+            _key_to_json(key)
         self._paths = [path for path, _ in found]
         self.leaves = [leaf for _, leaf in found]
         self.fields = [f"leaf{index}" for index in range(len(found))]
@@ -68,6 +74,15 @@ class ObservationLayout:
         space.seed(0)
         return self.pack(space.sample() for _ in range(count))
 
+    def first_stray(self, records: np.ndarray) -> str | None:
+        """Says so if an index lies outside its space. An encoder reads it as the nearest end."""
+        for field, leaf in zip(self.fields, self.leaves, strict=True):
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                (low, high), values = bounds(leaf), records[field]
+                for row in np.argwhere((values < low) | (values > high))[:1, 0]:
+                    return f"{values[row]} is not in {leaf}"
+        return None
+
     def all_finite(self, records: np.ndarray) -> bool:
         columns = (records[field] for field in self.fields)
         return all(np.isfinite(column).all() for column in columns if column.dtype.kind == "f")
@@ -91,7 +106,10 @@ def bounds(leaf: spaces.Space[Any]) -> tuple[np.ndarray, np.ndarray]:
 def space_to_json(space: spaces.Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         # Pairs, since a JSON object would turn integer keys into text.
-        return {"type": "Dict", "items": [[k, space_to_json(v)] for k, v in space.items()]}
+        return {
+            "type": "Dict",
+            "items": [[_key_to_json(k), space_to_json(v)] for k, v in space.items()],
+        }
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "items": [space_to_json(item) for item in space]}
     low, high = (space.low, space.high) if isinstance(space, spaces.Box) else bounds(space)
@@ -106,7 +124,9 @@ def space_to_json(space: spaces.Space[Any]) -> dict[str, Any]:
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
     if data["type"] == "Dict":
-        return spaces.Dict([(key, space_from_json(item)) for key, item in data["items"]])
+        return spaces.Dict(
+            [(_key_from_json(key), space_from_json(item)) for key, item in data["items"]]
+        )
     if data["type"] == "Tuple":
         return spaces.Tuple([space_from_json(item) for item in data["items"]])
     shape, dtype = tuple(data["shape"]), data["dtype"]
@@ -118,6 +138,24 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
     if data["type"] == "MultiDiscrete":
         return spaces.MultiDiscrete(high - low + 1, dtype=dtype, start=low)
     return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+
+
+def _key_to_json(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return list(map(_key_to_json, key))
+    stored = key.item() if isinstance(key, np.generic) else key
+    if isinstance(stored, str | int | float | None):
+        stored = json.loads(json.dumps(stored))  # an enum of integers or text becomes its value
+        if stored in {key}:
+            return stored
+    raise InputError(
+        f"env.id: the observation has the key {key!r:.80}, which a checkpoint cannot hold; "
+        "use text, numbers or tuples of them"
+    )
+
+
+def _key_from_json(stored: Any) -> Any:
+    return tuple(map(_key_from_json, stored)) if isinstance(stored, list) else stored
 
 
 def _bound_to_json(bound: np.ndarray) -> Any:

@@ -5,13 +5,9 @@ a dead actor and be printed twice.
 """
 
 import contextlib
-import faulthandler
 import math
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,8 +17,8 @@ import torch
 from ray import cloudpickle
 
 from sfdist.agent.saved import Snapshot
-from sfdist.base.errors import InputError
 from sfdist.base.seeding import stream
+from sfdist.base.watchdog import clock, watchdog
 from sfdist.data.transitions import Rollout, RolloutReport, Source, Transitions
 from sfdist.evaluation.scores import Evaluation
 from sfdist.learning.learner import LearnerReport
@@ -32,9 +28,6 @@ from sfdist.training.saved_run import shard_part, write_learner, write_part
 
 Content = TypeVar("Content")
 Handle = Any  # of a Ray actor
-
-_LOOKS_PER_LIMIT = 10
-_STANDARD_ERROR = 2
 
 
 class Pickled(Generic[Content]):
@@ -76,14 +69,16 @@ class CollectorActor:
     def start(
         self, pickled_plan: Pickled[Plan], index: int, after_steps: int, shard: Handle
     ) -> None:
-        self._collector: Source = pickled_plan.load().collector(index, after_steps)
-        self._shard = shard
+        plan = _watched(pickled_plan.load())
+        self._collector: Source = plan.collector(index, after_steps)
+        self._shard, self._timeout_s = shard, plan.config.timeout_s
 
     def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> RolloutReport:
         """Returns once the shard holds the steps, so no queue can grow between the two."""
         if snapshot is not None:
             self._collector.load_weights(snapshot.weights, version)
-        rollout, report = self._collector.collect(steps)
+        with watchdog(self._timeout_s):
+            rollout, report = self._collector.collect(steps)
         ray.get(self._shard.add.remote(rollout))
         return report
 
@@ -91,11 +86,6 @@ class CollectorActor:
 class LearnerActor:
     def start(self, pickled_plan: Pickled[Plan], device: str, shards: list[Handle]) -> None:
         plan = pickled_plan.load()
-        if device == "cuda" and not torch.cuda.is_available():
-            raise InputError(
-                "learner.device: the cluster has a GPU, but torch cannot use it; "
-                "install a CUDA build of torch or set learner.device=cpu"
-            )
         torch.set_num_threads(plan.config.learner.threads)
         self._learner = plan.learner(device)
         self._shards = shards
@@ -145,21 +135,25 @@ class EvaluatorActor:
         os.nice(10)  # it reserves no CPU, so it yields to the learner
         from sfdist.rllib.evaluator import RLlibEvaluator  # the other actors are spared RLlib
 
-        plan = pickled_plan.load()
+        plan = _watched(pickled_plan.load())
+        self._timeout_s = plan.config.timeout_s
         self._evaluator = RLlibEvaluator(plan.spec, plan.factory, plan.suite)
         self._shards, self._labelled_steps = shards, plan.suite.labelled_steps
         self._rng = stream(plan.config.seed, "labelled")
 
-    def evaluate(
-        self, snapshot: Snapshot, final: bool, shard_sizes: list[int], step_limit_s: float
-    ) -> Evaluation:
+    def evaluate(self, snapshot: Snapshot, final: bool, shard_sizes: list[int]) -> Evaluation:
         shares = _shares(self._labelled_steps, self._shards, shard_sizes, self._rng)
         parts = ray.get([shard.peek.remote(n, self._rng.spawn(1)[0]) for shard, n in shares])
         labelled = None
         if parts:
             labelled = Transitions.concatenate(parts)[self._rng.permutation(self._labelled_steps)]
-        with watchdog(self._evaluator.steps_played, step_limit_s):
+        with watchdog(self._timeout_s):
             return self._evaluator.evaluate(snapshot, final, labelled)
+
+
+def _watched(plan: Plan) -> Plan:
+    clock.is_replaceable, clock.slowest_step_s = True, plan.step_s
+    return plan
 
 
 def _shares(
@@ -168,32 +162,3 @@ def _shares(
     """How many rows to draw from which shards, for a draw that is uniform over all of them."""
     counts = rng.multinomial(rows, np.divide(sizes, sum(sizes))).tolist()
     return [(shard, count) for shard, count in zip(shards, counts, strict=True) if count]
-
-
-@contextmanager
-def watchdog(progress: Callable[[], int | None], limit_s: float) -> Iterator[None]:
-    """Ends the process, and prints where it hung, if `progress` stands still and is not None.
-
-    faulthandler's timer needs no interpreter lock, so it fires during a hang in C code too.
-    """
-    done = threading.Event()
-
-    def rewind_while_it_moves() -> None:
-        seen = None
-        while not done.wait(limit_s / _LOOKS_PER_LIMIT):
-            before, seen = seen, progress()
-            if seen is None or seen != before:
-                rewind()
-
-    def rewind() -> None:
-        faulthandler.dump_traceback_later(limit_s, exit=True, file=_STANDARD_ERROR)
-
-    thread = threading.Thread(target=rewind_while_it_moves, daemon=True)
-    rewind()
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-        faulthandler.cancel_dump_traceback_later()

@@ -9,11 +9,13 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from sfdist.base.errors import SfdistError
+from sfdist.base.watchdog import Hung
 from sfdist.tracking.console import say
 
 _FIRST_CALL_S, _LEAST_S = 600.0, 60.0
 _TIMES_THE_SLOWEST = 20
 _LEAST_START_S = 300.0
+_LONGEST_S = 1e6  # Ray's timers overflow
 _FAULTS_IN_A_ROW = 4
 _MOST_STEPS_TO_FORGET = 50_000
 _SHARE_TO_FORGET = 0.05  # of the run
@@ -28,7 +30,7 @@ class Timeouts:
     """The time allowed for each kind of call: the user's, or else learned from those so far."""
 
     def __init__(self, timeout_s: float | None) -> None:
-        self._timeout_s = timeout_s
+        self._timeout_s = timeout_s and min(timeout_s, _LONGEST_S)
         self._slowest: dict[str, float] = {}
 
     @property
@@ -43,6 +45,11 @@ class Timeouts:
 
     def took(self, kind: str, seconds: float) -> None:
         self._slowest[kind] = max(self._slowest.get(kind, 0), seconds)
+
+    def foresee(self, kind: str, seconds: float) -> None:
+        """So that a first call that is known to be slow is not cut off."""
+        if _TIMES_THE_SLOWEST * seconds > _FIRST_CALL_S:
+            self.took(kind, seconds)
 
     def ran_out(self, kind: str, allowed_s: float) -> None:
         """The call may only have been slow, so the next gets twice as long as it had."""
@@ -124,6 +131,8 @@ class Calls:
         try:
             result = ray.get(ready[0])
         except RayTaskError as error:
+            if isinstance(error.cause, Hung):
+                return _report(call, f"hung: {error.cause}")
             raise _failure(call.what, error) from None
         except RayError as error:
             return _report(call, f"was lost: {_one_line(error)}")

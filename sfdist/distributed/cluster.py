@@ -8,12 +8,14 @@ import secrets
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
+from urllib.parse import urlsplit
 
 import ray
+import torch
 from ray._private import services
 from ray._private.state import state
 from ray.util.placement_group import PlacementGroup
@@ -26,6 +28,7 @@ from sfdist.base.errors import InputError, SfdistError
 from sfdist.config.schema import Config
 from sfdist.distributed.calls import Calls, Timeouts
 from sfdist.tracking.console import say
+from sfdist.training.resources import why_no_gpu
 
 _QUIET_WAIT_S = 5
 Outcome = TypeVar("Outcome")
@@ -46,10 +49,29 @@ def running_address() -> str | None:
 
     A cluster that was killed leaves its address behind, and Ray would retry that for minutes.
     """
-    if address := os.environ.get("RAY_ADDRESS"):
+    address = os.environ.get("RAY_ADDRESS", "")
+    if address and not address.startswith(("http://", "https://")):
         return address
     recorded = services.find_bootstrap_address(None)
-    return recorded if recorded in services.find_gcs_addresses() else None
+    running = recorded if recorded in services.find_gcs_addresses() else None
+    # `ray job submit` takes the job server's address, which `ray.init` refuses.
+    own_names = (
+        "localhost",
+        "127.0.0.1",
+        "::1",
+        socket.gethostname(),
+        str(running).rpartition(":")[0],
+    )
+    if address and not (running and urlsplit(address).hostname in own_names):
+        raise InputError(
+            f"RAY_ADDRESS={address} is not the job server of a cluster that runs on this machine. "
+            "Submit the run with `ray job submit`, or unset it to start a cluster here"
+        )
+    return running
+
+
+def is_to_be_started() -> bool:
+    return not (ray.is_initialized() or running_address())
 
 
 @contextlib.contextmanager
@@ -133,9 +155,35 @@ def require_room_for_shards(count: int, shard_bytes: int) -> None:
         )
 
 
-def learner_device(config: Config, nodes: list[NodeGroup]) -> str:
-    has_gpu = any(node.gpus for node in nodes)
-    return "cuda" if config.learner.device != "cpu" and has_gpu else "cpu"
+def learner_device(config: Config) -> str:
+    """Ray counts any accelerator as a GPU, so torch tries it on its node before it is reserved."""
+    if config.learner.device == "cpu" or not any(node.gpus for node in possible_nodes()):
+        return "cpu"
+    nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("GPU")]
+    obstacle = _why_no_gpu_on(tuple(nodes))
+    if obstacle and config.learner.device == "cuda":
+        raise InputError(f"learner.device: Ray sees a GPU, but {obstacle}; set learner.device=cpu")
+    return "cpu" if obstacle else "cuda"
+
+
+@lru_cache(maxsize=1)  # a sweep asks for each trial
+def _why_no_gpu_on(nodes: tuple[str, ...]) -> str | None:
+    if not nodes:  # an autoscaler will add one, with this same torch
+        return None if torch.version.cuda or torch.version.hip else "torch is a CPU build"
+    found: list[str | None] = []
+    calls, timeouts = Calls(Timeouts(None)), Timeouts(None)
+    for node in nodes:
+        place = NodeAffinitySchedulingStrategy(node, soft=False)
+        task = ray.remote(max_calls=1)(_try_gpu).options(num_cpus=0, scheduling_strategy=place)
+        calls.expect(task.remote(), "trying a GPU", timeouts.start_s, found.append)
+    calls.settle_all()
+    return next(filter(None, found), None)
+
+
+def _try_gpu() -> str | None:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # as Ray may, for a task that reserves none
+        del os.environ["CUDA_VISIBLE_DEVICES"]
+    return why_no_gpu()
 
 
 def needs_of(config: Config, device: str, collectors: int) -> list[dict[str, float]]:
@@ -224,7 +272,7 @@ def run_all(
     function: Callable[..., Outcome], arguments: Sequence[tuple[Any, ...]]
 ) -> list[Outcome]:
     """The results in order: of Ray tasks where there is a cluster, and else of plain calls."""
-    if not (ray.is_initialized() or running_address()):
+    if is_to_be_started():
         return [function(*each) for each in arguments]
     with connection():
         say(f"Running {len(arguments)} Ray tasks.")

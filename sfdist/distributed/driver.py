@@ -42,7 +42,7 @@ class Driver:
         self._saved = self.pacer.steps, self.pacer.updates
 
     def start(self, run_dir: Path) -> None:
-        """Returns when all is ready but the later collectors, which join as they find room."""
+        """Returns when learning can begin. The evaluator and later collectors join when ready."""
         pool = self._pool
         self._reservation.wait(pool.timeouts.start_s)
         # Only now are the nodes there that an autoscaler had to add.
@@ -54,10 +54,10 @@ class Driver:
         self._calls.expect(started, "starting the learner", pool.timeouts.start_s)
         self._snapshot: Any = self._learner.snapshot.remote(self.pacer.steps)  # the latest
         self._snapshot_steps = 0
-        self._evaluator = RemoteEvaluator(pool)
         self._collectors = CollectorPool(pool, self._reservation)
         self._collectors.add(0)
         self._calls.settle_all()
+        self._evaluator = RemoteEvaluator(pool)  # the slowest to start, and not needed yet
         for index in range(1, self._plan.config.collectors.count):
             self._collectors.add(index)
 
@@ -151,9 +151,10 @@ class Supervisor:
     def __init__(self, plan: Plan, run_dir: Path, group: PlacementGroup | None = None) -> None:
         nodes = cluster.possible_nodes()
         cluster.check_fit(plan.config, nodes, resumes=plan.saved is not None)
-        self.device = cluster.learner_device(plan.config, nodes)
+        self.device = cluster.learner_device(plan.config)
         self._plan, self._run_dir, self._group = plan, run_dir, group
         self._timeouts = Timeouts(plan.config.timeout_s)
+        self._timeouts.foresee("rollout", plan.step_s * plan.pace.rollout_steps)
         self._faults = FaultLog(plan.config.total_steps)
         self._driver = self._new_driver()
 

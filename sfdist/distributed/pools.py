@@ -18,7 +18,6 @@ from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 
 _WHO = "the evaluator"
-_STEPS_PER_TIMEOUT = 10_000  # a longer evaluation gets more time in proportion
 
 
 class ActorPool:
@@ -145,20 +144,11 @@ class RemoteEvaluator:
     ) -> None:
         """If it fails, `then` is not called, and a new evaluator becomes idle.
 
-        The actor ends itself when one step takes as long as a whole rollout may. The limit here is
-        for one that cannot even do that.
+        It has no deadline, as it may be of any length. The actor's watchdog times each step.
         """
-        plan, timeouts, self.is_idle = self._pool.plan, self._pool.timeouts, False
-        most_steps = len(plan.suite.labels) * plan.suite.episodes * plan.factory.time_limit
-        self._pool.calls.expect(
-            self._actor.evaluate.remote(
-                snapshot, final, shard_sizes, timeouts.allowed_s("rollout")
-            ),
-            "an evaluation",
-            timeouts.start_s * max(most_steps / _STEPS_PER_TIMEOUT, 1),
-            partial(self._on_evaluated, then),
-            self._on_fault,
-        )
+        self.is_idle, evaluated = False, partial(self._on_evaluated, then)
+        evaluation = self._actor.evaluate.remote(snapshot, final, shard_sizes)
+        self._pool.calls.expect(evaluation, "an evaluation", math.inf, evaluated, self._on_fault)
 
     def _add(self) -> None:
         pool, self.is_idle = self._pool, False

@@ -1,72 +1,174 @@
 """What is known exactly of an environment: its finite MDP, and the best return of a task."""
 
 import contextlib
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
-from sfdist.base.errors import SfdistError, user_code_failed
+from sfdist.base.errors import InputError, SfdistError, user_code_failed
 from sfdist.base.seeding import GlobalRandomness
+from sfdist.envs import tables
 from sfdist.envs.factory import DEFAULT_TIME_LIMIT, EnvFactory
 from sfdist.envs.four_room import FourRoomSolver
+from sfdist.envs.inspection import NEUTRAL_WRAPPERS, layers, shortest_time_limit
 from sfdist.tabular.env import FiniteMDPEnv
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.planning import optimal_q
 
-_NEUTRAL_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
+Source = Literal["exact", "front", "approximate front", "none"]
+Seeds = Callable[[], Sequence[Sequence[int]]]  # gives the reset seeds of each task's episodes
+
+_MO_GYMNASIUM = "mo_gymnasium.envs."
+_RESOURCE_GATHERING, _MINECART = "ResourceGathering", "Minecart"
 
 
-def optimal_returns(factory: EnvFactory, gamma: float, tasks: np.ndarray) -> np.ndarray:
-    """One for each task, or NaN. No optimum is better than a wrong one, so any doubt gives NaN."""
-    from mo_gymnasium.envs.four_room import four_room  # slow to import, as it needs pygame
+@dataclass(frozen=True)
+class Optima:
+    values: np.ndarray  # [tasks], NaN where unknown
+    source: Source
+    gap: str = ""  # why some are unknown, and what would give them
+    front: np.ndarray | None = None  # the environment's own, as [points, cumulants]
 
-    unknown = np.full(len(tasks), np.nan)
-    with _source_of_rewards(factory) as env:
+    @classmethod
+    def unknown(cls, tasks: int, gap: str) -> "Optima":
+        return cls(np.full(tasks, np.nan), "none", gap)
+
+
+def task_optima(factory: EnvFactory, gamma: float, tasks: np.ndarray, seeds: Seeds) -> Optima:
+    """No optimum is better than a wrong one, so any doubt leaves it unknown."""
+    try:
+        with _source_of_rewards(factory) as (env, horizon):
+            if _is_builtin(env, "FourRoom") and np.array_equal(env.maze, _standard_maze()):
+                solver = FourRoomSolver(env.maze, gamma)
+                return Optima(np.array([solver.optimum(w, horizon) for w in tasks]), "exact")
+            if not (_has_table(env) or _is_builtin(env, _RESOURCE_GATHERING)):
+                return _by_front(env, factory, horizon, gamma, tasks)
+        mdp, has_start = _mdp_of(env, factory, gamma)
+    except _Unknown as reason:
+        return Optima.unknown(len(tasks), str(reason))
+    values = (optimal_q(mdp, w, horizon).max(0) for w in tasks)
+    return Optima(_from_the_start(values, mdp if has_start else None, factory, seeds), "exact")
+
+
+def goal_optima(factory: EnvFactory, gamma: float, goals: Sequence[int], seeds: Seeds) -> Optima:
+    try:
+        with _source_of_rewards(factory) as (env, horizon):
+            if not _has_table(env):
+                raise _Unknown(
+                    "the best return of a goal needs a transition table P, as FrozenLake has"
+                )
         if type(env) is FiniteMDPEnv:
-            mdp = env.mdp.with_gamma(gamma)
-            return np.array(
-                [mdp.start @ optimal_q(mdp, w, factory.time_limit).max(0) for w in tasks]
+            mdp, has_start = env.mdp.with_gamma(gamma), True
+            arrivals = (mdp.expect_next(1.0 * (np.arange(mdp.num_states) == g)) for g in goals)
+            paying = (
+                FiniteMDP(mdp.transitions, each * ~mdp.is_terminal, gamma) for each in arrivals
             )
-        if type(env) is four_room.FourRoom and np.array_equal(env.maze, four_room.MAZE):
-            solver = FourRoomSolver(env.maze, gamma)
-            return np.array([solver.optimum(task, factory.time_limit) for task in tasks])
-    # A front leaves out the dominated returns, which a negative weight may prefer.
-    is_covered = (tasks >= 0).all(axis=1)
-    if not is_covered.any() or (front := pareto_front(factory, gamma, tasks.shape[1])) is None:
-        return unknown
-    return np.where(is_covered, (tasks @ front.T).max(1), np.nan)
-
-
-@lru_cache(maxsize=1)  # minecart's takes seconds
-def pareto_front(factory: EnvFactory, gamma: float, dim: int) -> np.ndarray | None:
-    """The environment's own, as [points, dim], if it has one that holds for this run."""
-    is_cut_short = factory.time_limit < (factory.registered_time_limit or DEFAULT_TIME_LIMIT)
-    with _source_of_rewards(factory) as env:
-        if is_cut_short or not hasattr(env, "pareto_front"):
-            return None
-        return _front(env, gamma, dim)
+        else:
+            table = _table(env, factory)
+            mdp, has_start = table.mdp(gamma), table.start is not None
+            paying = (table.mdp(gamma, goal) for goal in goals)
+    except _Unknown as reason:
+        return Optima.unknown(len(goals), str(reason))
+    values = (optimal_q(each, horizon=horizon).max(0) for each in paying)
+    return Optima(_from_the_start(values, mdp if has_start else None, factory, seeds), "exact")
 
 
 def exact_mdp(factory: EnvFactory, gamma: float) -> FiniteMDP | None:
-    """The MDP whose states are the environment's observations, if there is one."""
-    with _source_of_rewards(factory) as env:
+    """The MDP whose states are the environment's observations, if it is one of ours."""
+    with contextlib.suppress(_Unknown), _source_of_rewards(factory) as (env, _):
         return env.mdp.with_gamma(gamma) if type(env) is FiniteMDPEnv else None
+    return None
+
+
+class _Unknown(Exception):
+    pass
 
 
 @contextlib.contextmanager
-def _source_of_rewards(factory: EnvFactory) -> Iterator[Any]:
-    """The outermost layer of the environment that may change its rewards, or None."""
+def _source_of_rewards(factory: EnvFactory) -> Iterator[tuple[Any, int]]:
+    """The outermost layer of the environment that may change its rewards, and the time limit."""
     if factory.config.cumulants != "reward":
-        yield None
-        return
+        raise _Unknown(
+            "an optimum is known only for env.cumulants=reward, so return them as the reward"
+        )
     with GlobalRandomness(0).active(), contextlib.closing(factory.make()) as adapter:
-        env = adapter.gym_env
-        while isinstance(env, _NEUTRAL_WRAPPERS):
-            env = env.env
-        yield env
+        env = next(each for each in layers(adapter.gym_env) if type(each) not in NEUTRAL_WRAPPERS)
+        yield env, shortest_time_limit(adapter.gym_env)
+
+
+def _has_table(env: Any) -> bool:
+    return type(env) is FiniteMDPEnv or (hasattr(env, "P") and not hasattr(env, "pareto_front"))
+
+
+def _table(env: Any, factory: EnvFactory) -> tables.Table:
+    try:
+        return tables.checked_table(env, factory)
+    except InputError as reason:
+        raise _Unknown(f"{factory.config.id} cannot be solved, as {reason}") from None
+
+
+def _mdp_of(env: Any, factory: EnvFactory, gamma: float) -> tuple[FiniteMDP, bool]:
+    """And whether its `start` is the environment's."""
+    if type(env) is FiniteMDPEnv:
+        return env.mdp.with_gamma(gamma), True
+    is_known = _is_builtin(env, _RESOURCE_GATHERING)
+    table = tables.resource_gathering(env) if is_known else _table(env, factory)
+    return table.mdp(gamma), table.start is not None
+
+
+def _from_the_start(
+    values: Iterator[np.ndarray], mdp: FiniteMDP | None, factory: EnvFactory, seeds: Seeds
+) -> np.ndarray:
+    """Over the MDP's first states, or with none over those of each task's own episodes."""
+    if mdp:
+        return np.array([mdp.start @ each for each in values])
+    firsts = tables.first_states(factory, seeds())
+    return np.array([each[first].mean() for each, first in zip(values, firsts, strict=True)])
+
+
+def _by_front(
+    env: Any, factory: EnvFactory, horizon: int, gamma: float, tasks: np.ndarray
+) -> Optima:
+    if not hasattr(env, "pareto_front"):
+        who = factory.config.id
+        if isinstance(env, gym.Wrapper):
+            who = f"the wrapper {type(env).__name__}, which may change the rewards,"
+        raise _Unknown(
+            f"{who} has no method pareto_front(gamma) and no transition table P; either gives one"
+        )
+    limits = (
+        spec.max_episode_steps or DEFAULT_TIME_LIMIT
+        for spec in gym.registry.values()
+        if spec.entry_point == f"{type(env).__module__}:{type(env).__name__}"
+        and type(env).__module__.startswith(_MO_GYMNASIUM)
+    )
+    needed = min(limits, default=factory.registered_time_limit or DEFAULT_TIME_LIMIT)
+    if horizon < needed:
+        raise _Unknown(
+            f"the front holds for episodes of {needed:,} steps or more, not of {horizon:,}"
+        )
+    front = _front(env, gamma, tasks.shape[1])
+    values = np.where((tasks >= 0).all(axis=1), (tasks @ front.T).max(1), np.nan)
+    gap = "a front leaves out the returns that a negative weight prefers; use tasks.kind=simplex"
+    # These two list the returns of a few chosen routes.
+    names = {
+        kind.__name__ for kind in type(env).__mro__ if kind.__module__.startswith(_MO_GYMNASIUM)
+    }
+    is_approximate = not names.isdisjoint({_MINECART, _RESOURCE_GATHERING})
+    return Optima(values, "approximate front" if is_approximate else "front", gap, front)
+
+
+def _is_builtin(env: Any, name: str) -> bool:
+    return type(env).__name__ == name and type(env).__module__.startswith(_MO_GYMNASIUM)
+
+
+def _standard_maze() -> np.ndarray:
+    from mo_gymnasium.envs.four_room import four_room  # slow to import, as it needs pygame
+
+    return four_room.MAZE
 
 
 def _front(env: Any, gamma: float, dim: int) -> np.ndarray:

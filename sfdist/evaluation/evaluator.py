@@ -16,8 +16,10 @@ from sfdist.base.seeding import GlobalRandomness, repeatable_torch
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.data.tensors import to_tensors
 from sfdist.data.transitions import Transitions
-from sfdist.envs.factory import CumulantEnv, EnvFactory, Record
-from sfdist.envs.optima import exact_mdp, pareto_front
+from sfdist.envs.adapter import CumulantEnv, Record
+from sfdist.envs.factory import EnvFactory
+from sfdist.envs.inspection import is_random
+from sfdist.envs.optima import exact_mdp
 from sfdist.evaluation.scores import Evaluation, Played, psi_errors
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
 
@@ -54,7 +56,6 @@ class Episodes:
         self.candidates = model.episode_candidates or choice
         self.obs = np.zeros(len(envs), model.spec.env.observations.dtype)
         self.w = np.zeros((len(envs), model.features.dim), np.float32)
-        self.steps = 0
         shape, dim = (len(attempts), count), model.spec.env.num_cumulants
         self.played = Played(*np.full((3, *shape), np.nan), np.full((*shape, dim), np.nan))  # type: ignore[call-arg]
         self._fence = GlobalRandomness.numpy_alone  # until a step draws from Python's generator
@@ -76,7 +77,6 @@ class Episodes:
             with self._fence(episode.randomness):
                 step = self._envs[index].step(actions[index])
             self.obs[index] = step.obs
-            self.steps += 1
             episode.observations.append(step.obs)
             episode.actions.append(actions[index])
             episode.cumulants.append(step.cumulants)
@@ -117,17 +117,17 @@ class Evaluator(ABC):
 
     def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
         self._model, self._suite = build_model(spec), suite
-        self._optimum = suite_optima(suite, factory, spec.gamma)
+        self._optima = suite_optima(suite, factory, spec.gamma)
         # With another model or learned features, psi(., ., z) is no sum of the cumulants under z.
         has_exact_psi = type(self._model) is Model and not spec.features.is_learned
         self._mdp = exact_mdp(factory, spec.gamma) if has_exact_psi else None
-        self._front = pareto_front(factory, spec.gamma, spec.env.num_cumulants)
+        self._is_random = self._optima.source != "front" or is_random(factory)
         affordable = _MOST_BYTES // (spec.env.observations.dtype.itemsize * factory.time_limit)
-        count = min(_MOST_ENVS, max(affordable, 1), len(suite.labels) * suite.episodes)
+        most = 1 if factory.config.single_instance else _MOST_ENVS
+        count = min(most, max(affordable, 1), len(suite.labels) * suite.episodes)
         self._envs = [factory.make() for _ in range(count)]
         for env in self._envs:
             env.num_cumulants = spec.env.num_cumulants
-        self._episodes: Episodes | None = None
 
     @abstractmethod
     def _play(self, episodes: Episodes) -> None:
@@ -147,18 +147,14 @@ class Evaluator(ABC):
         return Evaluation(
             snapshot.env_steps,
             self._suite.labels,
-            self._optimum,
+            self._optima,
             played,
             model.spec.candidates,
             errors,
             [attempt.fit for attempt in attempts if attempt.fit],
             labelled if final else None,
-            self._front,
+            self._is_random,
         )
-
-    def steps_played(self) -> int | None:
-        """A count that stands still only if an environment hangs. None while none is in use."""
-        return episodes.steps if (episodes := self._episodes) else None
 
     def close(self) -> None:
         for env in self._envs:
@@ -166,7 +162,5 @@ class Evaluator(ABC):
 
     def _played(self, attempts: list[Attempt], choice: CandidateChoice, count: int) -> Played:
         episodes = Episodes(self._envs, self._model, self._suite, attempts, choice, count)
-        self._episodes = episodes
         self._play(episodes)
-        self._episodes = None
         return episodes.played

@@ -12,9 +12,11 @@ from sfdist.agent.policy import unit
 from sfdist.base.errors import InputError
 from sfdist.config.schema import CandidateChoice
 from sfdist.data.transitions import Transitions
+from sfdist.envs.optima import Optima
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.planning import successor_features
 
+_ROUNDING = 1e-4  # of the largest optimum; fronts are often float32, or typed with few digits
 _NEGLIGIBLE = 1e-9  # of the largest optimum; a ratio to less than this means nothing
 
 
@@ -32,13 +34,13 @@ class Played:
 class Evaluation:
     snapshot_steps: int
     tasks: list[Any]  # their labels
-    optimum: np.ndarray  # [tasks], NaN where unknown
+    optima: Optima
     played: dict[CandidateChoice, Played]
     default_choice: CandidateChoice
     psi_errors: dict[str, float] = field(default_factory=dict)
     fits: list[TaskFit] = field(default_factory=list)  # for each task, if `w` was inferred
     labelled: Transitions | None = None  # the steps that it was inferred from; only at the end
-    front: np.ndarray | None = None  # the environment's Pareto front
+    is_random: bool = True  # False if no two episodes of a task can differ
 
     def metrics(self) -> dict[str, float]:
         """The agent's own choice of candidates as `eval/`, and each as `eval/CHOICE/`."""
@@ -46,15 +48,17 @@ class Evaluation:
             "snapshot_steps": self.snapshot_steps,
             "eval/episodes": self.played[self.default_choice].discounted.shape[1],
         }
-        if not np.isnan(self.optimum).any():
-            row["eval/optimum"] = float(self.optimum.mean())
+        if not np.isnan(self.optima.values).any():
+            row["eval/optimum"] = float(self.optima.values.mean())
+            if self.optima.source == "approximate front" or self._front_is_beaten():
+                row["eval/optimum_is_approximate"] = 1
         if self.fits:
             explained = np.array([fit.explained for fit in self.fits])
             row["eval/unrewarded_tasks"] = int(np.isnan(explained).sum())
             if not np.isnan(explained).all():
                 row["eval/explained"] = float(np.nanmean(explained))
         for choice, played in self.played.items():
-            for name, value in scores(played, self.optimum).items():
+            for name, value in scores(played, self.optima.values).items():
                 row[f"eval/{choice}/{name}"] = value
                 if choice == self.default_choice:
                     row[f"eval/{name}"] = value
@@ -74,12 +78,50 @@ class Evaluation:
             }
             | (_fit_columns(self.fits[index]) if self.fits else {})
             for choice, played in self.played.items()
-            for index, (task, optimum) in enumerate(zip(self.tasks, self.optimum, strict=True))
+            for index, (task, optimum) in enumerate(
+                zip(self.tasks, self.optima.values, strict=True)
+            )
         ]
 
     def summary(self) -> dict[str, Any]:
         found = self.metrics() | {"candidates": self.default_choice, "tasks": self.task_rows()}
-        return found | ({"warnings": self._warnings()} if self.fits else {})
+        return (
+            found
+            | {"notes": self._notes(found)}
+            | ({"warnings": self._warnings()} if self.fits else {})
+        )
+
+    def _front_is_beaten(self) -> bool:
+        """By more than rounding and, in a random environment, by more than four standard errors."""
+        optimum = self.optima.values
+        for played in self.played.values() if self.optima.source == "front" else ():
+            returns, (tasks, episodes) = played.discounted, played.discounted.shape
+            excess, rounding = returns.mean(1) - optimum, _ROUNDING * np.abs(optimum).max()
+            noise = np.sqrt(returns.var(1, ddof=1).mean() / episodes) if episodes > 1 else None
+            if not self.is_random and not (noise and noise > rounding):
+                is_beaten = excess.max() > rounding
+            elif noise is None:  # the spread between tasks stands in for that between episodes
+                is_beaten = tasks > 9 and excess.mean() > rounding + 4 * excess.std() / tasks**0.5
+            else:
+                is_beaten = noise > rounding and excess.mean() > 4 * noise / tasks**0.5
+            if is_beaten:
+                return True
+        return False
+
+    def _notes(self, metrics: dict[str, Any]) -> list[str]:
+        """Why there is no score, or why it is no share of a true optimum."""
+        if unknown := int(np.isnan(self.optima.values).sum()):
+            return [f"No score, as {unknown} task(s) have no known optimum: {self.optima.gap}."]
+        notes = []
+        if "eval/score" not in metrics:
+            notes += ["No score, as the mean optimum is not positive. Read the regret instead."]
+        if "eval/optimum_is_approximate" in metrics:
+            is_known = self.optima.source == "approximate front"
+            why = "it lists only some routes" if is_known else "the agent beats it"
+            notes += [
+                f"The environment's front is approximate, as {why}. The true optimum may be higher."
+            ]
+        return notes
 
     def _warnings(self) -> list[str]:
         doubts = enumerate(fit.doubt for fit in self.fits)

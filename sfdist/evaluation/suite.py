@@ -14,7 +14,7 @@ from sfdist.base.seeding import draw_seed, stream
 from sfdist.config.schema import Config, TasksConfig
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.factory import EnvFactory
-from sfdist.envs.optima import exact_mdp, optimal_returns
+from sfdist.envs.optima import Optima, goal_optima, task_optima
 from sfdist.evaluation.tasks import (
     Examples,
     FunctionTask,
@@ -25,11 +25,10 @@ from sfdist.evaluation.tasks import (
     read_examples,
 )
 from sfdist.learning.tasks import TaskSampler, as_tasks
-from sfdist.tabular.mdp import FiniteMDP
-from sfdist.tabular.planning import optimal_q
 
 _STEPS_PER_TASK = 1000  # sets the default number of episodes
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 20
+_MOST_PLAYED, _MOST_LABELS = 5_000_000, 200_000_000
 _SAME_DIRECTION = 1 - 1e-9  # as a cosine
 
 
@@ -48,6 +47,19 @@ class Suite:
     episodes: int  # for each task
     labelled_steps: int  # of the agent's own, from which each `w` is inferred; 0 if none is needed
     purpose: str = "test"  # suites of other purposes play other episodes
+
+    def __post_init__(self) -> None:
+        tasks = len(self.labels)
+        if tasks * self.episodes > _MOST_PLAYED:
+            raise InputError(
+                f"evaluation.episodes: {self.episodes:,} for each of {tasks:,} tasks is more than "
+                f"the limit of {_MOST_PLAYED:,} in all"
+            )
+        if tasks * self.labelled_steps > _MOST_LABELS:
+            raise InputError(
+                f"evaluation.labelled_steps: {self.labelled_steps:,} for each of {tasks:,} tasks "
+                f"is more than the limit of {_MOST_LABELS:,} in all"
+            )
 
     @classmethod
     def for_run(cls, config: Config, env: EnvSpec, time_limit: int) -> Self:
@@ -129,18 +141,17 @@ def _held_out_sampler(training: TasksConfig, dim: int) -> TaskSampler:
     return TaskSampler(TasksConfig(kind="simplex" if (sampler.fixed >= 0).all() else "sphere"), dim)
 
 
-def suite_optima(suite: Suite, factory: EnvFactory, gamma: float) -> np.ndarray:
-    """[tasks], NaN where unknown."""
+def suite_optima(suite: Suite, factory: EnvFactory, gamma: float) -> Optima:
+    count = len(suite.labels)
+
+    def seeds() -> list[list[int]]:
+        return [[suite.reset_seed(task, n) for n in range(suite.episodes)] for task in range(count)]
+
     if (weights := suite.weights) is not None:
-        return optimal_returns(factory, gamma, weights)
+        return task_optima(factory, gamma, weights, seeds)
     tasks = [] if isinstance(suite.tasks, Examples) else suite.tasks
-    goals = [task.record.item()[0] for task in tasks if isinstance(task, GoalTask)]
-    if not goals or (mdp := exact_mdp(factory, gamma)) is None:
-        return np.full(len(suite.labels), np.nan)
-    return np.array([_goal_optimum(mdp, goal, factory.time_limit) for goal in goals])
-
-
-def _goal_optimum(mdp: FiniteMDP, goal: int, time_limit: int) -> float:
-    arrives = mdp.expect_next(1.0 * (np.arange(mdp.num_states) == goal)) * ~mdp.is_terminal
-    paying = FiniteMDP(mdp.transitions, arrives, mdp.gamma)
-    return float(mdp.start @ optimal_q(paying, horizon=time_limit).max(0))
+    if goals := [task.record.item()[0] for task in tasks if isinstance(task, GoalTask)]:
+        return goal_optima(factory, gamma, goals, seeds)
+    return Optima.unknown(
+        count, "an optimum is known only for evaluation.tasks or evaluation.goals"
+    )

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sfdist.agent.baselines import build_model
-from sfdist.agent.saved import read_agent
+from sfdist.agent.model import ModelSpec
+from sfdist.agent.saved import Snapshot, read_agent
 from sfdist.base.errors import InputError
+from sfdist.base.paths import local_path
+from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import CONFIG, load, load_config
-from sfdist.config.schema import TASK_KEYS, AgentChoice
+from sfdist.config.schema import TASK_KEYS, AgentChoice, Config
 from sfdist.envs.factory import EnvFactory
+from sfdist.envs.inspection import inspect_or_refuse
 from sfdist.evaluation.suite import Suite
 from sfdist.storage import run_folder
 from sfdist.tracking.console import say
@@ -24,12 +29,13 @@ _CHANGEABLE = ("evaluation.", "env.", "gpi.candidates=")
 
 def evaluate(run: str, overrides: Sequence[str]) -> None:
     """Play the test tasks with a run's agent, and add the result to its folder."""
-    run_dir = Path(run).expanduser().resolve()
+    run_dir = local_path(run).expanduser().resolve()
     given = [override.removeprefix("--") for override in overrides]
     choice = [setting for setting in given if setting.startswith("step=")]
     settings = [setting for setting in given if setting not in choice]
     spec, snapshot = read_agent(run_dir, load(AgentChoice, None, choice).step)
-    config = load_config(run_dir / CONFIG, *settings)
+    is_single = any(setting.startswith("env.single_instance=") for setting in settings)
+    config = load_config(run_dir / CONFIG, *settings, *["collectors.envs=1"] * is_single)
     for setting in settings:
         if not setting.startswith(_CHANGEABLE):
             raise InputError(
@@ -42,6 +48,22 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
             raise InputError("evaluation.num_tasks: a scalar reward has no tasks to draw from")
         for key in TASK_KEYS:  # else the run's own tasks would win
             setattr(config.evaluation, key.removeprefix("evaluation."), None)
+    with watchdog(config.timeout_s):
+        summary = _summary(run_dir, config, spec, snapshot, any(k.startswith("env.") for k in keys))
+    show_results(summary)
+    if config.evaluation.transitions:
+        say("These are returns of the fitted reward w . phi, as the file gives no other.")
+    path = (
+        run_dir / "evaluate" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09d}.json"
+    )
+    path.parent.mkdir(exist_ok=True)
+    run_folder.write_json(path, {"overrides": given} | summary)
+    say(f"Every task's results: {path}")
+
+
+def _summary(
+    run_dir: Path, config: Config, spec: ModelSpec, snapshot: Snapshot, is_other_env: bool
+) -> dict[str, Any]:
     factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
     env = factory.first_step()[0]
     model = build_model(spec)
@@ -52,8 +74,9 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
     spec = replace(spec, env=env, candidates=config.gpi.candidates)
     suite, labelled = Suite.for_run(config, env, factory.time_limit), None
     model.require_playable(suite.weights)
+    notes = inspect_or_refuse(factory, may_refuse=False)
     if count := suite.labelled_steps:
-        if not any(key.startswith("env.") for key in keys):
+        if not is_other_env:
             labelled = read_labelled(run_dir, count)
         say(f"Inferring w from {count:,} {'replayed' if labelled else 'fresh'} steps.")
         labelled = labelled or collect_labelled(config, spec, factory, snapshot, count)
@@ -62,12 +85,4 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
 
     with closing(RLlibEvaluator(spec, factory, suite)) as evaluator:
         summary = evaluator.evaluate(snapshot, final=True, labelled=labelled).summary()
-    show_results(summary)
-    if config.evaluation.transitions:
-        say("These are returns of the fitted reward w . phi, as the file gives no other.")
-    path = (
-        run_dir / "evaluate" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09d}.json"
-    )
-    path.parent.mkdir(exist_ok=True)
-    run_folder.write_json(path, {"overrides": given} | summary)
-    say(f"Every task's results: {path}")
+    return summary | {"notes": summary["notes"] + notes}

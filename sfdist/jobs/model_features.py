@@ -1,5 +1,6 @@
 """`sfdist model-features`."""
 
+import hashlib
 import math
 import time
 from collections.abc import Callable
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from sfdist import tabular
-from sfdist.config.loading import continuing, require_same_run
+from sfdist.base.errors import InputError
+from sfdist.config.changes import continuing, require_same_run
 from sfdist.config.schema import ModelFeaturesConfig
 from sfdist.reports import model_features as plots
 from sfdist.reports.page import write_report
@@ -19,7 +21,7 @@ from sfdist.storage import run_folder
 from sfdist.tabular import FiniteMDP, ModelFeatures
 from sfdist.tabular.model_features.model import require_suitable
 from sfdist.tabular.model_features.transfer import CHANGES, TransferStudy, reference_policies
-from sfdist.tracking.console import LossDisplay, say
+from sfdist.tracking.console import LossDisplay, heartbeat, say
 from sfdist.tracking.results import show_model_features
 from sfdist.tracking.tracker import Tracker, record_start
 
@@ -86,7 +88,8 @@ def learn_in(
     if summary := run_folder.read_summary(run_dir):
         say("This run is already finished, so nothing was changed.")
         return summary
-    summary = _learn(config, run_dir, watch)
+    with heartbeat():
+        summary = _learn(config, run_dir, watch)
     write_report(Study.of_folder(run_dir))
     return summary
 
@@ -94,7 +97,15 @@ def learn_in(
 def match_earlier_run(config: ModelFeaturesConfig, run_dir: Path) -> ModelFeaturesConfig:
     if earlier := run_folder.earlier_config(run_dir, ModelFeaturesConfig):
         require_same_run(config := continuing(config, earlier), earlier)
+        learned_from = (run_folder.read_summary(run_dir) or {}).get("mdp_sha256")
+        if learned_from and _digest(config.mdp) not in (learned_from, None):
+            raise InputError(f"mdp: {config.mdp} has changed since the run; choose another run_dir")
     return config
+
+
+def _digest(mdp: str) -> str | None:
+    path = Path(mdp).expanduser()
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
 
 
 def checked_mdp(config: ModelFeaturesConfig) -> FiniteMDP:
@@ -128,6 +139,7 @@ def _learn(config: ModelFeaturesConfig, run_dir: Path, watch: Watch | None) -> d
             "partition": partition.tolist(),
             "exact_partition": exact.tolist(),
             "transfer": trials,
+            "mdp_sha256": _digest(config.mdp),
         }
         figures = {
             "features": plots.features(history.first_phi, model.phi, exact),

@@ -1,5 +1,6 @@
 """`sfdist train`, in a new folder or in one that already holds a run."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -10,15 +11,11 @@ from typing import Any
 from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
-from sfdist.config.loading import (
-    continuing,
-    given_settings,
-    load_config,
-    require_same_run,
-    validate,
-)
+from sfdist.base.watchdog import watchdog
+from sfdist.config.changes import given_settings, kept_values
+from sfdist.config.loading import load_config, validate
 from sfdist.config.schema import Config
-from sfdist.envs.factory import EnvFactory
+from sfdist.envs.inspection import inspect_or_refuse
 from sfdist.evaluation.scores import Evaluation
 from sfdist.jobs import media
 from sfdist.reports.page import write_report
@@ -27,9 +24,11 @@ from sfdist.storage import checkpoint, run_folder
 from sfdist.tracking.console import ProgressDisplay, say
 from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker, record_start
+from sfdist.training.inputs import match_earlier_run
 from sfdist.training.local import LocalRunner
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
+from sfdist.training.resources import require_memory, why_no_gpu
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saving import Saver, Stop, Watch
 
@@ -54,7 +53,9 @@ def train_in(
 
     An ablation changes hyperparameters that have no key, as in `psi={"nearly_greedy": 0.1}`.
     """
-    config, earlier = match_earlier_run(config, run_dir)
+    given, (config, earlier) = config, match_earlier_run(config, run_dir)
+    if kept := kept_values(given, config):
+        say(f"The run in this folder keeps its own {', '.join(kept)}.")
     if summary := _finished_summary(config, run_dir):
         say("This run is already finished, so nothing was changed. Raise total_steps to go on.")
         return summary
@@ -63,19 +64,24 @@ def train_in(
         say("Warning: this run has no checkpoint, so it starts again from step 0.")
     elif earlier and config.total_steps > earlier.total_steps:  # a preset's may have grown
         say(f"total_steps is raised from {earlier.total_steps:,} to {config.total_steps:,}.")
-    summary = _run(Plan.check(config, saved, changes), run_dir, watch, group)
+    with watchdog(config.timeout_s):
+        plan = Plan.check(config, saved, changes)
+        notes = inspect_or_refuse(plan.factory, may_refuse=saved is None)
+        summary = _run(plan, run_dir, watch, group, notes)
     write_report(Study.of_folder(run_dir))
     return summary
 
 
-def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str, Any]:
+def _run(
+    plan: Plan, run_dir: Path, watch: Watch | None, group: Any, notes: list[str]
+) -> dict[str, Any]:
     config = plan.config
     with ExitStack() as stack:
         if config.collectors.count:
             run, device = _start_on_ray(plan, run_dir, group, stack)
         else:
             run, device = _start_here(plan, stack)
-        _announce(plan, device)
+        _announce(plan, device, notes)
         config.env.max_episode_steps = plan.factory.time_limit
         record_start(run_dir, plan.start.env_steps)
         run_folder.write_config(run_dir, config)
@@ -89,6 +95,7 @@ def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str
         pictures = media.draw_pictures(plan, snapshot, evaluation, run_dir) if tracker.wandb else []
         recorder.evaluated(evaluation, pictures)
         summary = recorder.summary(evaluation)
+        summary["notes"] += notes
         if tracker.wandb:  # last, since nothing is sent to W&B after it has failed once
             tracker.wandb.log_table("test_tasks", evaluation.task_rows())
             with media.agent_alone(plan.spec, snapshot) as folder:
@@ -105,11 +112,15 @@ def _run(plan: Plan, run_dir: Path, watch: Watch | None, group: Any) -> dict[str
 def _checked_copy(config: Config) -> Config:
     """As `config.yaml` will hold it. `model_copy` skips validation, so it is done again."""
     try:
-        return validate(Config, given_settings(config))
+        settings = given_settings(config)
+        json.dumps(settings, ensure_ascii=False).encode()
+        return validate(Config, settings)
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(f"kwargs may hold only numbers, text, lists and dicts: {error}") from None
+        raise InputError(
+            f"settings may hold only numbers, UTF-8 text, lists and dicts: {error}"
+        ) from None
 
 
 def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
@@ -125,6 +136,13 @@ def _start_on_ray(plan: Plan, run_dir: Path, group: Any, stack: ExitStack) -> tu
     from sfdist.distributed import cluster
     from sfdist.distributed.driver import Supervisor
 
+    if cluster.is_to_be_started():  # on this machine, so its limits are known now
+        here = cluster.NodeGroup(os.cpu_count() or 1, gpus=1, count=1)
+        cluster.check_fit(plan.config, [here], resumes=plan.saved is not None)
+        needed = plan.config.replay.shards * plan.shard_bytes
+        require_memory(needed, "replay.capacity: the replay needs")
+        if plan.config.learner.device == "cpu" or why_no_gpu():
+            plan.footprint.require_room_to_train("cpu")
     stack.enter_context(cluster.connection())
     supervisor = stack.enter_context(closing(Supervisor(plan, run_dir, group)))
     say("Starting the Ray actors.")
@@ -132,7 +150,7 @@ def _start_on_ray(plan: Plan, run_dir: Path, group: Any, stack: ExitStack) -> tu
     return supervisor.run, supervisor.device
 
 
-def _announce(plan: Plan, device: str) -> None:
+def _announce(plan: Plan, device: str, notes: list[str]) -> None:
     config, env = plan.config, plan.spec.env
     count = config.collectors.count
     where = f"{count} Ray collector(s)" if count else "one process"
@@ -143,21 +161,12 @@ def _announce(plan: Plan, device: str) -> None:
     )
     if plan.saved:
         say(f"Resuming from step {plan.start.env_steps:,}, in {plan.saved.folder.name}.")
-    if not (config.env.max_episode_steps or plan.factory.registered_time_limit):
+    has_limit = config.env.max_episode_steps or plan.factory.registered_time_limit
+    if not (has_limit or any("TimeLimit" in note for note in notes)):
         say(
             f"{config.env.id} registers no time limit, so episodes are cut at "
             f"{plan.factory.time_limit} steps. Set env.max_episode_steps to change that."
         )
-
-
-def match_earlier_run(config: Config, run_dir: Path) -> tuple[Config, Config | None]:
-    """The config to go on with, and the folder's own if it has one. Refuses another run's."""
-    earlier = run_folder.earlier_config(run_dir, Config)
-    if earlier is not None:
-        config = continuing(config, earlier)
-        _fill_in_as_before(config, earlier)
-        require_same_run(config, earlier)
-    return config, earlier
 
 
 def _finished_summary(config: Config, run_dir: Path) -> dict[str, Any] | None:
@@ -182,25 +191,3 @@ def _reopen(run_dir: Path) -> None:
         (run_dir / run_folder.SUMMARY).replace(
             run_dir / f"summary-step-{summary['env_steps']}.json"
         )
-
-
-def _fill_in_as_before(config: Config, earlier: Config) -> None:
-    """The first start wrote down what it took from the registry and from `features.source`."""
-    if config.env.max_episode_steps is None and config.env.id == earlier.env.id:
-        config.env.max_episode_steps = EnvFactory(config.env).time_limit
-    if _is_same_file(config.evaluation.transitions, earlier.evaluation.transitions):
-        earlier.evaluation.transitions = config.evaluation.transitions
-    features, before = config.features, earlier.features
-    if _is_same_file(features.source, before.source):
-        adopted = {
-            "source": before.source,
-            "kind": features.kind if features.is_learned else before.kind,
-            "dim": features.dim or before.dim,
-            "kwargs": before.kwargs | features.kwargs,
-        }
-        config.features = features.model_copy(update=adopted)
-
-
-def _is_same_file(given: Path | None, before: Path | None) -> bool:
-    """By name, since a new cluster unpacks the job's working folder somewhere else."""
-    return bool(given and before and given.expanduser().resolve().name == before.name)

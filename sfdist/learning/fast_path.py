@@ -20,12 +20,12 @@ class Passes:
         self._network, self._uses_bf16 = network, precision == torch.bfloat16
 
     def psi(self, obs: Observations, z: Tensor) -> Tensor:
-        """z: [batch, d] -> [batch, actions, d]"""
+        """For a target, as it need not carry a gradient. z: [batch, d] -> [batch, actions, d]"""
         with torch.autocast(z.device.type, torch.bfloat16, self._uses_bf16):
             return self._network(obs, z[:, None]).squeeze(1)
 
     def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Callable[[slice], Tensor]:
-        """Gives the psi [rows, d] of some rows' own actions, ready for a backward pass."""
+        """Gives the psi [rows, d] of some rows' own actions. An update backs through one."""
         return lambda i: of_action(self.psi([leaf[i] for leaf in obs], z[i]), action[i])
 
 

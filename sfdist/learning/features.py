@@ -15,7 +15,7 @@ from sfdist.base.errors import SfdistError, user_code_failed
 from sfdist.base.state import State
 from sfdist.data.tensors import Batch, to_tensors
 from sfdist.data.transitions import Transitions, TransitionsWithGoals
-from sfdist.learning.objective import Block, FallingRate, Objective, Schedule
+from sfdist.learning.objective import Block, FallingRate, Objective, Schedule, cause_of_nan
 
 _RANK_THRESHOLD = 0.01  # of the largest singular value
 
@@ -54,7 +54,7 @@ class FeatureObjective(Objective):
     def observe(self, batch: Batch, updates: int) -> Tensor:
         """The phi of a block that follows so many updates. Its moments go into the whitening."""
         raw = self._phi.eval().raw(batch)
-        self._require_finite(raw, updates)
+        self._require_finite(raw, batch, updates)
         if self._phi.has_tasks:
             return raw
         self._rows_seen += len(raw)
@@ -88,10 +88,13 @@ class FeatureObjective(Objective):
         self._phi.eval()
 
     def metrics(self, block: Block, losses: list[Tensor]) -> dict[str, float]:
+        found = spread(block.phi)
+        if self._phi.has_tasks:
+            found["features/rewarded_rows"] = self._rewarded_rows
         if not losses:
-            return spread(block.phi)
-        self._require_finite(loss := torch.stack(losses).mean(), block.updates.start)
-        return spread(block.phi) | {"features/loss": loss.item()}
+            return found
+        self._require_finite(loss := torch.stack(losses).mean(), block.batch, block.updates.start)
+        return found | {"features/loss": loss.item()}
 
     def state_dict(self) -> State:
         return {
@@ -110,12 +113,14 @@ class FeatureObjective(Objective):
         self._reward_square_sum, self._rewarded_rows, self._rows_seen = state["totals"]
         self._rng.bit_generator.state = state["rng"]
 
-    def _require_finite(self, values: Tensor, done: int) -> None:
+    def _require_finite(self, values: Tensor, batch: Batch, done: int) -> None:
         if not values.isfinite().all():
+            cause = cause_of_nan(batch) or (
+                f"The steps were of ordinary size, so look at features.kind={self._phi.name} and "
+                f"at features.learning_rate ({self._rate.peak})"
+            )
             raise SfdistError(
-                f"phi or its loss became NaN or infinite after update {done}. The rewards and "
-                f"observations were finite, so look at features.kind={self._phi.name} and at "
-                f"features.learning_rate ({self._rate.peak})"
+                f"phi or its loss became NaN or infinite after update {done}. {cause}"
             )
 
     def _choose_parameters(self, is_frozen: bool) -> bool:

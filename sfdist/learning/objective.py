@@ -32,7 +32,7 @@ class Block:
 
 
 class Objective(ABC):
-    optimiser: torch.optim.Optimizer
+    optimiser: torch.optim.Optimizer  # with one group, of `named_parameters()`
 
     @abstractmethod
     def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
@@ -103,3 +103,16 @@ class FallingRate:
             return earlier
         update = max(update, self.first)
         return replace(self, resumed_at=update, gap=earlier.at(update) - self.at(update))
+
+
+def cause_of_nan(batch: Batch) -> str | None:
+    """What in these steps can overflow, if anything. The adapter has refused NaN and infinity."""
+    if (size := float(batch.cumulants.abs().max())) > 1e15:
+        return f"A cumulant of {size:.3g} is beyond the limit of 1e15, so scale it down"
+    size = max(float(leaf.double().abs().max()) for leaf in (*batch.obs, *batch.next_obs))
+    if size > 1e15:
+        return (
+            f"An observation holds {size:.3g}. The built-in encoders take up to 1e150, but your "
+            "own code gets it as float32, so scale it down"
+        )
+    return None

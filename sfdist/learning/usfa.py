@@ -18,7 +18,7 @@ from sfdist.base.state import State
 from sfdist.data.replay import trace_starts
 from sfdist.data.tensors import Batch, as_arrays, as_tensors, on_device
 from sfdist.learning.fast_path import Passes
-from sfdist.learning.objective import Block, FallingRate, Objective, Schedule
+from sfdist.learning.objective import Block, FallingRate, Objective, Schedule, cause_of_nan
 from sfdist.learning.optimisers import build_optimiser
 from sfdist.learning.tasks import TaskSampler, relabel
 
@@ -64,10 +64,9 @@ class Usfa(Objective):
         for name in hyper.zeroed_weights:
             psi.get_parameter(name).requires_grad_(False).zero_()
         self._online, self._target = psi, copy.deepcopy(psi).requires_grad_(False).eval()
-        self._online_floats, self._target_floats = _floats(psi), _floats(self._target)
-        self.optimiser = build_optimiser(
-            hyper.optimiser, psi.named_parameters(), hyper.weight_decay
-        )
+        self._weights = [list[Tensor](each.parameters()) for each in (self._target, psi)]
+        trained = [each for each in psi.named_parameters() if each[0] not in hyper.zeroed_weights]
+        self.optimiser = build_optimiser(hyper.optimiser, trained, hyper.weight_decay)
         self._first_update = schedule.warmup_updates
         self._rate = FallingRate(hyper.learning_rate, self._first_update, schedule.total_updates)
         self._target_square = torch.zeros_like(psi.scale)
@@ -100,25 +99,33 @@ class Usfa(Objective):
                 logged = vector_loss, value_loss, (psi.detach() * ws[i]).sum() / len(psi)
                 yield self._rate.at(update + offset), torch.stack(logged).detach()
             update += count
-            with torch.no_grad():
-                polyak_rate = 1 - (1 - hyper.target_rate) ** count
-                torch._foreach_lerp_(self._target_floats, self._online_floats, polyak_rate)
+            self._update_target(polyak_rate=1 - (1 - hyper.target_rate) ** count)
             share = count / min(update - self._first_update, hyper.scale_memory)
             self._target_square.lerp_(target.square().mean(0), share)
 
     @torch.no_grad()
     def _targets(self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor) -> Tensor:
-        hyper, (lowest, highest) = self._hyper, self._bounds
-        next_psi = self._target_passes.psi(rows.next_obs, z)
-        # The maximum over actions seeks out errors, such as more treasure than there is.
-        next_psi = next_psi.clamp(lowest - hyper.bounds_margin, highest + hyper.bounds_margin)
-        best = self._model.policy.greedy(next_psi[:, None], w)
-        taken = of_action(next_psi, rows.action.roll(-1))
+        hyper, (lowest, highest), next_action = self._hyper, self._bounds, rows.action.roll(-1)
+        parts = []
+        for i in self._model.row_chunks(len(z)):
+            next_psi = self._target_passes.psi([leaf[i] for leaf in rows.next_obs], z[i])
+            # The maximum over actions seeks out errors, such as more treasure than there is.
+            next_psi = next_psi.clamp(lowest - hyper.bounds_margin, highest + hyper.bounds_margin)
+            greedy = self._model.policy.greedy(next_psi[:, None], w[i])
+            parts.append((greedy.psi, of_action(next_psi, next_action[i])))
+        best, taken = map(torch.cat, zip(*parts, strict=True))
         typical_value = (w * self._online.scale).norm(dim=1)
-        is_greedy = best.value - (taken * w).sum(1) <= hyper.nearly_greedy * typical_value
+        is_greedy = ((best - taken) * w).sum(1) <= hyper.nearly_greedy * typical_value
         goes_on = torch.cat([trace[1:] == trace[:-1], is_greedy.new_zeros(1)])
         discount = hyper.gamma * ~rows.terminated  # after a time-out the future keeps its value
-        return td_target(phi, discount, best.psi, taken, goes_on & is_greedy, hyper.trace_steps)
+        return td_target(phi, discount, best, taken, goes_on & is_greedy, hyper.trace_steps)
+
+    @torch.no_grad()
+    def _update_target(self, polyak_rate: float) -> None:
+        """Running statistics are copied: lagging ones would show the target other inputs."""
+        torch._foreach_lerp_(self._weights[0], self._weights[1], polyak_rate)
+        for target, online in zip(self._target.buffers(), self._online.buffers(), strict=True):
+            target.copy_(online)
 
     def _features_and_weights(self, phi: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         """What psi sums, and the weights for which its policy is greedy."""
@@ -169,11 +176,11 @@ class Usfa(Objective):
         stacked = torch.stack(losses)
         for failed in (~stacked.isfinite().all(1)).nonzero()[:1]:
             update = block.updates.stop - len(losses) + int(failed) + 1
-            raise SfdistError(
-                f"the learner's psi loss became NaN or infinite at update {update}. The rewards "
-                "and observations were finite, so look at learner.learning_rate "
-                f"({self._hyper.learning_rate}), at rewards beyond 1e15 and at network.encoder"
+            cause = cause_of_nan(block.batch) or (
+                f"The steps were of ordinary size, so look at learner.learning_rate "
+                f"({self._hyper.learning_rate}) and at any network.encoder of your own"
             )
+            raise SfdistError(f"psi's loss became NaN or infinite at update {update}. {cause}")
         vector_loss, value_loss, value = stacked.mean(0).tolist()
         return {
             "learner/vector_loss": vector_loss,
@@ -195,10 +202,6 @@ class Usfa(Objective):
         self._rng.bit_generator.state = state["rng"]
         self._target_square.copy_(torch.tensor(state["target_square"]))
         self._bounds.copy_(torch.tensor(state["bounds"]))
-
-
-def _floats(psi: Psi) -> list[Tensor]:
-    return [each for each in psi.state_dict(keep_vars=True).values() if each.is_floating_point()]
 
 
 def psi_bounds(phi: Tensor, terminated: Tensor, gamma: float) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,5 @@
 """What a report shows, for one run and for many."""
 
-import json
 import os
 from dataclasses import dataclass, field
 from urllib.parse import quote
@@ -56,6 +55,7 @@ def of_run(study: Study) -> Contents:
     (run,) = study.runs
     reached = max((row["env_steps"] for row in run.rows()), default=0)
     cautions = list(run.latest.get("warnings", []) + run.latest.get("notes", []))
+    cautions += [ranking.APPROXIMATE] * ("eval/optimum_is_approximate" in run.latest)
     if run.status is Status.FAILED:
         cautions.append(cause_of_failure(run.folder))
     settings = Table("Settings", ["key", "value"], [[k, str(v)] for k, v in run.config.items()])
@@ -135,8 +135,9 @@ def of_many(study: Study) -> Contents:
 def _task_plots(runs: list[Run], tasks: dict[str, list[Row]]) -> list[Plot]:
     """A front is drawn only if all the runs share it."""
     paths = [run.folder / run_folder.FRONT for run in runs]
-    fronts = {path.read_bytes() if path.exists() else b"" for path in paths}
-    front = np.array(json.loads(*fronts)) if len(fronts) == 1 and all(fronts) else None
+    fronts = [run_folder.read_json(path) if path.exists() else None for path in paths]
+    is_shared = fronts and fronts[0] and fronts.count(fronts[0]) == len(fronts)
+    front = np.array(fronts[0]) if is_shared else None
     pareto = None if front is None else plots.pareto(tasks, front)
     return [
         Plot("tasks", "Task by task", _TASKS_CAPTION, plots.against_optimum(tasks)),

@@ -12,6 +12,8 @@ from sfdist.tracking.console import console, say
 from sfdist.tracking.results import new_table
 
 _MOST_FAILURES_LISTED = 5
+APPROXIMATE = "Scores and regrets are against an approximate front, not the true optimum."
+_MOST_NOTES = 5
 _FEWEST_SEEDS_TO_TRUST = 5
 _RESAMPLES = 2000
 _MOST_CURVE_POINTS = 100
@@ -76,6 +78,10 @@ def cautions(study: Study) -> list[str]:
     found, standings = [], rank(study)
     if study.named_metric and study.named_metric != study.metric:
         found.append(f"No run has {study.named_metric[0]}, so {study.metric[0]} is used.")
+    latest = [run.latest for run in study.runs]
+    if any("eval/optimum_is_approximate" in each for each in latest):
+        found.append(APPROXIMATE)
+    found += sorted({note for each in latest for note in each.get("notes", [])})[:_MOST_NOTES]
     counted = [each.counted for each in standings if each.counted]
     if len({_test_of(runs[0]) for runs in counted}) > 1:
         found.append("The settings differ in their environment, discount or test tasks.")

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from sfdist.base.errors import InputError
-from sfdist.config.loading import CONFIG, dotted
-from sfdist.config.values import read_yaml
+from sfdist.config.files import plain, read_yaml
+from sfdist.config.loading import CONFIG, STARTS, dotted, require_whole
 from sfdist.storage import run_folder
 from sfdist.storage.run_folder import read_rows
 from sfdist.storage.sweep_folder import Listing, Status, status_of
@@ -137,5 +137,7 @@ def is_number(value: Any) -> bool:
 
 
 def _config(folder: Path) -> Row:
-    settings = read_yaml(folder / CONFIG)
+    settings = plain(read_yaml(folder / CONFIG))
+    if (folder / STARTS).exists():
+        require_whole(settings, folder / CONFIG)
     return dict(dotted(settings)) if isinstance(settings, dict) else {}

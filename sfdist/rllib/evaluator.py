@@ -19,10 +19,11 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from sfdist.agent.model import ModelSpec
 from sfdist.base.errors import SfdistError
 from sfdist.base.seeding import seeded_globals
+from sfdist.data.tensors import to_tensors
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.evaluator import Episodes, Evaluator
 from sfdist.evaluation.suite import Suite
-from sfdist.rllib.module import GPIModule, action_space, observation_space
+from sfdist.rllib.module import GPIModule, action_space
 
 _STEPS_PER_EPISODE = 64  # the runner holds every step of an episode, so it is given short ones
 
@@ -50,15 +51,20 @@ class RLlibEvaluator(Evaluator):
                 raise self._batch.failure
 
 
-class _EpisodeBatch(gym.Env[dict[str, Any], np.ndarray]):
-    """Shows `w` beside each observation. A reset leaves the episodes as they are."""
+class _EpisodeBatch(gym.Env[tuple[np.ndarray, ...], np.ndarray]):
+    """Shows each observation as bytes, beside its `w`. A reset leaves the episodes as they are.
+
+    RLlib would round float64 to float32, and sort a dict's keys, which some do not allow.
+    """
 
     episodes: Episodes
     failure: SfdistError | None  # kept to be raised: RLlib would print it once more and wrap it
 
     def __init__(self, spec: ModelSpec, dim: int, count: int) -> None:
         self._spec, self._steps = spec.env, 0
-        self.observation_space = batch_space(observation_space(spec.env, dim), count)
+        record = gym.spaces.Box(0, 255, (count, spec.env.observations.dtype.itemsize), np.uint8)
+        w = gym.spaces.Box(-np.inf, np.inf, (count, dim))
+        self.observation_space = gym.spaces.Tuple([record, w])
         self.action_space = batch_space(action_space(spec.env), count)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -74,23 +80,20 @@ class _EpisodeBatch(gym.Env[dict[str, Any], np.ndarray]):
         is_over = self.episodes.is_over or self.failure is not None
         return self._observation(), 0.0, is_over, self._steps == _STEPS_PER_EPISODE, {}
 
-    def _observation(self) -> dict[str, Any]:
-        layout, obs = self._spec.observations, self.episodes.obs
-        return {"observation": layout.join(obs[f] for f in layout.fields), "w": self.episodes.w}
+    def _observation(self) -> tuple[np.ndarray, ...]:
+        return self.episodes.obs[:, None].view(np.uint8), self.episodes.w
 
 
 class _BatchGPIModule(GPIModule):
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        layout, obs = self.model.spec.env.observations, batch[Columns.OBS]
+        records, w = (part[0].numpy() for part in batch[Columns.OBS])
         # In a deterministic environment, a task's episodes are all in the same state.
-        rows = [part[0] for part in (*layout.split(obs["observation"]), obs["w"])]
         seen: dict[bytes, int] = {}
-        keys = np.hstack([part.numpy().reshape(len(part), -1).view(np.uint8) for part in rows])
+        keys = np.hstack([records, w.view(np.uint8)])
         twins = [seen.setdefault(key.tobytes(), i) for i, key in enumerate(keys)]
         first, place = np.unique(twins, return_inverse=True)
-        *leaves, w = (part[first] for part in rows)
-        inner = {Columns.OBS: {"observation": layout.join(leaves), "w": w}}
-        return {Columns.ACTIONS: super()._forward(inner)[Columns.ACTIONS][None, place]}
+        leaves = to_tensors(records[first].view(self.model.spec.env.observations.dtype)[:, 0])
+        return {Columns.ACTIONS: self._actions(leaves, w[first])[None, place]}
 
 
 class _Config(AlgorithmConfig):

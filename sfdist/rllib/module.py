@@ -29,11 +29,13 @@ class GPIModule(TorchRLModule):
         return super().train(False) if self.training else self
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        env, obs = self.model.spec.env, batch[Columns.OBS]
-        leaves = [torch.as_tensor(leaf) for leaf in env.observations.split(obs["observation"])]
-        w = functional.normalize(torch.as_tensor(obs["w"]).double(), dim=-1, eps=1e-300).float()
-        choice = self.model.choose(leaves, w, self.candidates)
-        return {Columns.ACTIONS: choice.action + env.first_action}
+        layout, obs = self.model.spec.env.observations, batch[Columns.OBS]
+        return {Columns.ACTIONS: self._actions(layout.split(obs["observation"]), obs["w"])}
+
+    def _actions(self, leaves: list[Any], w: Any) -> torch.Tensor:
+        w = functional.normalize(torch.as_tensor(w).double(), dim=-1, eps=1e-300).float()
+        choice = self.model.choose(list(map(torch.as_tensor, leaves)), w, self.candidates)
+        return choice.action + self.model.spec.env.first_action
 
 
 def observation_space(env: EnvSpec, dim: int) -> spaces.Dict:

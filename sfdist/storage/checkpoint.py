@@ -75,7 +75,7 @@ def load_latest(run_dir: Path, names: Collection[str], check_all: bool = False) 
         try:
             found = _read(folder, names, check_all)
         except _DamageError as error:
-            if folder.list():  # else the run has moved on and removed it
+            if folder in _listed(run_dir, _RECENT):  # else the run has moved on and removed it
                 damage.append(str(error))
             continue
         if damage:

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from sfdist.base.errors import InputError, SfdistError
-from sfdist.config.loading import CONFIG, STARTS, Schema, load
+from sfdist.base.paths import local_path
+from sfdist.config.files import read_yaml, to_yaml
+from sfdist.config.loading import CONFIG, STARTS, Schema, load, require_whole
 from sfdist.config.schema import RunConfig
-from sfdist.config.values import to_yaml
 from sfdist.storage import checkpoint
 from sfdist.storage.store import LOCK, store_at
 
@@ -34,8 +35,8 @@ def choose(requested: Path | None, name: str) -> Path:
     if requested is None:
         label = re.sub(r"[^\w-]+", "-", name)
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        return Path.home() / "sfdist_results" / f"{label}-{stamp}"
-    run_dir = requested.expanduser().resolve()
+        return local_path(Path.home() / "sfdist_results" / f"{label}-{stamp}")
+    run_dir = local_path(requested.expanduser().resolve())
     if "working_dir_files" in run_dir.parts:
         raise InputError(
             f"run_dir: {requested} lies in Ray's copy of --working-dir, which Ray deletes; "
@@ -87,6 +88,7 @@ def earlier_config(run_dir: Path, schema: type[Schema]) -> Schema | None:
             f"run_dir: {run_dir} holds a {CONFIG} that no run wrote, and that a run would replace; "
             "rename it or choose another folder"
         )
+    require_whole(read_yaml(run_dir / CONFIG), run_dir / CONFIG)
     try:
         return load(schema, run_dir / CONFIG, ())
     except InputError as error:
@@ -105,7 +107,17 @@ def write_json(path: Path, content: Any) -> None:
 def read_summary(run_dir: Path) -> dict[str, Any] | None:
     """That of a finished run."""
     path = run_dir / SUMMARY
-    return json.loads(path.read_bytes()) if path.exists() else None
+    summary = read_json(path) if path.exists() else None
+    if path.exists() and not (isinstance(summary, dict) and "env_steps" in summary):
+        raise InputError(f"{path}: is not the summary of a run; restore or delete it")
+    return summary
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path}: is damaged ({error}); restore or delete it") from None
 
 
 def write_text(path: Path, text: str) -> None:
@@ -160,7 +172,9 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
     rows = []
     for number, line in enumerate(lines, start=1):
         try:
-            rows += [json.loads(line)] if line.strip() else []
-        except ValueError:
-            raise InputError(f"{path}, line {number}: is not JSON; mend or delete it") from None
+            rows += [{**json.loads(line)}] if line.strip() else []
+        except (ValueError, TypeError):
+            raise InputError(
+                f"{path}, line {number}: is not a JSON object; mend or delete it"
+            ) from None
     return rows

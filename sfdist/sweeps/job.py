@@ -10,15 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from sfdist.agent.baselines import build_model
-from sfdist.base.errors import InputError, SfdistError
+from sfdist.base.errors import InputError, SfdistError, suggestion
 from sfdist.base.signals import HeldSignals
-from sfdist.config.loading import CONFIG, STARTS, continuing
+from sfdist.base.watchdog import watchdog
+from sfdist.config.changes import continuing, kept_values
+from sfdist.config.loading import CONFIG, STARTS
 from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
 from sfdist.config.sweep import Sweep
 from sfdist.distributed import cluster
 from sfdist.distributed.calls import Timeouts
 from sfdist.distributed.cluster import require_visible
-from sfdist.jobs import model_features, train
+from sfdist.envs.inspection import inspect_or_refuse
+from sfdist.jobs import model_features
 from sfdist.reports.page import write_report
 from sfdist.reports.ranking import show_ranking
 from sfdist.reports.study import Study
@@ -28,6 +31,8 @@ from sfdist.sweeps import tuning
 from sfdist.sweeps.trials import Trial, in_trial
 from sfdist.sweeps.worker import Assignment, StopRequest
 from sfdist.tracking.console import say
+from sfdist.tracking.names import METRICS
+from sfdist.training.inputs import match_earlier_run
 from sfdist.training.plan import Plan
 
 
@@ -64,6 +69,9 @@ def _listing(sweep: Sweep, trials: Sequence[Trial]) -> Listing:
 
 
 def _remark(sweep: Sweep, listing: Listing, run_dir: Path) -> None:
+    name = sweep.metric.name
+    if name and name not in (known := METRICS[sweep.command]):
+        say(f"Warning: metric.name: no run logs {name}.{suggestion(name, known)}")
     for key, parameter in sweep.parameters.items():
         if parameter.doubt:
             say(f"Warning: parameters.{key}: {parameter.doubt}.")
@@ -123,6 +131,19 @@ def as_resumed(trials: Sequence[Trial]) -> list[Trial]:
                 found[trial.folder] = replace(trial, config=continuing(trial.config, earlier))
         except SfdistError as error:
             raise in_trial(trial.folder.name, error) from None
+    kept = {
+        v
+        for t in trials
+        if t.folder in found
+        for v in kept_values(t.config, found[t.folder].config)
+    }
+    if kept:
+        say(f"Earlier trials keep their own {', '.join(sorted(kept))}.")
+    if kept and len(found) < len(trials):
+        raise InputError(
+            "the new settings would not have the values that the earlier trials keep, so could not "
+            "be compared with them. Give those values, or another run_dir"
+        )
     return [found.get(trial.folder, trial) for trial in trials]
 
 
@@ -134,7 +155,7 @@ def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
         config, draw = trial.config.model_copy(deep=True), ""
         try:
             if isinstance(config, Config):
-                train.match_earlier_run(config, trial.folder)
+                match_earlier_run(config, trial.folder)
                 if trial.setting not in contests:
                     contests[trial.setting] = _check_training(config, validates)
             elif isinstance(config, ModelFeaturesConfig):
@@ -152,7 +173,10 @@ def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
 
 
 def _check_training(config: Config, validates: bool) -> str:
-    plan = Plan.check(config)
+    with watchdog(config.timeout_s):
+        plan = Plan.check(config)
+        has_begun = config.run_dir is not None and (config.run_dir / STARTS).exists()
+        inspect_or_refuse(plan.factory, may_refuse=not has_begun)
     if not validates:
         return ""
     validation = plan.suite.for_validation(config)

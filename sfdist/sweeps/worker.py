@@ -18,6 +18,7 @@ from ray.experimental import internal_kv
 
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import Halt, SfdistError
+from sfdist.base.watchdog import clock
 from sfdist.config.schema import Config, ModelFeaturesConfig
 from sfdist.config.sweep import EarlyTerminate
 from sfdist.jobs.model_features import learn_in
@@ -103,6 +104,7 @@ class Assignment:
         """An error is left in the folder and not raised, as Tune would try the trial again."""
         if self.stop_request.is_sent():
             return
+        clock.is_replaceable = True
         os.environ.update(self.variables)
         for name in [name for name in os.environ if name.startswith(_NOT_FOR_TRIALS)]:
             del os.environ[name]

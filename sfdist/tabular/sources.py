@@ -116,7 +116,6 @@ def _check_headers(archive: zipfile.ZipFile) -> None:
 
 
 def _from_table(env_id: str, gamma: float, kwargs: dict[str, Any]) -> FiniteMDP:
-    """Terminated transitions lead to one added state, the last, which is absorbing."""
     env = _make(env_id, kwargs)
     if not hasattr(env, "P"):
         raise InputError("has no table P of transitions, as FrozenLake, Taxi and CliffWalking do")
@@ -124,23 +123,40 @@ def _from_table(env_id: str, gamma: float, kwargs: dict[str, Any]) -> FiniteMDP:
         raise InputError("its table P leaves out fickle_passenger, so it is not this environment")
     states, actions = int(env.observation_space.n), int(env.action_space.n)
     _check_size(actions, states)
-    transitions = [sparse.dok_array((states + 1, states + 1)) for _ in range(actions)]
-    rewards, ever_ends = np.zeros((actions, states + 1)), False
-    for action, matrix in enumerate(transitions):
-        matrix[states, states] = 1
-        for state in range(states):
-            for chance, following, reward, terminated in env.P[state][action]:
-                matrix[state, states if terminated else following] += chance
-                rewards[action, state] += chance * reward
-                ever_ends |= bool(terminated)
-    kept = states + ever_ends
     start = getattr(env, "initial_state_distrib", None)
-    return FiniteMDP(
-        [matrix.tocsr()[:kept, :kept] for matrix in transitions],
-        rewards[:, :kept],
-        gamma,
-        None if start is None else np.append(start, 0)[:kept],
-    )
+    return table_mdp(env.P, states, range(actions), gamma, start)
+
+
+def table_mdp(
+    table: Any,
+    states: int,
+    actions: range,
+    gamma: float,
+    start: ArrayLike | None,
+    goal: int | None = None,
+) -> FiniteMDP:
+    """From table[state][action]: a list of (chance, next state, reward, terminated).
+
+    Terminated transitions lead to one added state, the last, which is absorbing. With a `goal`, the
+    reward is 1 for arriving there.
+    """
+    entries = [
+        (number, state, chance, states if ends else to, pay if goal is None else to == goal)
+        for number, action in enumerate(actions)
+        for state in range(states)
+        for chance, to, pay, ends in table[state][action]
+    ]
+    action, state, chance, following, reward = map(np.array, zip(*entries, strict=True))
+    size = states + int((following == states).any())
+    rewards = np.zeros((len(actions), size, *reward.shape[1:]))
+    np.add.at(rewards, (action, state), (chance * reward.T).T)
+    absorbing = sparse.diags_array(1.0 * (np.arange(size) == states))
+    transitions = [
+        sparse.csr_array((chance[i], (state[i], following[i])), (size, size)) + absorbing
+        for i in (action == number for number in range(len(actions)))
+    ]
+    padded = None if start is None else np.append(start, 0)[:size]
+    return FiniteMDP([sparse.csr_array(matrix) for matrix in transitions], rewards, gamma, padded)
 
 
 def _make(env_id: str, kwargs: dict[str, Any]) -> Any:

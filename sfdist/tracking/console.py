@@ -1,8 +1,10 @@
 """A progress bar on a terminal, plain lines in a log."""
 
 import math
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
@@ -19,8 +21,32 @@ def console() -> Console:
     return shown
 
 
+_spoke = threading.Event()
+
+
 def say(text: str) -> None:
+    _spoke.set()
     console().print(text, soft_wrap=True)
+
+
+@contextmanager
+def heartbeat() -> Iterator[None]:
+    """For work whose single steps can take minutes: a line whenever there has been none."""
+    done, started = threading.Event(), time.monotonic()
+
+    def beat() -> None:
+        while not done.wait(SECONDS_BETWEEN_LINES):
+            if not _spoke.is_set():
+                say(f"Still working, after {time.monotonic() - started:.0f} s.")
+            _spoke.clear()
+
+    _spoke.clear()
+    (thread := threading.Thread(target=beat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 class ProgressDisplay:

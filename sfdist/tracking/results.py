@@ -36,7 +36,7 @@ def show_results(summary: dict[str, Any]) -> None:
         worst = rows[summary["eval/worst_task"]]
         say(
             f"Worst task: {task_name(worst['task'])} returns {worst['return']:.4g} "
-            f"of an optimal {worst['optimum']:.4g}."
+            f"against the best known {worst['optimum']:.4g}."
         )
     if "eval/psi_error" in summary:
         say(
@@ -52,15 +52,14 @@ def show_results(summary: dict[str, Any]) -> None:
         say(f"Warning: {warning}.")
     if len(warnings) > _MOST_WARNINGS:
         say(f"The saved results hold {len(warnings) - _MOST_WARNINGS} more such warnings.")
-    if "eval/optimum" not in summary:
-        unknown = sum(row["optimum"] is None for row in rows)
-        say(f"No score: the optimum is unknown for {unknown} of the tasks.")
-    elif "eval/score" not in summary:
-        say("No score: the mean optimum is not positive, so read the regret.")
+    for note in summary.get("notes", []):
+        say(f"Note: {note}")
 
 
 def _by_candidates(summary: dict[str, Any]) -> Table:
     columns = {name: form for name, form in _COLUMNS.items() if f"eval/{name}" in summary}
+    if "eval/optimum_is_approximate" in summary and "score" in columns:
+        columns["score"] = "score (approximate front)", ".1%"
     table = new_table("candidates", *(heading for heading, _ in columns.values()))
     for choice in CANDIDATE_CHOICES:
         cells = (format(summary[f"eval/{choice}/{name}"], f) for name, (_, f) in columns.items())

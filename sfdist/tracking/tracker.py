@@ -1,7 +1,6 @@
 """What a run records: the code of each start, and each row of metrics."""
 
 import json
-import os
 import platform
 import shutil
 import subprocess
@@ -33,13 +32,11 @@ class Tracker:
         self._path = run_dir / "metrics.jsonl"
         self.display = display
         self.wandb = None  # takes pictures, tables and the agent too
-        mode: str = config.wandb.mode
-        if mode == "auto" and os.environ.get("WANDB_MODE") in ("offline", "disabled"):
-            mode = os.environ["WANDB_MODE"]
-        if mode != "disabled":
-            from sfdist.tracking.wandb_run import WandbRun  # a second to import
+        if config.wandb.mode != "disabled":
+            from sfdist.tracking.wandb_run import WandbRun, own_mode  # a second to import
 
-            self.wandb = WandbRun(config, run_dir, mode, step)
+            mode = own_mode() if config.wandb.mode == "auto" else config.wandb.mode
+            self.wandb = None if mode == "disabled" else WandbRun(config, run_dir, mode, step)
 
     def log(self, row: Mapping[str, float], pictures: Sequence[Path] = ()) -> None:
         append_line(self._path, row)

@@ -111,6 +111,10 @@ class Collector(Source):
         is_first = np.zeros(steps, bool)
         episodes, return_sum, length_sum = 0, 0.0, 0
         with self._global_randomness.active():
+            # With `env.single_instance`, an evaluation in this process has closed it.
+            closed = (i for i, env in enumerate(self._envs) if not env.is_open)
+            if lost := [i for i in closed if not self._play_again(i)]:
+                self._begin_episodes(np.array(lost))
             for start in range(0, steps, len(self._envs)):
                 this_round = slice(start, start + len(self._envs))
                 is_first[this_round] = self._episode_length[: steps - start] == 0

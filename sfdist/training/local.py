@@ -3,8 +3,6 @@
 import contextlib
 from functools import partial
 
-import torch
-
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import repeatable_torch, stream
@@ -16,6 +14,7 @@ from sfdist.training.collector import Collector
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
+from sfdist.training.resources import why_no_gpu
 from sfdist.training.saved_run import COLLECTOR, shard_part, write_learner, write_part
 from sfdist.training.saving import Saver, Stop
 
@@ -25,6 +24,7 @@ class LocalRunner:
         self._plan = plan
         self.device = _device(plan.config.learner)
         self._replay = plan.shard(0)
+        plan.footprint.require_room_to_train(self.device)
         self._pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
 
     def run(
@@ -99,6 +99,7 @@ class LocalRunner:
 
 
 def _device(config: LearnerConfig) -> str:
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("learner.device: cuda was asked for, but torch finds no GPU here")
-    return "cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu"
+    obstacle = config.device == "cpu" or why_no_gpu()
+    if obstacle and config.device == "cuda":
+        raise InputError(f"learner.device: cuda was asked for, but {obstacle}")
+    return "cpu" if obstacle else "cuda"

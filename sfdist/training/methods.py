@@ -42,6 +42,8 @@ class Hyperparameters:
     @classmethod
     def of(cls, config: Config, *layers: Changes) -> Self:
         """Later layers win."""
+        for name in {name for each in layers for name in each} - {f.name for f in fields(cls)}:
+            raise InputError(f"{name}: is no part of the hyperparameters")
 
         def part(name: str, kind: Any, keys: dict[str, Any]) -> Any:
             values = {f.name: keys[f.name] for f in fields(kind) if f.default is MISSING}

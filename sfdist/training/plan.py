@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from pathlib import Path
 from typing import Self
 
 import numpy as np
-import psutil
 import torch
 
 from sfdist.agent.baselines import build_model
 from sfdist.agent.features.phi import learned_kind
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.policy import unit
-from sfdist.agent.psi import PsiNetwork
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import stream
+from sfdist.base.watchdog import clock
 from sfdist.config.schema import Config
 from sfdist.data.replay import Replay, bytes_per_row
 from sfdist.data.tensors import to_tensors
@@ -27,18 +24,15 @@ from sfdist.evaluation.suite import Suite
 from sfdist.learning.learner import Learner
 from sfdist.learning.objective import Schedule
 from sfdist.training.collector import Collector
+from sfdist.training.inputs import Inputs
 from sfdist.training.methods import METHODS, Changes, Method
 from sfdist.training.pacing import Pace, pace_for
+from sfdist.training.resources import Footprint, require_memory
 from sfdist.training.saved_run import Progress, SavedRun, shard_part
 
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
 _LONGEST_GOAL_HORIZON = 100
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-# Online, target, gradient and SOAP's three; then a snapshot, a collector and the evaluator.
-_COPIES_OF_A_WEIGHT = 9
-_COPIES_OF_AN_ACTIVATION = 4
-_FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -53,6 +47,9 @@ class Plan:
     schedule: Schedule
     source: Weights  # the features of `features.source`
     saved: SavedRun | None  # what the run goes on from
+    footprint: Footprint
+    step_s: float  # how long the environment's first step took
+    inputs: Inputs
 
     @classmethod
     def check(
@@ -61,12 +58,16 @@ class Plan:
         """Try each of the user's parts once, so that bad input is met before any training."""
         takes_scalar = config.features.is_learned or config.features.source is not None
         factory = EnvFactory(config.env, takes_scalar)
+        clock.slowest_step_s = 0
         env, step = factory.first_step()
+        step_s = clock.slowest_step_s
         if saved and (difference := env.difference_from(saved.spec.env, rewards_too=True)):
             raise InputError(f"env.id: {config.env.id} has changed since the run, in {difference}")
-        _require_room_for_networks(config, env)
         source = {} if saved else adopt_source(config, env)
+        (footprint := Footprint.of(config, env)).require_room_to_plan()
         suite = Suite.for_run(config, env, factory.time_limit)
+        if saved and changes:
+            raise InputError("hyperparameters: a run that goes on keeps its own")
         method = METHODS[config.baseline](config, saved.hyperparameters if saved else changes or {})
         spec = saved.spec if saved else _model_spec(config, env, method, suite)
         _require_whole_state(spec, env.observations.examples(4))
@@ -80,9 +81,8 @@ class Plan:
         schedule = Schedule.for_run(config, pace.total_updates, model.features.has_tasks)
         if saved:  # else a longer run would warm up again
             schedule = replace(schedule, warmup_updates=saved.warmup_updates)
-        return cls(
-            config, method, factory, spec, suite, shard_capacity, pace, schedule, source, saved
-        )
+        parts = config, method, factory, spec, suite, shard_capacity, pace, schedule, source, saved
+        return cls(*parts, footprint, step_s, Inputs.of(config, saved.inputs if saved else None))
 
     @property
     def start(self) -> Progress:
@@ -104,7 +104,7 @@ class Plan:
 
     def shard(self, index: int) -> Replay:
         rows = self.shard_capacity
-        _require_memory(self.shard_bytes, f"replay.capacity: a shard of {rows:,} rows needs")
+        require_memory(self.shard_bytes, f"replay.capacity: a shard of {rows:,} rows needs")
         rng, features = stream(self.config.seed, "replay", index), self.config.features
         needs_goals = features.is_learned and learned_kind(features).needs_goals
         horizon = 1 / max(1 - self.config.gamma, 1 / _LONGEST_GOAL_HORIZON)
@@ -118,6 +118,7 @@ class Plan:
         return replay
 
     def learner(self, device: str) -> Learner:
+        self.footprint.require_room_to_train(device)
         learner = self.method.build_learner(self.spec, self.schedule, device, self.source)
         if self.saved:
             self.saved.restore(learner)
@@ -194,34 +195,3 @@ def adopt_source(config: Config, env: EnvSpec) -> Weights:
     )
     prefix = "features."
     return {k.removeprefix(prefix): v for k, v in snapshot.weights.items() if k.startswith(prefix)}
-
-
-def machine_bytes() -> int:
-    limits = (path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists())
-    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text != "max")])
-
-
-def _require_room_for_networks(config: Config, env: EnvSpec) -> None:
-    """An estimate. It leaves out a user's encoder and counts a learned phi as a second psi."""
-    hidden, batch_size = config.network.hidden, config.learner.batch_size
-    is_own = ":" in config.network.encoder
-    weights = sum(before * after for before, after in pairwise([1, *hidden]))
-    if not is_own and weights < machine_bytes():  # beyond that, torch's own counts may overflow
-        with torch.device("meta"):
-            dim = config.features.dim or env.num_cumulants
-            psi = PsiNetwork(env, dim, dim, config.network)
-        weights = sum(parameter.numel() for parameter in psi.parameters())
-    weights *= 1 + config.features.is_learned
-    needed = weights * _COPIES_OF_A_WEIGHT * _FLOAT_BYTES
-    _require_memory(needed, f"network.hidden: training {weights:,} weights needs about")
-    row_bytes = sum(hidden) * _COPIES_OF_AN_ACTIVATION * _FLOAT_BYTES
-    needed += batch_size * (row_bytes + 2 * env.observations.dtype.itemsize)
-    _require_memory(needed, f"learner.batch_size: an update on {batch_size:,} rows needs about")
-
-
-def _require_memory(needed: int, complaint: str) -> None:
-    """Else the kernel would kill the run without a word."""
-    if needed > (memory := machine_bytes()):
-        raise InputError(
-            f"{complaint} {needed / 1e9:,.1f} GB, but its machine has {memory / 1e9:,.1f} GB"
-        )

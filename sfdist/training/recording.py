@@ -142,8 +142,10 @@ class Recorder:
     def evaluated(self, evaluation: Evaluation, pictures: Sequence[Path] = ()) -> None:
         if evaluation.labelled is not None:
             save_labelled(self._run_dir, evaluation.labelled)
-        if evaluation.front is not None:
-            run_folder.write_json(self._run_dir / run_folder.FRONT, evaluation.front.tolist())
+        if evaluation.optima.front is not None:
+            run_folder.write_json(
+                self._run_dir / run_folder.FRONT, evaluation.optima.front.tolist()
+            )
         line = {"snapshot_steps": evaluation.snapshot_steps, "tasks": evaluation.task_rows()}
         append_line(self._run_dir / "evaluations.jsonl", line)
         self._tracker.log(self._stamp() | evaluation.metrics(), pictures)
@@ -165,10 +167,14 @@ class Recorder:
 
     def _warn_once_of_empty_features(self, row: dict[str, float]) -> None:
         is_late = row["env_steps"] >= _SHARE_TO_FIND_A_REWARD * self._config.total_steps
-        if row.get("features/rank") == 0 and is_late and not self._has_warned:
+        if (
+            row.get("features/rewarded_rows") == row.get("features/rank") == 0
+            and is_late
+            and not self._has_warned
+        ):
             self._has_warned = True
             say(
-                "Warning: phi is still zero, as no training step has been rewarded. "
+                "Warning: phi is still zero, as no replayed step has been rewarded yet. "
                 "features.kind=laplacian and hilp need no reward."
             )
 

@@ -15,8 +15,10 @@ from sfdist.base.errors import InputError
 from sfdist.base.state import State, read_state, write_state
 from sfdist.data.transitions import Transitions, Weights
 from sfdist.learning.learner import Learner
+from sfdist.learning.optimisers import Soap
 from sfdist.storage import checkpoint
 from sfdist.storage.store import Store
+from sfdist.training.inputs import INPUTS, Inputs
 from sfdist.training.methods import Changes
 
 LEARNER, COLLECTOR = "learner.npz", "collector.npz"
@@ -43,12 +45,13 @@ class SavedRun:
     shards: int
     warmup_updates: int
     hyperparameters: Changes
+    inputs: Inputs
 
     @classmethod
     def latest(cls, run_dir: Path) -> Self | None:
         if checkpoint.newest_folder(run_dir) is None:
             return None
-        names = [*AGENT_FILES, PROGRESS, HYPERPARAMETERS]
+        names = [*AGENT_FILES, PROGRESS, HYPERPARAMETERS, INPUTS]
         found = checkpoint.load_latest(run_dir, names, check_all=True)
         if PROGRESS not in found.files:
             raise InputError(
@@ -60,7 +63,8 @@ class SavedRun:
         shards, warmup = counts.pop("shards"), counts.pop("warmup_updates")
         hyper = json.loads(found.files.get(HYPERPARAMETERS, "{}"))
         folder, version, progress = found.folder, found.format_version, Progress(**counts)
-        return cls(folder, version, spec, snapshot.weights, progress, shards, warmup, hyper)
+        parts = folder, version, spec, snapshot.weights, progress, shards, warmup, hyper
+        return cls(*parts, Inputs.read(found.files))
 
     def has(self, name: str) -> bool:
         return name in self.folder.list()
@@ -122,6 +126,8 @@ def _upgraded(state: State, learner: Learner) -> State:
     """
     weights, saved = dict(learner.model.psi.named_parameters()), state["optimiser"]
     names = [name for name in state["target"] if name in weights]
+    if ("tensors" in saved) != isinstance(learner.objectives["psi"].optimiser, Soap):
+        raise InputError("learner.optimiser: the run was trained with the other one")
     if "tensors" not in saved:
         by_name = {names[int(place)]: moments for place, moments in saved.items()}
     else:  # SOAP's moments are flat, and its bases are numbered among the matrices

@@ -15,6 +15,7 @@ from sfdist.base.errors import Halt, SfdistError
 from sfdist.base.signals import HeldSignals
 from sfdist.storage import checkpoint
 from sfdist.tracking.console import say
+from sfdist.training.inputs import INPUTS
 from sfdist.training.pacing import BLOCKS_IN_FLIGHT, MOST_UPDATES_IN_BLOCK
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import HYPERPARAMETERS, PROGRESS, Progress
@@ -50,6 +51,7 @@ class Saver:
             }
             draft.write(PROGRESS, json.dumps(vars(progress) | fixed).encode())
             draft.write(HYPERPARAMETERS, json.dumps(asdict(plan.method.hyperparameters)).encode())
+            draft.write(INPUTS, plan.inputs.to_bytes(plan.config))
             yield draft
         self._saved_at = time.perf_counter()
         self._on_saved(self._saved_at - started)

@@ -45,9 +45,9 @@ def test_a_batch_acts_as_its_rows_do(agent):
 
 
 def test_a_planted_task_is_inferred(agent):
-    cumulants = np.random.default_rng(0).normal(size=(30, 2)) * [1e-3, 50]
-    w = agent.infer_task(cumulants=cumulants, reward=cumulants @ [2, -3])
-    np.testing.assert_allclose(w, [2, -3])
+    cumulants = np.random.default_rng(0).normal(size=(30, 2)) * [1e-9, 1e9]
+    w = agent.infer_task(cumulants=cumulants, reward=cumulants @ [2e8, -3e-9])
+    np.testing.assert_allclose(w, [2e8, -3e-9])
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,7 @@ def test_a_planted_task_is_inferred(agent):
     [
         ({"w": [1, 2, 3]}, r"w must have shape \[2\], not \[3\]"),
         ({"w": [1, np.nan]}, "w holds a NaN"),
+        ({"w": [[1, 2], [3]]}, "w must be an array of numbers"),
         ({"candidates": "all"}, "task, training, both"),
         ({"candidates": [[0, 0]]}, "empty or zero"),
         ({"obs": [0, 1]}, "does not fit the space"),
@@ -63,6 +64,21 @@ def test_a_planted_task_is_inferred(agent):
 def test_bad_arguments_are_named(agent, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         agent.act(**{"obs": observation(0), "w": [1, 0]} | arguments)
+
+
+def test_a_zero_w_and_a_stray_observation_are_warned_of(fork_run):
+    agent = sfdist.load(fork_run.run_dir)
+    with pytest.warns(UserWarning, match="w is zero"):
+        agent.act(0, [0, 0])
+    with pytest.warns(UserWarning, match=r"3 is not in Discrete\(5, start=-2\)"):
+        agent.act(3, [1, 0])
+
+
+def test_rows_in_chunks_get_the_same_actions(agent, monkeypatch):
+    observations = [observation(i) for i in range(20)]
+    whole = agent.act_batch(observations, [1, -1])
+    monkeypatch.setattr("sfdist.agent.model._MOST_FLOATS", 2000)
+    assert (agent.act_batch(observations, [1, -1]) == whole).all()
 
 
 def test_loading_needs_no_ray_no_environment_and_no_pickle(fork_run, tmp_path):

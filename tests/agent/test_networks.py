@@ -4,7 +4,8 @@ import runs
 import torch
 from gymnasium import spaces
 
-from sfdist.agent.encoders import Standardiser, build_encoder
+from sfdist.agent.encoders import build_encoder
+from sfdist.agent.standardiser import Standardiser
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.spaces import ObservationLayout
 from sfdist.data.tensors import to_tensors
@@ -55,8 +56,8 @@ def test_the_standardiser_holds_the_moments_of_all_that_it_trained_on():
     for batch in data:
         standardise(batch)
     standardise.eval()(data[0] + 1000)
-    torch.testing.assert_close(standardise.mean, data.mean((0, 1)))
-    torch.testing.assert_close(standardise.variance, data.var((0, 1), correction=0))
+    torch.testing.assert_close(standardise.mean.float(), data.mean((0, 1)))
+    torch.testing.assert_close(standardise.variance.float(), data.var((0, 1), correction=0))
 
 
 def test_rescaling_the_head_keeps_its_predictions():

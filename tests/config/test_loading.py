@@ -1,10 +1,13 @@
 from pathlib import Path
 
+import numpy as np
+import pydantic
 import pytest
 
 import sfdist
-from sfdist.base.errors import InputError
-from sfdist.config.loading import continuing, given_settings, presets, validate
+from sfdist.base.errors import InputError, SfdistWarning
+from sfdist.config.changes import continuing, given_settings
+from sfdist.config.loading import presets, validate
 from sfdist.storage import run_folder
 
 CLEAN = "total_steps: 1000000\nlearner:\n  learning_rate: 0.0003\n"
@@ -122,3 +125,58 @@ def test_saved_shards_give_way_to_fewer_collectors():
     for count, shards in ((0, 1), (2, 2), (9, 3)):
         config = sfdist.load_config(None, f"collectors.count={count}")
         assert continuing(config, earlier).replay.shards == shards
+
+
+def test_a_section_of_another_config_and_a_list_changed_in_place_count_as_given():
+    learned, changed = sfdist.load_config(None, "features.kind=hilp"), sfdist.Config()
+    assert sfdist.Config(network=learned.network).network.hidden == [256, 256]
+    assert learned.network.hidden == [256, 256]
+    changed.network.hidden[:] = 256, 256
+    assert given_settings(changed)["network"] == {"hidden": [256, 256]}
+
+
+@pytest.mark.parametrize("text", ["1.10", "12:30", "010", "no", "1e3", "2026-01-02", "1_0", "0x1F"])
+def test_text_stays_as_typed_and_reads_back(tmp_path, text):
+    file = f"wandb: {{name: {text}}}\nenv: {{id: 'hidden:Labelled-v0', kwargs: {{level: {text}}}}}"
+    config = load(tmp_path, file, f"--env.kwargs.tag={text}", "env.kwargs.size=3")
+    assert (config.wandb.name, config.env.kwargs) == (text, {"level": text, "tag": text, "size": 3})
+    run_folder.write_config(tmp_path, config)
+    (tmp_path / "starts.jsonl").touch()
+    assert sfdist.load_config(tmp_path / "config.yaml").env == config.env
+
+
+def test_an_argument_that_takes_no_text_gets_its_number(tmp_path):
+    numbers = "env.kwargs={rate: 1e-3, count: 010, flag: no}", "env.kwargs.level=a #1", "seed=010"
+    config = load(tmp_path, "env.id: hidden:Labelled-v0", *numbers)
+    assert config.env.kwargs == {"rate": 0.001, "count": 10, "flag": False, "level": "a #1"}
+    assert config.seed == 10
+
+
+def test_a_long_list_of_tasks_reads_back(tmp_path):
+    tasks = np.random.default_rng(0).random((500, 64)).tolist()
+    config = sfdist.Config(tasks={"kind": "fixed", "fixed": tasks}, evaluation={"tasks": tasks})
+    run_folder.write_config(tmp_path, config)
+    assert sfdist.load_config(tmp_path / "config.yaml") == config
+
+
+def test_aliases_work_but_cannot_pass_the_limits(tmp_path):
+    assert load(tmp_path, "env: {kwargs: {a: &x [1], b: *x}}").env.kwargs == {"a": [1], "b": [1]}
+    doubling = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
+    for text, limit in (("a0: &a0 [1]\n" + doubling, "values"), ("a: &a [*a]", "levels")):
+        with pytest.raises(InputError, match=f"limit of .* {limit}"):
+            load(tmp_path, text)
+
+
+def test_an_empty_file_is_warned_of(tmp_path):
+    with pytest.warns(SfdistWarning, match="is empty"):
+        assert load(tmp_path, "# nothing yet\n") == sfdist.Config()
+
+
+@pytest.mark.parametrize("kind", [sfdist.SfdistError, pydantic.ValidationError])
+def test_a_bad_config_raises_our_error_and_pydantics(kind):
+    with pytest.raises(kind, match="gamma"):
+        sfdist.Config(gamma=2)
+    with pytest.raises(kind, match="batch_size"):
+        sfdist.Config().learner.batch_size = 0
+    with pytest.raises(kind, match="needs tasks"):
+        sfdist.Config(tasks={"fixed": [[1]]})

@@ -2,9 +2,12 @@ import math
 from contextlib import nullcontext
 
 import pytest
+import ray
 import runs
+import torch
 
 from sfdist.base.errors import InputError
+from sfdist.distributed import cluster
 from sfdist.distributed.cluster import NodeGroup, check_fit
 
 
@@ -24,3 +27,22 @@ def test_what_fits(count, cpus, nodes, fits):
     config = runs.small(f"collectors.count={count}", f"collectors.cpus={cpus}")
     with nullcontext() if fits else pytest.raises(InputError, match=r"collectors\.cpus"):
         check_fit(config, [NodeGroup(size, 0, number) for size, number in nodes])
+
+
+def test_the_job_servers_address_stands_for_this_machines_cluster_alone(monkeypatch):
+    monkeypatch.setattr(cluster.services, "find_bootstrap_address", lambda _: "10.0.0.1:6379")
+    monkeypatch.setattr(cluster.services, "find_gcs_addresses", lambda: {"10.0.0.1:6379"})
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    assert cluster.running_address() == "10.0.0.1:6379"
+    monkeypatch.setenv("RAY_ADDRESS", "http://elsewhere.invalid:8265")
+    with pytest.raises(InputError, match="ray job submit"):
+        cluster.running_address()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_a_gpu_that_only_ray_sees_is_not_taken():
+    with ray.init("local", num_cpus=1, num_gpus=1, include_dashboard=False):
+        assert cluster.learner_device(runs.small("learner.device=auto")) == "cpu"
+        with pytest.raises(InputError, match="Ray sees a GPU, but torch"):
+            cluster.learner_device(runs.small("learner.device=cuda"))

@@ -78,10 +78,18 @@ def test_a_run_holds_no_cpu_until_it_can_have_all_that_it_needs():
 
 @pytest.mark.slow
 def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path):
-    cause = "collector 0 failed 4 times in a row. The last time, a rollout of .* took more than 1 s"
+    cause = "collector 0 failed 4 times in a row. The last time, a rollout of .* 1 s"
     with pytest.raises(sfdist.SfdistError, match=cause):
-        faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=hang")
+        faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=hang", "env.kwargs.after=99")
         train(tmp_path, *faulty, "collectors.count=1", "timeout_s=1")
+
+
+@pytest.mark.slow
+def test_an_evaluation_may_take_many_times_the_timeout(tmp_path, capsys):
+    slow = "env.id=hidden:Lamp-v0", "env.kwargs.sleep_s=0.05", "timeout_s=8", "total_steps=64"
+    summary = train(tmp_path, *slow, "evaluation.episodes=8", "collectors.envs=1").summary
+    assert summary["eval/episodes"] == 8
+    assert "Replacing" not in capsys.readouterr().out
 
 
 @pytest.mark.slow

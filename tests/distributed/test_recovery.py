@@ -51,9 +51,9 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
         assert set(actor_pids("Shard").values()) == set(actor_pids("Learner").values())
 
         (tmp_path / "trap").write_text(str(pid_of("Evaluator")))
-        once_it_says("an evaluation was lost")
+        once_it_says("an evaluation hung")
         (tmp_path / "trap").write_text(str(pid_of("Collector")))
-        once_it_says("took more than 5 s")
+        once_it_says("a rollout of collector")
         os.kill(pid_of("Shard"), signal.SIGKILL)
         once_it_says("Going back to step")
 

@@ -23,7 +23,9 @@ def test_the_optimum_of_a_goal_by_hand():
     """In two steps, the corner pays twice from itself and 2 cells, and once from 3 more."""
     goal = ("env.id=sfdist/FourRoomsGrid-v0", "evaluation.goals=[0]", "env.max_episode_steps=2")
     plan = runs.plan(*goal)
-    assert suite_optima(plan.suite, plan.factory, 0.5) == pytest.approx([(3 * 1.5 + 3 * 0.5) / 152])
+    assert suite_optima(plan.suite, plan.factory, 0.5).values == pytest.approx(
+        [(3 * 1.5 + 3 * 0.5) / 152]
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -187,3 +187,5 @@ def test_features_that_never_see_a_reward_are_warned_of(tmp_path, capsys):
     settings = ("env.id=toys:Ring-v0", "features.kind=reward", "total_steps=300")
     sfdist.train(runs.small(*settings, f"run_dir={tmp_path}"))
     assert capsys.readouterr().out.count("phi is still zero") == 1
+    sfdist.train(runs.small(*settings, "env.id=hidden:Lamp-v0", f"run_dir={tmp_path}/paid"))
+    assert "phi is still zero" not in capsys.readouterr().out

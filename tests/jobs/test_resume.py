@@ -6,6 +6,7 @@ import shutil
 import signal
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import runs
 from processes import Running
@@ -207,3 +208,45 @@ def test_hyperparameters_that_have_no_key_are_saved_and_resumed(tmp_path):
     assert (first["psi"]["zeroed_weights"], first["psi"]["gamma"]) == (["z_gain.weight"], 0.5)
     assert hyperparameters("total_steps=400") == first
     assert not read_agent(tmp_path)[1].weights["psi.z_gain.weight"].any()
+
+
+@pytest.mark.parametrize(
+    ("folder", "old", "new", "key"),
+    [
+        (None, "gamma: 0.5", "gamma: 0.9", "gamma"),
+        (None, "optimiser: soap", "optimiser: adam", "learner.optimiser"),
+        (None, "z_spread: 0.3", "z_spread: 0.1", "learner.z_spread"),
+        ("format-2-unfinished/soap", "gamma: 0.8", "gamma: 0.9", "gamma"),
+        ("format-2-unfinished/soap", "optimiser: soap", "optimiser: adam", "learner.optimiser"),
+    ],
+)
+def test_an_edited_config_is_compared_with_the_checkpoint(
+    fork_run, tmp_path, folder, old, new, key
+):
+    source = runs.ROOT / "tests/fixtures" / folder if folder else fork_run.run_dir
+    path = shutil.copytree(source, tmp_path / "run") / "config.yaml"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(sfdist.SfdistError, match=f"^{key}: "):
+        sfdist.train(sfdist.load_config(path, "total_steps=5000"))
+
+
+def test_a_file_is_the_same_by_its_content_and_not_by_its_name(tmp_path):
+    def saved(name, reward):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        np.savez(path, cumulants=np.eye(2), reward=reward)
+        return f"evaluation.transitions={path}"
+
+    first = train(tmp_path / "run", "total_steps=100", saved("left/steps.npz", [1, 0]))
+    assert train(first.run_dir, "total_steps=100", saved("moved/renamed.npz", [1, 0])) == first
+    for name in ("right/steps.npz", "left/steps.npz"):
+        with pytest.raises(sfdist.SfdistError, match=r"evaluation.transitions: .* differs from"):
+            train(first.run_dir, "total_steps=100", saved(name, [0, 1]))
+
+
+def test_another_source_of_the_same_name_is_refused(tmp_path):
+    sources = [tmp_path / f"{seed}/source" for seed in (0, 1)]
+    for seed, source in enumerate(sources):
+        train(source, "features.kind=reward", "total_steps=100", f"seed={seed}")
+    train(tmp_path / "run", "total_steps=100", f"features.source={sources[0]}")
+    with pytest.raises(sfdist.SfdistError, match=r"features.source: .* differs from"):
+        train(tmp_path / "run", "total_steps=100", f"features.source={sources[1]}")

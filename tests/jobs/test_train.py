@@ -1,12 +1,20 @@
 import json
+import re
+import shutil
+from pathlib import Path
+from unittest.mock import Mock
 
+import hidden
 import numpy as np
 import pytest
 import runs
+import torch
 
 import sfdist
 from sfdist.agent.saved import read_agent
 from sfdist.cli import main
+from sfdist.config.schema import LearnerConfig
+from sfdist.training import local
 from sfdist.training.recording import Recorder
 
 PLUG_INS = (
@@ -98,3 +106,65 @@ def test_a_run_folder_of_each_format_opens(name):
         np.testing.assert_allclose(
             agent.successor_features(case["obs"], case["w"]), case["psi"], atol=1e-5
         )
+
+
+@pytest.mark.parametrize(("front", "is_beaten"), [(1, False), (0.8, True)])
+def test_a_front_that_the_agent_beats_is_named(tmp_path, capsys, front, is_beaten):
+    lamp = "env.id=hidden:Lamp-v0", f"env.kwargs.front={front}", "tasks.kind=simplex"
+    summary = sfdist.train(runs.small(*lamp, "total_steps=1200", f"run_dir={tmp_path}")).summary
+    assert main(["report", str(tmp_path)]) == 0
+    assert ("eval/optimum_is_approximate" in summary) == is_beaten
+    assert ("score (approximate front)" in capsys.readouterr().out) == is_beaten
+    assert ("approximate front" in (tmp_path / "report.html").read_text()) == is_beaten
+
+
+@pytest.mark.parametrize("keys", ["tuples", "numpy", "mixed"])
+def test_odd_keys_of_an_observation_are_saved_and_read_back(tmp_path, keys):
+    weights(
+        tmp_path, "env.id=hidden:Keyed-v0", f"env.kwargs.keys={keys}", "env.max_episode_steps=3"
+    )
+    assert sfdist.load(tmp_path).act(hidden.Keyed(keys).reset()[0], [0, 1]) == 1
+
+
+def test_a_key_that_cannot_be_saved_is_refused():
+    with pytest.raises(sfdist.SfdistError, match="which a checkpoint cannot hold"):
+        runs.plan("env.id=hidden:Keyed-v0", "env.kwargs.keys=enum")
+
+
+@pytest.mark.parametrize("name", ["summary.json", "pareto_front.json", "config.yaml"])
+def test_a_file_that_is_cut_short_is_named(fork_run, tmp_path, capsys, name):
+    run_dir = shutil.copytree(fork_run.run_dir, tmp_path / "run")
+    whole = (run_dir / name).read_text()
+    for length in (0, 7, len(whole) // 2):
+        (run_dir / name).write_text(whole[:length])
+        commands = [["report", str(run_dir)], ["train", f"run_dir={run_dir}"]]
+        for command in commands[: 1 if "front" in name else 2]:
+            assert main(command) == 2
+            assert str(run_dir / name) in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("folder", ["s3://bucket/run", "gs://bucket", "caf\udce9"])
+def test_a_uri_or_an_odd_byte_is_no_folder(tmp_path, monkeypatch, capsys, folder):
+    monkeypatch.chdir(tmp_path)
+    for words in (["train", f"run_dir={folder}"], ["evaluate", folder], ["report", folder]):
+        assert main(words) == 2
+        assert re.search("is a URI|not UTF-8", capsys.readouterr().err)
+    for call in (sfdist.load, lambda path: sfdist.Config(run_dir=Path(path))):
+        with pytest.raises(sfdist.SfdistError):
+            call(folder)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("after", [0, 99])
+def test_a_step_that_hangs_ends_the_run_and_says_where(tmp_path, after):
+    hang = "env.id=toys:Faulty-v0", "env.kwargs.fault=hang", f"env.kwargs.after={after}"
+    with pytest.raises(sfdist.SfdistError, match=r"has spent 0.5 s in one step, at .*toys.py:"):
+        weights(tmp_path, *hang, "timeout_s=0.5", "total_steps=1000")
+
+
+def test_a_gpu_that_torch_cannot_use_is_left_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError("no kernel image")))
+    assert local._device(LearnerConfig(device="auto")) == "cpu"
+    with pytest.raises(sfdist.SfdistError, match="cuda was asked for, but no kernel image"):
+        local._device(LearnerConfig(device="cuda"))

@@ -12,11 +12,13 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.
 
 
 def after_some_updates(device, *settings):
-    """The losses, and psi. The last block is short, which a compiled path must also take."""
-    plan = runs.plan("env.id=four-room-v0", "learner.optimiser=adam", *settings)
+    """The losses, and psi. The last batch is short, which a compiled path must also take."""
+    config = runs.small("env.id=four-room-v0", "learner.optimiser=adam", *settings)
+    # Else the kernels would take the inputs' moments four batches at a time.
+    plan = runs.Plan.check(config, changes={"psi": {"updates_per_target_pass": 1}})
     replay, learner = plan.shard(0), plan.learner(device)
     replay.add(plan.collector(0).collect(1000)[0])
-    metrics = [learner.train(replay.sample(64 * updates)) for updates in (16, 16, 3)]
+    metrics = [learner.train(replay.sample(rows)) for rows in (1024, 1024, 160)]
     obs, z = to_tensors(replay.sample(50).obs), torch.eye(3).expand(50, 3, 3)
     psi = learner.model.cpu().eval().psi(obs, z).detach().numpy()
     return [row["learner/vector_loss"] for row in metrics], psi
@@ -26,7 +28,7 @@ def after_some_updates(device, *settings):
 @pytest.mark.parametrize(
     ("setting", "tolerance"),
     [
-        ("learner.precision=fp32", 0.02),  # kernels take the inputs' moments four batches at a time
+        ("learner.precision=fp32", 1e-3),
         ("learner.precision=bf16", 0.05),
         pytest.param("learner.compile=true", 1e-3, marks=pytest.mark.slow),
     ],

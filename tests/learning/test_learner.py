@@ -55,5 +55,5 @@ def test_psi_follows_the_policy_of_z():
 
 
 def test_a_loss_that_is_not_finite_stops_training():
-    with pytest.raises(SfdistError, match="psi loss became NaN or infinite at update 1"):
+    with pytest.raises(SfdistError, match=r"NaN or infinite at update 1. A cumulant of 1e\+30"):
         learn("env.id=toys:Faulty-v0", "env.kwargs.fault=huge")

@@ -112,7 +112,8 @@ class Reference:
             self.online[name] = self.online[name] - rate * step
 
         for name, weight in self.online.items():
-            self.target[name] = self.target[name] + TARGET_RATE * (weight - self.target[name])
+            share = 1 if name.startswith(UNTRAINED) else TARGET_RATE
+            self.target[name] = self.target[name] + share * (weight - self.target[name])
         self.target_square += (np.mean(targets**2, axis=0) - self.target_square) / self.updates
         return found
 

@@ -53,6 +53,13 @@ def test_no_flipped_bit_or_cut_gives_wrong_data(tmp_path, name):
             assert latest(tmp_path, check_all=True) == b"old"
 
 
+def test_an_emptied_checkpoint_is_warned_of(tmp_path):
+    save(tmp_path, 1, data=b"old")
+    (tmp_path / "checkpoints/000002-step-2").mkdir()
+    with pytest.warns(SfdistWarning, match="Falling back"):
+        assert latest(tmp_path) == b"old"
+
+
 def test_damage_to_all_and_newer_formats_are_refused(tmp_path):
     save(tmp_path, 1, data=b"abc")
     next(tmp_path.glob("checkpoints/*/data")).write_text("abd")

@@ -178,6 +178,12 @@ class Dice(OneState):
         return 0, [random.random() if self.steps > 2 else 0, 0], False, False, {}
 
 
+class Wide(OneState):
+    def __init__(self, actions=2, dim=2):
+        super().__init__(pay=np.ones(int(dim)))
+        self.action_space = spaces.Discrete(int(actions))
+
+
 class Raffle(gym.Env):
     """One step. State 0 pays one time in ten, and the rarer state 1 always."""
 
@@ -293,7 +299,7 @@ class Lookup(torch.nn.Module):
 
 for kind in (
     *(Fork, Counter, OneState, Nested, Scalar, Faulty, Lottery),
-    *(MirroredFork, TrappedFork, Drifting, Dice, Raffle, Ring, TwoCourses),
+    *(MirroredFork, TrappedFork, Drifting, Dice, Wide, Raffle, Ring, TwoCourses),
 ):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
 gym.register("Endless-v0", entry_point=OneState)

@@ -37,7 +37,11 @@ class WandbStub(ThreadingHTTPServer):
         if data := self._answer_of_views(query, given) or self._answer_of_sweeps(query):
             return {"data": data}
         name = given.get("name")
-        project = {"id": "p", "name": "sfdist", "entity": {"id": "e", "name": "team"}}
+        project = {
+            "id": "p",
+            "name": given.get("project") or "sfdist",
+            "entity": {"id": "e", "name": "team"},
+        }
         if "upsertBucket" in query:
             self.history.setdefault(name, [])
             self.runs.setdefault(name, {}).update({k: v for k, v in given.items() if v})

@@ -3,6 +3,7 @@
 import pytest
 import runs
 
+from sfdist.base.errors import InputError
 from sfdist.cli import main
 from sfdist.config.sweep import load_sweep
 from sfdist.storage import run_folder
@@ -168,11 +169,23 @@ def test_a_new_seed_takes_the_saved_values_of_its_setting(trials):
     old.folder.mkdir(parents=True)
     run_folder.write_config(old.folder, old.config)
     (old.folder / "metrics.jsonl").touch()
-    found = as_resumed(trials("seeds: [1, 0]\nvariants: {a: , b: }"))
-    assert [(t.config.seed, t.config.gamma) for t in found] == [
-        (0, 0.5),
-        (0, 0.95),
-        (1, 0.5),
-        (1, 0.95),
-    ]
+    with pytest.raises(InputError, match="could not be compared"):
+        as_resumed(trials("seeds: [0]\nvariants: {a: , b: }"))
+    found = as_resumed(trials("seeds: [1, 0]\nvariants: {a: }"))
+    assert [(t.config.seed, t.config.gamma) for t in found] == [(0, 0.5), (1, 0.5)]
     assert all(trial.config.run_dir == trial.folder for trial in found)
+
+
+def test_text_labels_a_trial_as_typed(trials):
+    text = "overrides: {env.id: 'hidden:Labelled-v0'}\nvariants: {1.10: , no: }\n"
+    found = trials(text + "parameters: {env.kwargs.level: {values: [010, 1.50]}}")
+    labels = {
+        f"{name}, env.kwargs.level={level}" for name in ("1.10", "no") for level in ("010", "1.50")
+    }
+    assert {trial.setting for trial in found} == labels
+
+
+def test_a_misspelt_metric_is_said_at_the_start(tmp_path, capsys):
+    (path := tmp_path / "sweep.yaml").write_text("metric: {name: eval/scor, goal: maximize}")
+    assert main(["sweep", str(path), f"run_dir={tmp_path}/out", "env.id=Frok-v0"]) == 2
+    assert "no run logs eval/scor. Did you mean eval/score?" in capsys.readouterr().out

@@ -1,6 +1,7 @@
 import pytest
+from processes import wait_until
 
-from sfdist.tracking.console import ProgressDisplay, say
+from sfdist.tracking.console import ProgressDisplay, heartbeat, say
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
@@ -25,3 +26,9 @@ def test_a_score_says_how_old_its_agent_was(capsys):
     row = {"env_steps": 900, "wall_s": 1, "eval/return": 2, "eval/score": 0.5}
     ProgressDisplay(total_steps=1000).show(row | {"snapshot_steps": 700})
     assert "score 50.0% at step 700" in capsys.readouterr().out
+
+
+def test_silent_work_gets_a_line(capsys, monkeypatch):
+    monkeypatch.setattr("sfdist.tracking.console.SECONDS_BETWEEN_LINES", 0.01)
+    with heartbeat():
+        assert wait_until(lambda: "Still working" in capsys.readouterr().out)

@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
+import shlex
 import socket
 
+import psutil
 import pytest
 import runs
 import wandb
+from processes import Running
 from wandb_stub import WandbStub
 
 import sfdist
@@ -75,3 +79,50 @@ def test_a_resumed_run_is_one_run_online_and_an_outage_does_not_stop_it(tmp_path
             stub.outage = None
             wandb.teardown()
     runs.assert_one_history(tmp_path, 600)
+
+
+def launch(tmp_path, stub, *settings):
+    """A process whose mode and project are left to W&B's own settings."""
+    variables = {k: v for k, v in stub.variables.items() if k != "WANDB_MODE"}
+    words = (*runs.SMALL, "wandb.mode=auto", "wandb.video=false", *settings)
+    places = {"HOME": str(tmp_path), "PYTHONPATH": str(runs.ROOT / "tests/support")}
+    return Running(tmp_path / "run", *words, cwd=tmp_path, **variables, **places)
+
+
+def wandb_command(tmp_path, stub, *words):
+    env = os.environ | stub.variables | {"HOME": str(tmp_path)}
+    code, output = runs.python("-m", "wandb", *words, cwd=tmp_path, env=env)
+    assert code == 0, output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", ["offline", "disabled", "init --project mine --entity team"])
+def test_wandbs_own_commands_are_obeyed(tmp_path, monkeypatch, words):
+    monkeypatch.delenv("WANDB_MODE", raising=False)
+    with WandbStub() as stub:
+        wandb_command(tmp_path, stub, *words.split())
+        with launch(tmp_path, stub, "total_steps=200") as run:
+            run.finish()
+    assert [each["project"] for each in stub.runs.values()] == ["mine"] * ("init" in words)
+    assert any(tmp_path.glob("run/wandb/offline-run-*")) == (words == "offline")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("modes", ["online online", "offline offline", "offline online"])
+def test_after_a_kill_every_row_reaches_the_server_once(tmp_path, monkeypatch, modes):
+    monkeypatch.delenv("WANDB_MODE", raising=False)
+    settings, (first, second) = ("total_steps=6000", "checkpoint.every_s=0.2"), modes.split()
+    with WandbStub() as stub:
+        with launch(tmp_path, stub, *settings, f"wandb.mode={first}") as run:
+            run.wait_until(lambda: run.saved_steps > 2500)
+            output = run.output
+            for process in psutil.Process(run.process.pid).children(recursive=True):
+                process.kill()
+        with launch(tmp_path, stub, *settings, f"wandb.mode={second}") as run:
+            output += run.finish()
+        for command in re.findall("later.*?: wandb (sync .*)", output):
+            wandb_command(tmp_path, stub, *shlex.split(command))
+    (history,) = stub.history.values()
+    assert [row["_step"] for row in history] == list(range(len(history)))
+    arrived = sorted(map(runs.metrics, history), key=lambda row: row["wall_s"])
+    assert arrived == runs.rows(tmp_path / "run")

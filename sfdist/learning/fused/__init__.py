@@ -37,9 +37,6 @@ class FusedPasses(Passes):
         self._norms = [each for each in network.trunk if isinstance(each, nn.LayerNorm)]
         self._rows_at_once = max(_CACHED_FLOATS // network.z_gain.out_features, 1)
         self._no_bias = torch.zeros_like(network.z_gain.bias)
-        actions = network.head.out_features // len(network.scale) - 1
-        # Each action's share of the value and of every advantage.
-        self._dueling = torch.cat([torch.ones(actions, 1), torch.eye(actions) - 1 / actions], dim=1)
 
     @torch.no_grad()
     def psi(self, obs: list[Tensor], z: Tensor) -> Tensor:
@@ -65,6 +62,7 @@ class FusedPasses(Passes):
         kernels.read_action(weight, bias, action, hidden, psi := torch.empty(len(z), bias.shape[1]))
 
         def backward(grad: Tensor) -> None:
+            assert network.head.weight.grad is None, "these passes set gradients, and cannot add"
             grad = self._head_backward(weight, action, hidden, grad.contiguous())
             grad = self._trunk_backward(layers, grad)
             network.z_shift.weight.grad = _weight_grad(grad, z)
@@ -108,9 +106,9 @@ class FusedPasses(Passes):
 
     def _head(self) -> tuple[Tensor, Tensor]:
         """One layer [actions, d, width] that does the dueling head's sums and scaling too."""
-        head, scale, (actions, parts) = self._network.head, self._network.scale, self._dueling.shape
-        weight = (self._dueling @ head.weight.view(parts, -1)).view(actions, len(scale), -1)
-        return weight.mul_(scale[:, None]), (self._dueling @ head.bias.view(parts, -1)).mul_(scale)
+        head, scale = self._network.head, self._network.scale
+        weight = _dueling(head.weight.view(-1, len(scale), head.in_features)).mul_(scale[:, None])
+        return weight, _dueling(head.bias.view(-1, len(scale))).mul_(scale)
 
     def _head_backward(
         self, weight: Tensor, action: Tensor, hidden: Tensor, grad: Tensor
@@ -119,9 +117,8 @@ class FusedPasses(Passes):
         found = torch.zeros_like(hidden), torch.zeros_like(weight), torch.zeros(weight.shape[:2])
         kernels.read_action_backward(weight, action, hidden, grad, *found)
         hidden_grad, weight_grad, bias_grad = found
-        weight_grad = weight_grad.mul_(scale[:, None]).flatten(1)
-        head.weight.grad = (self._dueling.T @ weight_grad).view_as(head.weight)
-        head.bias.grad = (self._dueling.T @ bias_grad.mul_(scale)).flatten()
+        head.weight.grad = _dueling_backward(weight_grad.mul_(scale[:, None])).view_as(head.weight)
+        head.bias.grad = _dueling_backward(bias_grad.mul_(scale)).flatten()
         return hidden_grad
 
 
@@ -142,6 +139,16 @@ def _encode_vector(
     if codes:
         kernels.add_codes(*codes, state)
     return state, backward
+
+
+def _dueling(parts: Tensor) -> Tensor:
+    """[1 + actions, ...] -> [actions, ...]: the value, and each advantage less their mean."""
+    return parts[1:] + (parts[0] - parts[1:].mean(0))
+
+
+def _dueling_backward(grad: Tensor) -> Tensor:
+    total = grad.sum(0, keepdim=True)
+    return torch.cat([total, grad.sub(total, alpha=1 / len(grad))])
 
 
 def _norm_relu(norm: nn.LayerNorm, x: Tensor, bias: Tensor) -> _Activations:

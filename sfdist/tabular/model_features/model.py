@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from sfdist.base.errors import InputError
+from sfdist.base.paths import local_path
 from sfdist.storage import checkpoint
 from sfdist.tabular.abstraction import successor_matrices
 from sfdist.tabular.mdp import FiniteMDP
@@ -119,12 +119,12 @@ class ModelFeatures:
     def save(self, run_dir: str | os.PathLike[str]) -> None:
         """Add a checkpoint to a folder."""
         arrays = {f.name: np.array(getattr(self, f.name), order="C") for f in fields(self)}
-        with checkpoint.saving(Path(run_dir).expanduser(), env_steps=0) as draft:
+        with checkpoint.saving(local_path(run_dir).expanduser(), env_steps=0) as draft:
             draft.write(_FILE, safetensors.numpy.save(arrays))
 
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str]) -> Self:
-        files = checkpoint.load_latest(Path(run_dir).expanduser(), [_FILE]).files
+        files = checkpoint.load_latest(local_path(run_dir).expanduser(), [_FILE]).files
         if _FILE not in files:
             raise InputError(f"{run_dir}: holds an agent, not Model Features; use sfdist.load")
         arrays = safetensors.numpy.load(files[_FILE])

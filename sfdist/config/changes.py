@@ -1,0 +1,65 @@
+"""What a run that goes on keeps of its settings, and which of them may differ."""
+
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from sfdist.base.errors import InputError
+from sfdist.config.loading import dotted, fields_of, merge
+from sfdist.config.schema import RunConfig
+from sfdist.config.values import Section
+
+Run = TypeVar("Run", bound=RunConfig)
+
+# These may differ when a run goes on. Any other would make its state or its record wrong.
+_FREE = (
+    *("run_dir", "total_steps", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
+    *("collectors.count", "collectors.cpus", "replay.capacity", "replay.shards"),
+    *("learner.device", "learner.cpus", "learner.precision", "learner.compile"),
+)
+
+
+def given_settings(config: RunConfig) -> dict[str, Any]:
+    """As `config.yaml` would hold them."""
+    settings = config.model_dump(mode="json", warnings=False)
+    for name, value in config:
+        if isinstance(value, Section):
+            keys = settings[name].items()
+            settings[name] = {key: v for key, v in keys if config.is_given(f"{name}.{key}")}
+        elif name not in settings:  # `model_copy` takes any key, and validation will name it
+            settings[name] = value
+        elif not config.is_given(name):
+            del settings[name]
+    return settings
+
+
+def continuing(config: Run, earlier: Run) -> Run:
+    """A key that is not given keeps the run's value, so a newer default cannot change the run."""
+    saved, given = (dict(dotted(given_settings(each))) for each in (earlier, config))
+    if "collectors.count" in given and "replay.shards" in saved:  # each shard needs a collector
+        saved["replay.shards"] = min(saved["replay.shards"], given["collectors.count"] or 1)
+    return merge(type(config), saved, given)
+
+
+def require_same_run(config: RunConfig, earlier: RunConfig) -> None:
+    changes = []
+    for key, _ in fields_of(type(config)):
+        was, now = map(attrgetter(key), (earlier, config))
+        if (was != now and not key.startswith(_FREE)) or (key == "total_steps" and now < was):
+            where = f"in the run in {config.run_dir}"
+            changes.append(f"{key}: was {was!s:.200} {where}, so it cannot be {now!s:.200}")
+    if changes:
+        raise InputError("\n".join([*changes, "Go on with the run's values or another run_dir."]))
+
+
+def fixed_settings(config: RunConfig) -> dict[str, Any]:
+    """By dotted key, those that a checkpoint records: the length, and all that may not change."""
+    settings = dotted(config.model_dump(mode="json"))
+    return {k: v for k, v in settings if k == "total_steps" or not k.startswith(_FREE)}
+
+
+def kept_values(config: RunConfig, resumed: RunConfig) -> list[str]:
+    """As `key=value`, what a resumed run keeps that this config alone would not have had."""
+    alone, kept = fixed_settings(config), fixed_settings(resumed)
+    filled_in = ("env.max_episode_steps", *["features."] * bool(alone.get("features.source")))
+    changed = (k for k in kept if kept[k] != alone.get(k) and not k.startswith(filled_in))
+    return [f"{key}={kept[key]!s:.40}" for key in changed if key != "evaluation.transitions"]

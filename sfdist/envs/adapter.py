@@ -1,0 +1,197 @@
+"""One Gymnasium environment that gives cumulants, with its contract checked at every step."""
+
+import math
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, SfdistError, user_code_failed
+from sfdist.base.watchdog import clock
+from sfdist.data.spaces import ObservationLayout
+
+Record = tuple[np.ndarray, ...]
+CumulantFunction = Callable[[Any, int, Any, Any, dict[str, Any]], Any]
+
+_MOST_ACTIONS, _MOST_CUMULANTS = 1_000_000, 10_000
+_LARGEST = float(np.finfo(np.float32).max)  # as the replay holds cumulants
+
+
+class Step(NamedTuple):
+    obs: Record
+    cumulants: np.ndarray
+    terminated: bool
+    truncated: bool
+
+
+class CumulantEnv:
+    """Never resets by itself, counts actions from zero and copies every observation."""
+
+    def __init__(
+        self, make: Callable[[], gym.Env[Any, Any]], name: str, source: str, takes_scalar: bool
+    ) -> None:
+        self._make, self.is_open = make, False
+        self._open()
+        env = self.gym_env
+        for space in ("observation_space", "action_space"):
+            if not isinstance(found := getattr(env, space, None), gym.Space):
+                hint = "; wrap it in gymnasium.spaces.Dict" * isinstance(found, dict)
+                has = f"its {space} is of type {type(found).__module__}.{type(found).__name__}"
+                what = f"it has no {space}" if found is None else has.replace("builtins.", "")
+                raise InputError(f"env.id: {name} needs a gymnasium.spaces.Space, but {what}{hint}")
+        if not isinstance(env.action_space, gym.spaces.Discrete):
+            kind = "continuous" if isinstance(env.action_space, gym.spaces.Box) else "composite"
+            raise InputError(
+                f"env.id: {name} has {kind} actions, {env.action_space}; "
+                "sfdist needs a Discrete action space"
+            )
+        self.layout = ObservationLayout(env.observation_space)
+        self.num_actions = int(env.action_space.n)
+        if self.num_actions > _MOST_ACTIONS:
+            raise InputError(f"env.id: {name} has more than the limit of {_MOST_ACTIONS:,} actions")
+        self.first_action = int(env.action_space.start)
+        self.num_cumulants: int | None = None  # the first step tells, and the rest must agree
+        self._name = name
+        self._source = source
+        self._takes_scalar = takes_scalar
+        self._function: CumulantFunction | None = None
+        if source != "reward" and not source.startswith("info:"):
+            self._function = plugins.resolve(source, "env.cumulants")
+        self._obs: Record = ()
+        self._seed = self._steps = 0
+
+    def reset(self, seed: int) -> Record:
+        """Opens the environment again if it was closed."""
+        if not self.is_open:
+            self._open()
+        self._seed, self._steps = seed, 0
+        clock.begin(self._name, "reset")
+        try:
+            result: Any = self.gym_env.reset(seed=seed)
+        except Exception as error:
+            if _is_ours_or_gymnasiums(error) and "unexpected keyword" in str(error):
+                raise self._slip("reset must take (self, *, seed=None, options=None)") from None
+            raise user_code_failed(f"{self._name}, in reset(seed={seed}),", error) from None
+        finally:
+            clock.end()
+        if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+            raise self._slip(f"reset must return (observation, info), not {result!r:.80}")
+        self._obs = self._record(result[0])
+        return self._obs
+
+    def step(self, action: int) -> Step:
+        self._steps += 1
+        env_action = self.first_action + int(action)
+        clock.begin(self._name, "step")
+        try:
+            obs, reward, terminated, truncated, info = self.gym_env.step(env_action)
+            terminated, truncated = bool(terminated), bool(truncated)
+        except Exception as error:
+            if _is_ours_or_gymnasiums(error):
+                form = "(observation, reward, terminated, truncated, info)"
+                raise self._slip(f"step must return {form}: {error!r}") from None
+            raise user_code_failed(f"{self._name}, {self._where()},", error) from None
+        finally:
+            clock.end()
+        cumulants = self._checked(self._cumulants(env_action, obs, reward, info))
+        self._obs = self._record(obs)
+        return Step(self._obs, cumulants, terminated, truncated)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.gym_env.close()
+
+    def _open(self) -> None:
+        self.gym_env, self.is_open = self._make(), True
+
+    def _slip(self, text: str) -> InputError:
+        return InputError(f"env.id: in {self._name}, {' '.join(text.split())}")
+
+    def _record(self, obs: Any) -> Record:
+        try:
+            record = self.layout.record(obs)
+        except InputError as error:
+            kind = InputError if self._steps <= 1 else SfdistError
+            raise kind(f"{self._name}, {self._where()}: {' '.join(str(error).split())}") from None
+        if any(leaf.dtype.kind == "f" and not np.isfinite(leaf).all() for leaf in record):
+            raise SfdistError(f"{self._name} gave a NaN or infinite observation {self._where()}")
+        return record
+
+    def _cumulants(self, action: int, next_obs: Any, reward: Any, info: dict[str, Any]) -> Any:
+        if self._source == "reward":
+            return reward
+        if self._function is None:
+            key = self._source.removeprefix("info:")
+            if key not in (info := info or {}):
+                raise InputError(
+                    f"env.cumulants: the info of {self._name} has no key {key!r} "
+                    f"{self._where()}; it has {sorted(map(str, info))}"
+                )
+            return info[key]
+        obs = self.layout.join(leaf[()] for leaf in self._obs)
+        try:
+            return self._function(obs, action, next_obs, reward, info)
+        except Exception as error:
+            raise user_code_failed(f"env.cumulants={self._source}", error) from None
+
+    def _checked(self, given: Any) -> np.ndarray:
+        try:
+            cumulants = np.array("none" if given is None else given, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise InputError(f"{self._gave(given)}, which is not a vector of numbers") from None
+        if cumulants.ndim == 0 and self._takes_scalar:
+            cumulants = cumulants[None]
+        elif cumulants.ndim == 0:
+            raise InputError(
+                f"{self._gave(given)}, a scalar, but features.kind=given needs a vector reward. "
+                "Set env.cumulants to info:KEY or module:function to take it from elsewhere, "
+                "or learn the features with features.kind=laplacian"
+            )
+        if self.num_cumulants is None:
+            self.num_cumulants = max(cumulants.size, 1)
+            if cumulants.ndim > 1 or not 0 < cumulants.size <= _MOST_CUMULANTS:
+                shape = (
+                    f"of shape {cumulants.shape}, not a vector of 1 to {_MOST_CUMULANTS:,} numbers"
+                )
+                raise InputError(
+                    f"env.cumulants={self._source}: {self._name} gave an array {shape}"
+                )
+        if cumulants.shape != (self.num_cumulants,):
+            raise SfdistError(f"{self._gave(given)}, not a vector of {self.num_cumulants} numbers")
+        if not math.hypot(*cumulants.tolist()) < _LARGEST:
+            cause = "too large a" if np.isfinite(cumulants).all() else "a NaN or infinite"
+            raise SfdistError(f"{self._gave(given)}: {cause} reward")
+        return cumulants
+
+    def _gave(self, value: Any) -> str:
+        return f"env.cumulants={self._source}: {self._name} gave {value!s:.200} {self._where()}"
+
+    def _where(self) -> str:
+        return f"at step {self._steps} after reset(seed={self._seed})"
+
+
+class ExclusiveEnv(CumulantEnv):
+    """For a simulator with one state for the whole process: opening one closes the one before."""
+
+    _live: ClassVar["ExclusiveEnv | None"] = None
+
+    def _open(self) -> None:
+        if ExclusiveEnv._live:
+            ExclusiveEnv._live.close()
+        super()._open()
+        ExclusiveEnv._live = self
+
+
+def _is_info(value: Any) -> bool:
+    return value is None or isinstance(value, Mapping)
+
+
+def _is_ours_or_gymnasiums(error: Exception) -> bool:
+    """Whether the call itself failed, or the unpacking of its result, and no code of the user's."""
+    place = traceback.extract_tb(error.__traceback__)[-1].filename
+    is_wrapper = place == __file__ or place.endswith(("wrappers/common.py", "gymnasium/core.py"))
+    return is_wrapper and isinstance(error, ValueError | TypeError | NotImplementedError)

@@ -1,0 +1,104 @@
+"""The transition tables of environments, as Gymnasium's toy-text ones give them in `P`."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sfdist.base.errors import InputError, SfdistError
+from sfdist.base.seeding import GlobalRandomness
+from sfdist.envs.factory import EnvFactory
+from sfdist.tabular.mdp import FiniteMDP
+from sfdist.tabular.sources import table_mdp
+
+_MOST_PAIRS = 10**6  # of a state and an action
+_CHECKED_STEPS = 200
+_RISK = 0.1  # of being killed on an enemy's cell of resource-gathering
+
+
+@dataclass(frozen=True)
+class Table:
+    outcomes: Any  # [state][action]: a list of (chance, next state, reward, terminated)
+    states: int
+    actions: range
+    start: np.ndarray | None
+
+    def mdp(self, gamma: float, goal: int | None = None) -> FiniteMDP:
+        return table_mdp(self.outcomes, self.states, self.actions, gamma, self.start, goal)
+
+
+def checked_table(env: Any, factory: EnvFactory) -> Table:
+    """The `P` of this copy, if another one follows it. Else raises an InputError that says why."""
+    space, first = env.observation_space, int(env.action_space.start)
+    if not isinstance(space, spaces.Discrete) or space.start:
+        raise InputError("its observations are not the states 0, 1, ... of its table P")
+    if getattr(env, "fickle_passenger", False):
+        raise InputError("its table P leaves out fickle_passenger")
+    if int(space.n) * int(env.action_space.n) > _MOST_PAIRS:
+        raise InputError(f"its table P has more than {_MOST_PAIRS:,} pairs of state and action")
+    actions = range(first, first + int(env.action_space.n))
+    table = Table(env.P, int(space.n), actions, getattr(env, "initial_state_distrib", None))
+    try:
+        table.mdp(gamma=1)
+        is_followed = _is_followed(table, factory)
+    except (SfdistError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"its P is not a table such as FrozenLake's ({error!s:.100})") from None
+    if not is_followed:
+        raise InputError("its steps differ from its table P, or each copy has another table")
+    return table
+
+
+def first_states(factory: EnvFactory, seeds: Sequence[Sequence[int]]) -> list[list[int]]:
+    with closing(factory.make()) as env:
+
+        def first(seed: int) -> int:
+            with GlobalRandomness(seed).active():
+                return int(env.reset(seed)[0])
+
+        return [list(map(first, each)) for each in seeds]
+
+
+def _is_followed(table: Table, factory: EnvFactory) -> bool:
+    with GlobalRandomness(0).active(), closing(factory.make()) as env:
+        if repr(getattr(env.gym_env.unwrapped, "P", table.outcomes)) != repr(table.outcomes):
+            return False
+        state = None
+        for seed, action in enumerate(
+            np.random.default_rng(0).choice(table.actions, _CHECKED_STEPS)
+        ):
+            if state is None:
+                state = int(env.reset(seed)[0])
+                if table.start is not None and not table.start[state]:
+                    return False
+            (to,), pay, ends, is_cut = env.step(action - env.first_action)
+            if not any(
+                chance > 0 and (following, bool(is_last)) == (to, ends) and np.allclose(reward, pay)
+                for chance, following, reward, is_last in table.outcomes[state][int(action)]
+            ):
+                return False
+            state = None if ends or is_cut else int(to)
+    return True
+
+
+def resource_gathering(env: Any) -> Table:
+    """MO-Gymnasium's. A state is a cell, and whether the gold and the gem are held."""
+    rows, columns = env.map.shape
+    states = product(range(rows), range(columns), (0, 1), (0, 1))
+    index: dict[Any, int] = {state: i for i, state in enumerate(states)}
+
+    def outcomes(state: tuple[int, ...], action: int) -> list[Any]:
+        row, column = np.clip(state[:2] + env.dir[action], 0, (rows - 1, columns - 1))
+        cell = env.map[row, column]
+        gold, gem = state[2] or cell == "R1", state[3] or cell == "R2"
+        to, risk = index[row, column, gold, gem], _RISK * cell.startswith("E")
+        if cell == "H":
+            return [(1.0, to, (0, gold, gem), True)]
+        return [(1 - risk, to, (0, 0, 0), False), (risk, to, (-1, 0, 0), True)]
+
+    table = [[outcomes(state, action) for action in env.dir] for state in index]
+    start = 1.0 * (np.arange(len(index)) == index[*env.initial_pos, 0, 0])
+    return Table(table, len(index), range(len(env.dir)), start)

@@ -1,0 +1,100 @@
+"""What a checkpoint was trained with. `config.yaml` can be edited, and a file replaced."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from sfdist.agent.saved import AGENT_FILES, read_agent
+from sfdist.base.errors import InputError
+from sfdist.config.changes import continuing, fixed_settings, require_same_run
+from sfdist.config.loading import dotted, merge
+from sfdist.config.schema import Config
+from sfdist.envs.factory import EnvFactory
+from sfdist.storage import checkpoint, run_folder
+
+INPUTS = "inputs.json"
+_STEPS, _SOURCE = "evaluation.transitions", "features.source"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    digests: dict[str, str | None]  # of the files that keys name
+
+    @classmethod
+    def of(cls, config: Config, earlier: "Inputs | None" = None) -> Self:
+        known = earlier.digests if earlier else {}
+        paths = {_STEPS: config.evaluation.transitions, _SOURCE: config.features.source}
+        return cls({k: known.get(k) or _digest(k, path) for k, path in paths.items() if path})
+
+    @classmethod
+    def read(cls, files: dict[str, bytes]) -> Self:
+        return cls(json.loads(files.get(INPUTS, "{}")).get("sha256", {}))
+
+    def to_bytes(self, config: Config) -> bytes:
+        return json.dumps({"settings": fixed_settings(config), "sha256": self.digests}).encode()
+
+
+def match_earlier_run(config: Config, run_dir: Path) -> tuple[Config, Config | None]:
+    """The config to go on with, and the folder's own if it has one. Refuses another run's."""
+    if (earlier := run_folder.earlier_config(run_dir, Config)) is None:
+        return config, None
+    files = {}
+    if checkpoint.newest_folder(run_dir):
+        files = checkpoint.load_latest(run_dir, (INPUTS, AGENT_FILES[0])).files
+    settings = dict(dotted(earlier.model_dump(mode="json"))) | _recorded(files)
+    earlier, digests = merge(Config, settings), Inputs.read(files).digests
+    names_source, config = config.is_given(_SOURCE), continuing(config, earlier)
+
+    # The first start wrote down what it took from the registry and from `features.source`.
+    if config.env.max_episode_steps is None and config.env.id == earlier.env.id:
+        config.env.max_episode_steps = EnvFactory(config.env).time_limit
+    if (path := config.evaluation.transitions) and earlier.evaluation.transitions:
+        _require_same(_STEPS, path, earlier.evaluation.transitions, digests)
+        earlier.evaluation.transitions = path  # a new cluster unpacks the working folder elsewhere
+    features, before = config.features, earlier.features
+    if features.source and before.source:
+        if names_source:
+            _require_same(_SOURCE, features.source, before.source, digests)
+        adopted = {
+            "source": before.source,
+            "kind": features.kind if features.is_learned else before.kind,
+            "dim": features.dim or before.dim,
+            "kwargs": before.kwargs | features.kwargs,
+        }
+        config.features = features.model_copy(update=adopted)
+    require_same_run(config, earlier)
+    return config, earlier
+
+
+def _recorded(files: dict[str, bytes]) -> dict[str, Any]:
+    """Formats 1 and 2 record only what their agent is built from."""
+    if INPUTS in files:
+        return json.loads(files[INPUTS])["settings"]
+    agent = json.loads(files.get(AGENT_FILES[0], "{}"))
+    return dict(
+        dotted({key: agent[key] for key in ("gamma", "baseline", "network") if key in agent})
+    )
+
+
+def _require_same(key: str, path: Path, before: Path, digests: dict[str, str | None]) -> None:
+    """By content. Where either is gone, and so cannot mislead, by name."""
+    path = path.expanduser().resolve()
+    now, then = _digest(key, path), digests.get(key) or _digest(key, before)
+    if not (now == then if now and then else path.name == before.name):
+        raise InputError(
+            f"{key}: {path} differs from the {before} that the run began with. "
+            "Restore it or choose another run_dir" + ", or leave the key out" * (key == _SOURCE)
+        )
+
+
+def _digest(key: str, path: Path) -> str | None:
+    try:
+        if key == _SOURCE:
+            weights = sorted(read_agent(path.expanduser())[1].weights.items())
+            return hashlib.sha256(b"".join(array.tobytes() for _, array in weights)).hexdigest()
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (InputError, OSError):
+        return None

@@ -15,7 +15,7 @@ from benchmarks.common import parser, row, table
 from sfdist.agent.model import Model
 from sfdist.agent.psi import of_action
 from sfdist.data.tensors import Batch
-from sfdist.learning.usfa import td_losses
+from sfdist.learning.usfa import td_losses, value_direction
 from sfdist.training.plan import Plan
 
 words = parser(__doc__, has_tiny=True)
@@ -46,7 +46,9 @@ def plain_learner(spec):
             wanted = batch.cumulants + 0.95 * ~batch.terminated[:, None] * later
             predicted = of_action(online(batch.obs, z[:, None])[:, 0], batch.action)
             optimiser.zero_grad()
-            sum(td_losses(predicted, wanted, z, online.scale)).backward()
+            sum(
+                td_losses(predicted, wanted, value_direction(z, online.scale), online.scale)
+            ).backward()
             optimiser.step()
             with torch.no_grad():
                 for old, new in zip(target.parameters(), online.parameters(), strict=True):

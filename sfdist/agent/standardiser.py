@@ -37,7 +37,8 @@ class Standardiser(nn.Module):
         values = values.float() if is_narrow else values.double()
         if self.training and torch.is_grad_enabled():
             self._observe(values.detach().flatten(0, -2))
-        factor = (self.variance + (1e-14 * self.mean).square() + 1e-60).rsqrt()
+        # The floor is float64's rounding of the mean, which must not be blown up.
+        factor = self.variance.addcmul(self.mean, self.mean, value=1e-28).add_(1e-60).rsqrt_()
         scaled = (values - self.mean.to(values.dtype)) * factor.to(values.dtype)
         return scaled.clamp(-_CLIP, _CLIP).float()
 

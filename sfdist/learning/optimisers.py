@@ -83,6 +83,8 @@ class Soap(torch.optim.Optimizer):
             torch._foreach_mul_(self._vectors, self._work.new_full((), kept))
             torch._foreach_add_(self._vectors, self._vector_work, alpha=-size)
 
+    step.hooked = True  # type: ignore[attr-defined]  # torch's hooks cost a tenth of a small step
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """In place, so that the views stay views."""
         for place, saved in state_dict["state"].items():

@@ -65,12 +65,14 @@ class Usfa(Objective):
             psi.get_parameter(name).requires_grad_(False).zero_()
         self._online, self._target = psi, copy.deepcopy(psi).requires_grad_(False).eval()
         self._weights = [list[Tensor](each.parameters()) for each in (self._target, psi)]
+        self._buffers = list(zip(self._target.buffers(), psi.buffers(), strict=True))
         trained = [each for each in psi.named_parameters() if each[0] not in hyper.zeroed_weights]
         self.optimiser = build_optimiser(hyper.optimiser, trained, hyper.weight_decay)
         self._first_update = schedule.warmup_updates
         self._rate = FallingRate(hyper.learning_rate, self._first_update, schedule.total_updates)
         self._target_square = torch.zeros_like(psi.scale)
         self._bounds = psi.scale.new_zeros(2, len(psi.scale))
+        self._loss_weights = psi.scale.new_tensor([1, hyper.value_loss_weight]).unbind()
         self._group_rows = hyper.updates_per_target_pass * hyper.batch_size
         self._online_passes = passes_for(self._online, hyper.batch_size)
         self._target_passes = passes_for(self._target, self._group_rows)
@@ -84,20 +86,21 @@ class Usfa(Objective):
         phi, w = self._features_and_weights(block.phi, z)
         first = (update - block.updates.start) * hyper.batch_size
         self._adapt_scale(phi[first:], block.batch.terminated[first:])
+        scale = self._online.scale
 
         for start in range(first, len(z), self._group_rows):
             group = slice(start, start + self._group_rows)
             rows, zs, ws = block.batch[group], z[group], w[group]
             target = self._targets(rows, zs, ws, phi[group], trace[group])
             predict = self._online_passes.taken(rows.obs, zs, rows.action)
-            count = math.ceil(len(zs) / hyper.batch_size)
+            direction, count = value_direction(ws, scale), math.ceil(len(zs) / hyper.batch_size)
             for offset in range(count):
                 i = slice(offset, None, count)  # so that each trace is spread over the batches
                 psi = predict(i)
-                vector_loss, value_loss = td_losses(psi, target[i], ws[i], self._online.scale)
-                vector_loss.add(value_loss, alpha=hyper.value_loss_weight).backward()
-                logged = vector_loss, value_loss, (psi.detach() * ws[i]).sum() / len(psi)
-                yield self._rate.at(update + offset), torch.stack(logged).detach()
+                vector_loss, value_loss = td_losses(psi, target[i], direction[i], scale)
+                torch.autograd.backward((vector_loss, value_loss), self._loss_weights)
+                logged = vector_loss.detach(), value_loss.detach(), (psi.detach() * ws[i]).sum()
+                yield self._rate.at(update + offset), torch.stack(logged)
             update += count
             self._update_target(polyak_rate=1 - (1 - hyper.target_rate) ** count)
             share = count / min(update - self._first_update, hyper.scale_memory)
@@ -124,7 +127,7 @@ class Usfa(Objective):
     def _update_target(self, polyak_rate: float) -> None:
         """Running statistics are copied: lagging ones would show the target other inputs."""
         torch._foreach_lerp_(self._weights[0], self._weights[1], polyak_rate)
-        for target, online in zip(self._target.buffers(), self._online.buffers(), strict=True):
+        for target, online in self._buffers:
             target.copy_(online)
 
     def _features_and_weights(self, phi: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -185,7 +188,7 @@ class Usfa(Objective):
         return {
             "learner/vector_loss": vector_loss,
             "learner/value_loss": value_loss,
-            "learner/mean_value": value,
+            "learner/mean_value": value / self._hyper.batch_size,
             "learner/learning_rate": self._rate.at(block.updates.stop),
         }
 
@@ -236,15 +239,22 @@ def td_target(
     return target
 
 
-def td_losses(psi: Tensor, target: Tensor, z: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+def value_direction(z: Tensor, scale: Tensor) -> Tensor:
+    """The unit vector along which an error in units of `scale` changes z . psi. z: [batch, d]"""
+    return functional.normalize(z * scale, dim=-1, eps=1e-30)
+
+
+def td_losses(
+    psi: Tensor, target: Tensor, direction: Tensor, scale: Tensor
+) -> tuple[Tensor, Tensor]:
     """The vector loss mean_k (e_k / scale_k)^2 and the value loss (z . e)^2 / |z scale|^2.
 
     Here e = psi - target. The first keeps every component right, which GPI needs as it reads psi
     along w. The second favours the direction that picks the policy's own actions. Neither depends
     on the units of a component.
 
-    psi, target, z: [batch, d], scale: [d] -> two scalars, each a mean over the batch
+    psi, target, direction: [batch, d], scale: [d] -> two scalars, each a mean over the batch
     """
     error = (psi - target) / scale
-    direction = functional.normalize(z * scale, dim=-1, eps=1e-30)
-    return error.square().mean(), (error * direction).sum(-1).square().mean()
+    along, zeros = (error * direction).sum(-1), torch.zeros_like(error)
+    return functional.mse_loss(error, zeros), functional.mse_loss(along, zeros[:, 0])

@@ -32,7 +32,10 @@ def test_no_gradient_flows_through_the_target():
 def test_both_losses_by_hand():
     # Errors (3, 8) are (1, 2) in units (3, 4); z . e = 11 and |z scale| = 5. Row two is exact.
     psi, target = tensor([[4.0, 9.0], [5.0, 5.0]]), tensor([[1.0, 1.0], [5.0, 5.0]])
-    vector, value = usfa.td_losses(psi, target, torch.ones(2, 2), scale=tensor([3.0, 4.0]))
+    scale = tensor([3.0, 4.0])
+    vector, value = usfa.td_losses(
+        psi, target, usfa.value_direction(torch.ones(2, 2), scale), scale
+    )
     assert vector.item() == pytest.approx((1 + 4) / 4)
     assert value.item() == pytest.approx((11 / 5) ** 2 / 2)
 

@@ -46,6 +46,7 @@ BAD_INPUT = [
     (["env.id=slips:PlainDict-v0"], "is of type dict; wrap it in gymnasium.spaces.Dict"),
     (["env.id=slips:CountOfActions-v0"], "its action_space is of type int"),
     (["env.id=slips:NoInfo-v0"], "reset must return (observation, info)"),
+    (["env.id=slips:ListAlone-v0"], "reset must return (observation, info)"),
     (["env.id=slips:NoSeed-v0"], "reset must take (self, *, seed=None, options=None)"),
     (["env.id=slips:FourValues-v0"], "step must return (observation, reward, terminated"),
     (["env.id=slips:NoReturn-v0"], "step must return"),

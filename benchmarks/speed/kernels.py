@@ -6,11 +6,17 @@ from benchmarks import measured
 from benchmarks.common import parser, row, table
 
 asked = parser(__doc__, has_tiny=True).parse_args()
-table("Preset", "With kernels", "Without", "Gain")
+table("Preset", "With kernels", "Without", "Gain", "Their scores")
 for preset in ("deep-sea-treasure", "fruit-tree", "four-room")[: 1 if asked.tiny else 3]:
-    seconds, settings = [], ["collectors.count=0", *["total_steps=600"] * asked.tiny]
+    seconds, scores, settings = [], [], ["collectors.count=0", *["total_steps=600"] * asked.tiny]
     for kernels in (True, False):
         with tempfile.TemporaryDirectory() as run_dir:
             summary = measured.train(run_dir, preset, *settings, kernels=kernels)
         seconds.append(summary["cost"]["cpu_s"])
-    row(preset, *(f"{each:.1f} s" for each in seconds), f"{seconds[1] / seconds[0]:.2f}")
+        scores.append(f"{summary['eval/score']:.1%}")
+    row(
+        preset,
+        *(f"{each:.1f} s" for each in seconds),
+        f"{seconds[1] / seconds[0]:.2f}",
+        ", ".join(scores),
+    )

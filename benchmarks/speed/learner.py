@@ -46,9 +46,8 @@ def plain_learner(spec):
             wanted = batch.cumulants + 0.95 * ~batch.terminated[:, None] * later
             predicted = of_action(online(batch.obs, z[:, None])[:, 0], batch.action)
             optimiser.zero_grad()
-            sum(
-                td_losses(predicted, wanted, value_direction(z, online.scale), online.scale)
-            ).backward()
+            direction = value_direction(z, online.scale)
+            sum(td_losses(predicted, wanted, direction, online.scale, 1)[:2]).backward()
             optimiser.step()
             with torch.no_grad():
                 for old, new in zip(target.parameters(), online.parameters(), strict=True):

@@ -77,9 +77,15 @@ class CumulantEnv:
             raise user_code_failed(f"{self._name}, in reset(seed={seed}),", error) from None
         finally:
             clock.end()
-        if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
-            raise self._slip(f"reset must return (observation, info), not {result!r:.80}")
-        self._obs = self._record(result[0])
+        slip = "reset must return (observation, info), not {!r:.80}"
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise self._slip(slip.format(result))
+        try:
+            self._obs = self._record(result[0])
+        except InputError:  # perhaps the pair is itself the observation
+            if isinstance(result[1], Mapping):
+                raise
+            raise self._slip(slip.format(result)) from None
         return self._obs
 
     def step(self, action: int) -> Step:
@@ -184,10 +190,6 @@ class ExclusiveEnv(CumulantEnv):
             ExclusiveEnv._live.close()
         super()._open()
         ExclusiveEnv._live = self
-
-
-def _is_info(value: Any) -> bool:
-    return value is None or isinstance(value, Mapping)
 
 
 def _is_ours_or_gymnasiums(error: Exception) -> bool:

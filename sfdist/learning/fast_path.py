@@ -12,6 +12,9 @@ from sfdist.data.tensors import Observations
 _LARGE_BLOCK_BYTES = 16 << 20
 _NARROWEST_FOR_BF16 = 128  # below this, converting costs more than it saves
 
+Backward = Callable[[Tensor], None]  # takes the gradient of an output, once in each update
+Predict = Callable[[slice], tuple[Tensor, Backward]]  # the psi [rows, d] of some rows' own actions
+
 
 class Passes:
     """By the network's own modules, with autograd."""
@@ -24,9 +27,12 @@ class Passes:
         with torch.autocast(z.device.type, torch.bfloat16, self._uses_bf16):
             return self._network(obs, z[:, None]).squeeze(1)
 
-    def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Callable[[slice], Tensor]:
-        """Gives the psi [rows, d] of some rows' own actions. An update backs through one."""
-        return lambda i: of_action(self.psi([leaf[i] for leaf in obs], z[i]), action[i])
+    def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Predict:
+        def predict(i: slice) -> tuple[Tensor, Backward]:
+            psi = of_action(self.psi([leaf[i] for leaf in obs], z[i]), action[i])
+            return psi.detach(), psi.backward
+
+        return predict
 
 
 class CompiledPasses(Passes):

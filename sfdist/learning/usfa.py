@@ -72,7 +72,6 @@ class Usfa(Objective):
         self._rate = FallingRate(hyper.learning_rate, self._first_update, schedule.total_updates)
         self._target_square = torch.zeros_like(psi.scale)
         self._bounds = psi.scale.new_zeros(2, len(psi.scale))
-        self._loss_weights = psi.scale.new_tensor([1, hyper.value_loss_weight]).unbind()
         self._group_rows = hyper.updates_per_target_pass * hyper.batch_size
         self._online_passes = passes_for(self._online, hyper.batch_size)
         self._target_passes = passes_for(self._target, self._group_rows)
@@ -96,11 +95,12 @@ class Usfa(Objective):
             direction, count = value_direction(ws, scale), math.ceil(len(zs) / hyper.batch_size)
             for offset in range(count):
                 i = slice(offset, None, count)  # so that each trace is spread over the batches
-                psi = predict(i)
-                vector_loss, value_loss = td_losses(psi, target[i], direction[i], scale)
-                torch.autograd.backward((vector_loss, value_loss), self._loss_weights)
-                logged = vector_loss.detach(), value_loss.detach(), (psi.detach() * ws[i]).sum()
-                yield self._rate.at(update + offset), torch.stack(logged)
+                psi, backward = predict(i)
+                *losses, grad = td_losses(
+                    psi, target[i], direction[i], scale, hyper.value_loss_weight
+                )
+                backward(grad)
+                yield self._rate.at(update + offset), torch.stack([*losses, (psi * ws[i]).sum()])
             update += count
             self._update_target(polyak_rate=1 - (1 - hyper.target_rate) ** count)
             share = count / min(update - self._first_update, hyper.scale_memory)
@@ -245,16 +245,18 @@ def value_direction(z: Tensor, scale: Tensor) -> Tensor:
 
 
 def td_losses(
-    psi: Tensor, target: Tensor, direction: Tensor, scale: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The vector loss mean_k (e_k / scale_k)^2 and the value loss (z . e)^2 / |z scale|^2.
+    psi: Tensor, target: Tensor, direction: Tensor, scale: Tensor, value_weight: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The vector loss mean_k (e_k / scale_k)^2, the value loss (z . e)^2 / |z scale|^2, a gradient.
 
     Here e = psi - target. The first keeps every component right, which GPI needs as it reads psi
     along w. The second favours the direction that picks the policy's own actions. Neither depends
-    on the units of a component.
+    on the units of a component. The gradient is in psi, of the first plus `value_weight` times the
+    second. It is written out, since autograd would add a sixth to a whole update.
 
-    psi, target, direction: [batch, d], scale: [d] -> two scalars, each a mean over the batch
+    psi, target, direction: [batch, d], scale: [d] -> two means over the batch, and [batch, d]
     """
-    error = (psi - target) / scale
-    along, zeros = (error * direction).sum(-1), torch.zeros_like(error)
-    return functional.mse_loss(error, zeros), functional.mse_loss(along, zeros[:, 0])
+    (rows, dim), error = psi.shape, (psi - target) / scale
+    along = (error * direction).sum(-1, keepdim=True)
+    pull = torch.addcmul(error, along, direction, value=value_weight * dim)
+    return error.square().mean(), along.square().mean(), pull / (scale * (rows * dim / 2))

@@ -56,10 +56,11 @@ def test_each_batchs_psi_and_gradients_are_autograds(space, shape):
     fused = FusedPasses(network, torch.float32).taken(*rows)
     autograd = Passes(plain, torch.float32).taken(*rows)
     for start in range(3):
-        found, wanted = fused(slice(start, None, 3)), autograd(slice(start, None, 3))
+        i = slice(start, None, 3)
+        (found, backward), (wanted, plain_backward) = fused(i), autograd(i)
         assert_close(found, wanted)
         grad = torch.randn_like(wanted)
-        found.backward(grad), wanted.backward(grad)
+        backward(grad), plain_backward(grad)
         for ours, theirs in zip(network.parameters(), plain.parameters(), strict=True):
             if theirs.numel():
                 assert_close(ours.grad, theirs.grad)
@@ -75,7 +76,7 @@ def test_psi_of_more_rows_than_fit_the_cache_is_the_modules(space):
 def test_a_nan_in_the_first_layer_reaches_psi():
     network, *rows = case(SPACES["index"], [32, 32], 2, 2, rows=8)
     network.z_shift.weight.data[0, 0] = torch.nan
-    assert FusedPasses(network, torch.float32).taken(*rows)(slice(None)).isnan().all()
+    assert FusedPasses(network, torch.float32).taken(*rows)(slice(None))[0].isnan().all()
 
 
 def test_a_subclass_is_trained_by_its_own_forward_pass():

@@ -33,11 +33,21 @@ def test_both_losses_by_hand():
     # Errors (3, 8) are (1, 2) in units (3, 4); z . e = 11 and |z scale| = 5. Row two is exact.
     psi, target = tensor([[4.0, 9.0], [5.0, 5.0]]), tensor([[1.0, 1.0], [5.0, 5.0]])
     scale = tensor([3.0, 4.0])
-    vector, value = usfa.td_losses(
+    vector, value, _ = usfa.td_losses(
         psi, target, usfa.value_direction(torch.ones(2, 2), scale), scale
     )
     assert vector.item() == pytest.approx((1 + 4) / 4)
     assert value.item() == pytest.approx((11 / 5) ** 2 / 2)
+
+
+@pytest.mark.parametrize(("rows", "dim", "weight"), [(1, 1, 0), (7, 3, 5), (40, 96, 0.5)])
+def test_the_written_gradient_is_autograds(rows, dim, weight):
+    torch.manual_seed(0)
+    psi, target, z = torch.randn(3, rows, dim, dtype=torch.float64)
+    scale = torch.logspace(-3, 3, dim, dtype=torch.float64)
+    direction = usfa.value_direction(z, scale)
+    vector, value, grad = usfa.td_losses(psi.requires_grad_(), target, direction, scale, weight)
+    torch.testing.assert_close(grad, torch.autograd.grad(vector + weight * value, psi)[0])
 
 
 @pytest.mark.parametrize(("gamma", "for_ever"), [(0.75, -4), (1, -torch.inf)])

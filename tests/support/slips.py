@@ -20,6 +20,7 @@ SLIPS = {
     "Empty": {"observation_space": gym.spaces.Box(0, 1, (0,))},
     "CountOfActions": {"action_space": 2},
     "NoInfo": {"reset": lambda self, **_: np.zeros(2)},
+    "ListAlone": {"reset": lambda self, **_: [0.0, 0.0]},
     "NoSeed": {"reset": lambda self: (np.zeros(2), {})},
     "WrongShape": {"reset": lambda self, **_: (np.zeros(3), {})},
     "FourValues": {"step": lambda self, action: (np.zeros(2), [1, 0], False, {})},

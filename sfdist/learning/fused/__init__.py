@@ -14,11 +14,10 @@ from torch import Tensor, nn
 
 from sfdist.agent.encoders import Codes, LeafSum, VectorEncoder
 from sfdist.agent.psi import PsiNetwork
-from sfdist.learning.fast_path import Passes
+from sfdist.learning.fast_path import Backward, Passes, Predict
 from sfdist.learning.fused import kernels
 
 _CACHED_FLOATS = 1 << 16  # larger tensors do not stay in a core's cache
-Backward = Callable[[Tensor], None]  # takes the gradient of an output
 Encode = Callable[[slice], tuple[Tensor, Backward]]  # for some of the rows
 
 
@@ -48,19 +47,20 @@ class FusedPasses(Passes):
             parts.append(weight.flatten(0, 1) @ hidden.T)
         return torch.cat(parts, dim=1).add_(bias.view(-1, 1)).T.unflatten(1, bias.shape)
 
-    def taken(self, obs: list[Tensor], z: Tensor, action: Tensor) -> Callable[[slice], Tensor]:
+    def taken(self, obs: list[Tensor], z: Tensor, action: Tensor) -> Predict:
         encode = self._encoder_of(obs)
         return lambda i: self._taken(*encode(i), z[i].contiguous(), action[i].contiguous())
 
     @torch.no_grad()
     def _taken(
         self, state: Tensor, encoder_backward: Backward, z: Tensor, action: Tensor
-    ) -> Tensor:
+    ) -> tuple[Tensor, Backward]:
         network = self._network
         layers = self._trunk(state, gain := network.z_gain(z), z)
         hidden, (weight, bias) = layers[-1].hidden, self._head()
         kernels.read_action(weight, bias, action, hidden, psi := torch.empty(len(z), bias.shape[1]))
 
+        @torch.no_grad()
         def backward(grad: Tensor) -> None:
             assert network.head.weight.grad is None, "these passes set gradients, and cannot add"
             grad = self._head_backward(weight, action, hidden, grad.contiguous())
@@ -69,8 +69,7 @@ class FusedPasses(Passes):
             _linear_backward(network.z_gain, grad * state, z)
             encoder_backward(grad.mul_(gain))
 
-        psi.requires_grad_().register_hook(backward)
-        return psi
+        return psi, backward
 
     def _encoder_of(self, obs: list[Tensor]) -> Encode:
         """Autograd takes any encoder but the one for a single vector."""

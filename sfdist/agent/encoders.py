@@ -79,8 +79,9 @@ class VectorEncoder(nn.Module):
         if isinstance(leaf, spaces.Box):
             is_small = levels <= _MOST_BOX_LEVELS
             is_coded &= is_small & _is_integer(leaf) & (len(low) <= _MOST_CODED_ENTRIES)
+        is_flags = _is_bytes(leaf) and levels.max() <= 2
+        self.standardise = Standardiser(len(low), bool(is_flags or is_coded.all()))
         levels = levels[is_coded]
-        self.standardise = Standardiser(len(low), _is_bytes(leaf) or bool(is_coded.all()))
         if levels.sum() > _MOST_CODES:
             raise InputError(
                 f"network.encoder: {leaf} needs {levels.sum():,.0f} one-hot codes, but may have "

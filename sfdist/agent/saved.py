@@ -26,7 +26,7 @@ class Snapshot:
 
 
 def write_agent(draft: checkpoint.Draft, spec: ModelSpec, snapshot: Snapshot) -> None:
-    draft.write(_SPEC, json.dumps(spec.to_json(), allow_nan=False).encode())
+    draft.write(_SPEC, json.dumps(spec.to_json()).encode())
     draft.write(_WEIGHTS, safetensors.numpy.save(snapshot.weights))
 
 

@@ -9,19 +9,23 @@ _CLIP = 5  # standard deviations
 _SAMPLED_ROWS, _FEWEST_ROWS, _TAIL = 128, 8, 0.05
 _OUTLIER_RANGES = 10  # from the centre; for a Gaussian, over 30 standard deviations
 _RANGE_MEMORY = 20  # batches
+_MOST_SENTINELS = 3  # on each side
+_NEWER_BUFFERS = "usual_range", "outlier_size"
 
 
 class Standardiser(nn.Module):
     """Scales each entry of the last axis by its running moments: declared bounds often mislead.
 
     One outlier in a million rows could hide all else, so outliers are left out of the moments. They
-    still come out, at the clip. Bytes and categories have none, and skip that work as `is_bounded`.
+    come out beyond the clip, on a scale of their own, since a rare reading may matter. Images and
+    categories have none, and skip that work as `is_bounded`.
     """
 
     mean: Tensor
     variance: Tensor
     batches: Tensor
     usual_range: Tensor  # a running geometric mean; zero until the entry has varied
+    outlier_size: Tensor  # the same of the outliers' distances; zero until there has been one
 
     def __init__(self, size: int, is_bounded: bool = False) -> None:
         super().__init__()
@@ -29,7 +33,8 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
         self.register_buffer("batches", torch.zeros(()))
-        self.register_buffer("usual_range", torch.zeros(size, dtype=torch.float64))
+        for name in _NEWER_BUFFERS:
+            self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
 
     def forward(self, values: Tensor) -> Tensor:
         """-> float32. The mean comes off first, as float32 may have no digits left for the rest."""
@@ -39,8 +44,13 @@ class Standardiser(nn.Module):
             self._observe(values.detach().flatten(0, -2))
         # The floor is float64's rounding of the mean, which must not be blown up.
         factor = self.variance.addcmul(self.mean, self.mean, value=1e-28).add_(1e-60).rsqrt_()
-        scaled = (values - self.mean.to(values.dtype)) * factor.to(values.dtype)
-        return scaled.clamp(-_CLIP, _CLIP).float()
+        centred = values - self.mean.to(values.dtype)
+        scaled = (centred * factor.to(values.dtype)).clamp(-_CLIP, _CLIP)
+        if self._is_bounded:
+            return scaled
+        tail_factor = (2 / self.outlier_size).nan_to_num(posinf=0).to(values.dtype)
+        tail = (centred * tail_factor).clamp(-_CLIP, _CLIP)
+        return (scaled + tail * (scaled.abs() == _CLIP)).float()
 
     def _observe(self, rows: Tensor) -> None:
         self.batches += 1
@@ -59,33 +69,41 @@ class Standardiser(nn.Module):
 
     def _without_outliers(self, rows: Tensor) -> Tensor:
         centre, found = _bulk(rows[:: -(-len(rows) // _SAMPLED_ROWS)])
+        self._follow(self.usual_range, found)
+        distance = (rows - centre).abs()
+        is_far = (distance > _OUTLIER_RANGES * self.usual_range) & (self.usual_range > 0)
+        if not is_far.any():
+            return rows
+        logs = distance.where(is_far, 1).log().sum(0) / is_far.sum(0)
+        self._follow(self.outlier_size, logs.exp().nan_to_num())
+        return rows.where(~is_far, centre)
+
+    def _follow(self, running: Tensor, found: Tensor) -> None:
+        """A geometric mean, which one odd batch hardly moves. Zero stands for no value."""
         rate = self.batches.clamp(max=_RANGE_MEMORY).reciprocal()
-        blend = self.usual_range * (found / self.usual_range) ** rate
-        self.usual_range.copy_(
-            torch.where(found == 0, self.usual_range, blend.where(self.usual_range > 0, found))
-        )
-        is_far = (rows - centre).abs() > _OUTLIER_RANGES * self.usual_range
-        return rows.where(~is_far | (self.usual_range == 0), centre)
+        blend = (running * (found / running) ** rate).where(running > 0, found)
+        running.copy_(blend.where(found > 0, running))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
-        """Formats 1 and 2 have no range, and their agents added a floor to the variance."""
+        """Formats 1 and 2 know of no outliers, and their agents added a floor to the variance."""
         if f"{prefix}usual_range" not in state and f"{prefix}variance" in state:
             state[f"{prefix}variance"] = state[f"{prefix}variance"].double() + 1e-12
-            state[f"{prefix}usual_range"] = torch.zeros_like(self.usual_range)
+        for name in _NEWER_BUFFERS:
+            state.setdefault(prefix + name, torch.zeros_like(self.mean))
         super()._load_from_state_dict(state, prefix, *more)
 
 
 def _bulk(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The centre and the range of each column's middle nine tenths. The range is 0 if all agree.
 
-    A sentinel such as -9999 may be common, but it is the least or the greatest value. So the range
-    is also taken without each of those, and the narrowest counts.
+    Sentinels such as -9999 may be common, but they are the least or the greatest values. So the
+    range is also taken without the outermost few, and the narrowest counts.
     """
     ordered, count = rows.sort(0).values, len(rows)
-    lowest, highest = (ordered == ordered[0]).sum(0), (ordered == ordered[-1]).sum(0)
-    none = torch.zeros_like(lowest)
-    first = torch.stack([none, lowest, none, lowest])
-    last = count - 1 - torch.stack([none, none, highest, highest])
+    rank = (ordered.diff(dim=0, prepend=ordered[:1]) > 0).cumsum(0)  # among the distinct values
+    dropped = torch.arange(_MOST_SENTINELS + 1, device=rows.device)[:, None, None]
+    below, above = (rank < dropped).sum(1), (rank[-1] - rank < dropped).sum(1)
+    first, last = below.repeat_interleave(len(above), 0), count - 1 - above.repeat(len(below), 1)
     tail = ((last - first) * _TAIL).long()
     low, middle, high = (
         ordered.gather(0, place.clamp(0, count - 1))

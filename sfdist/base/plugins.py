@@ -14,7 +14,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from sfdist.base.errors import InputError, SfdistError, suggestion, user_code_failed
 
 _NOT_TYPES = {"class", "None", "NoneType", "Optional", "Union", "typing", "pathlib", "os"}
-_NOT_TEXT = {"int", "float", "bool", "list", "List", "Sequence"}
+_TEXT, _LISTS = {"str", "Path", "PathLike"}, {"list", "List", "Sequence", "collections", "abc"}
+_NOT_TEXT = {"int", "float", "bool"}
 
 
 def resolve(path: str, key: str) -> Callable[..., Any]:
@@ -94,23 +95,26 @@ def find_registration(env_id: str) -> EnvSpec:
     raise InputError(f"env.id: no environment is registered as {name}.{hint}")
 
 
-def text_arguments(path: str, is_env: bool) -> set[str]:
-    """Those of an environment, class or function that take text, by their annotation or default."""
+def text_arguments(path: str, is_env: bool) -> dict[str, bool]:
+    """Those of an environment, class or function that take text, and whether an annotation says so.
+
+    Without one, their default is text.
+    """
     try:
         registered = find_registration(path) if is_env else None
         taker = _creator(registered) if registered else resolve(path, "")
         parameters = inspect.signature(taker).parameters
     except Exception:  # reported when the thing is built
-        return set()
+        return {}
     defaults = {name: each.default for name, each in parameters.items()}
-    found = set()
+    found = {}
     for name, default in (defaults | (registered.kwargs if registered else {})).items():
         annotation = parameters[name].annotation if name in parameters else ""
         words = set(re.findall(r"\w+", str(annotation))) - _NOT_TYPES
-        if (words and words <= {"str", "Path", "PathLike"}) or (
-            isinstance(default, str) and default != "auto" and words.isdisjoint(_NOT_TEXT)
-        ):
-            found.add(name)
+        if words & _TEXT and words <= _TEXT | _LISTS:
+            found[name] = True
+        elif isinstance(default, str) and default != "auto" and words.isdisjoint(_NOT_TEXT):
+            found[name] = False
     return found
 
 

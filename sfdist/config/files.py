@@ -12,7 +12,7 @@ from sfdist.base.errors import InputError
 MOST_VALUES, MOST_DEPTH = 3_000_000, 20
 _MOST_BYTES = 10**8
 _TAG = "tag:yaml.org,2002:"
-_WHOLE = r"[-+]?\d[\d_]*"
+_WHOLE = r"(?![-+]?0\d*[89]\d*$)[-+]?\d[\d_]*"  # as in YAML 1.1, 08 is text, which keys convert
 # Unlike YAML 1.1, 1e-3 is a number, 010 is ten, and 12:30 and dates are text.
 _NUMBERS = {
     "int": rf"{_WHOLE}|[-+]?0x[\da-fA-F_]+|[-+]?0b[01_]+",

@@ -118,13 +118,23 @@ def _keep_text(schema: type[BaseModel], settings: dict[str, Any]) -> None:
     for key in _TAKERS.keys() & fields.keys():
         (table, name), (taker_table, taker) = place_of(key), place_of(_TAKERS[key])
         kwargs = table.get(name)
-        if isinstance(kwargs, dict) and any(isinstance(each, Bare) for each in kwargs.values()):
+        if isinstance(kwargs, dict) and any(isinstance(v, Bare | list) for v in kwargs.values()):
             path = taker_table.get(taker, fields[_TAKERS[key]].default)
             from sfdist.base import plugins  # Gymnasium is slow to import
 
-            for argument in plugins.text_arguments(str(path), is_env=taker in ("id", "mdp")):
-                if isinstance(kwargs.get(argument), Bare):
-                    kwargs[argument] = kwargs[argument].text
+            takes_text = plugins.text_arguments(str(path), is_env=taker in ("id", "mdp"))
+            for argument in takes_text.keys() & kwargs.keys():
+                kwargs[argument] = _as_text(kwargs[argument], is_declared=takes_text[argument])
+
+
+def _as_text(given: Any, is_declared: bool) -> Any:
+    """A default such as "linear" does not rule out a list or false, so those stay what they are."""
+    items = given.value if isinstance(given, Bare) else given
+    if isinstance(items, list):
+        return [_as_text(item, is_declared) for item in items] if is_declared else given
+    if isinstance(given, Bare) and (is_declared or given.text.lower() not in ("true", "false")):
+        return given.text
+    return given
 
 
 def validate(schema: type[Schema], settings: Any) -> Schema:

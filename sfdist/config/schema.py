@@ -30,7 +30,6 @@ _LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that dr
     "learner.batch_size": 256,
     "learner.learning_rate": 2e-3,
 }
-_SINGLE_INSTANCE_DEFAULTS = {"collectors.envs": 1}
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Cpus = Annotated[NonNegative, Field(le=1024)]
@@ -261,17 +260,16 @@ class Config(RunConfig):
     @model_validator(mode="after")
     def _resolve_dependent_defaults(self) -> Self:
         """The one place for them. They are set so that they do not count as given."""
-        for defaults, apply in (
-            (_LEARNED_DEFAULTS, self.features.is_learned or self.features.source),
-            (_SINGLE_INSTANCE_DEFAULTS, self.env.single_instance),
-        ):
-            for key in (key for key in defaults if not self.is_given(key)):
-                section, name = self._place_of(key)
-                plain = type(section).model_fields[name].default
-                self._filled_in = _Notes(self._filled_in | {key: defaults[key] if apply else plain})
-                vars(section)[name] = copy(self._filled_in[key])
-        if self.env.single_instance and self.collectors.envs > 1:
-            raise ValueError("collectors.envs: env.single_instance=true allows only 1")
+        is_learned = self.features.is_learned or self.features.source
+        for key in (key for key in _LEARNED_DEFAULTS if not self.is_given(key)):
+            section, name = self._place_of(key)
+            value = (
+                _LEARNED_DEFAULTS[key] if is_learned else type(section).model_fields[name].default
+            )
+            self._filled_in = _Notes(self._filled_in | {key: value})
+            vars(section)[name] = copy(value)
+        if self.env.single_instance:  # whatever a preset says
+            vars(self)["collectors"] = self.collectors.model_copy(update={"envs": 1})
         return self
 
     @model_validator(mode="after")

@@ -37,7 +37,9 @@ def as_config_error() -> Iterator[None]:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", validate_assignment=True, allow_inf_nan=False, ser_json_inf_nan="constants"
+    )
 
     def __init__(self, /, **keys: Any) -> None:
         with as_config_error():

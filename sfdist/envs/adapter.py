@@ -139,10 +139,13 @@ class CumulantEnv:
                 )
             return info[key]
         obs = self.layout.join(leaf[()] for leaf in self._obs)
+        clock.begin(self._source, "step")
         try:
             return self._function(obs, action, next_obs, reward, info)
         except Exception as error:
             raise user_code_failed(f"env.cumulants={self._source}", error) from None
+        finally:
+            clock.end()
 
     def _checked(self, given: Any) -> np.ndarray:
         try:

@@ -69,7 +69,7 @@ def _findings(factory: EnvFactory) -> Iterator[Finding]:
                 f"{name} has a TimeLimit wrapper of its own, which ends episodes after {inner:,} "
                 f"steps. env.max_episode_steps={factory.time_limit} cannot lengthen them"
             )
-        for layer in filter(_keeps_statistics, layers(env.gym_env)):
+        for layer in (each for each in layers(env.gym_env) if _keeps_statistics(each, factory)):
             yield Finding(
                 f"{name} has the wrapper {type(layer).__name__}, whose running statistics differ "
                 "in every copy and are not saved. Drop it: sfdist does such scaling itself",
@@ -84,7 +84,7 @@ def _findings(factory: EnvFactory) -> Iterator[Finding]:
         again = _play(env, seed=0)
     # Its generator has kept one seed, and has either run on or been made anew from that seed.
     ignores_seed = generator[0] == later_generator[0] not in (None, -1) and (
-        first != again or generator[1] is not later_generator[1]
+        first != again or (first == other and generator[1] is not later_generator[1])
     )
     if ignores_seed:
         yield Finding(
@@ -103,6 +103,11 @@ def _findings(factory: EnvFactory) -> Iterator[Finding]:
             yield Finding(
                 f"two copies of {name} differ under the same seed and actions. If its constructor "
                 "draws a layout, give it a seed in env.kwargs"
+            )
+        elif first != again and not (ignores_seed or factory.config.single_instance):
+            yield Finding(
+                f"{name} does not repeat from its seed, so its copies cannot be checked. If they "
+                f"share one simulator, the results will be wrong. {_SINGLE} in that case"
             )
         if not factory.config.single_instance:
             yield from _beside_another(
@@ -151,6 +156,7 @@ def _generator_of(env: CumulantEnv) -> tuple[int | None, object]:
     return env.gym_env.unwrapped._np_random_seed, env.gym_env.unwrapped._np_random
 
 
-def _keeps_statistics(layer: Any) -> bool:
-    has_moments = not vars(layer).keys().isdisjoint({"obs_rms", "return_rms"})
+def _keeps_statistics(layer: Any, factory: EnvFactory) -> bool:
+    reads_reward = not factory.config.cumulants.startswith("info:")
+    has_moments = "obs_rms" in vars(layer) or ("return_rms" in vars(layer) and reads_reward)
     return has_moments and getattr(layer, "update_running_mean", True)

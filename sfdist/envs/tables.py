@@ -7,16 +7,17 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
 
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.seeding import GlobalRandomness
 from sfdist.envs.factory import EnvFactory
 from sfdist.tabular.mdp import FiniteMDP
+from sfdist.tabular.planning import optimal_q
 from sfdist.tabular.sources import table_mdp
 
 _MOST_PAIRS = 10**6  # of a state and an action
-_CHECKED_STEPS = 200
+_CHECKED_STEPS = 300
 _RISK = 0.1  # of being killed on an enemy's cell of resource-gathering
 
 
@@ -38,12 +39,13 @@ def checked_table(env: Any, factory: EnvFactory) -> Table:
         raise InputError("its observations are not the states 0, 1, ... of its table P")
     if getattr(env, "fickle_passenger", False):
         raise InputError("its table P leaves out fickle_passenger")
+    if sum("step" in vars(kind) for kind in type(env).__mro__ if kind is not Env) > 1:
+        raise InputError("it overrides the step that its table P describes")
     if int(space.n) * int(env.action_space.n) > _MOST_PAIRS:
         raise InputError(f"its table P has more than {_MOST_PAIRS:,} pairs of state and action")
     actions = range(first, first + int(env.action_space.n))
     table = Table(env.P, int(space.n), actions, getattr(env, "initial_state_distrib", None))
     try:
-        table.mdp(gamma=1)
         is_followed = _is_followed(table, factory)
     except (SfdistError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"its P is not a table such as FrozenLake's ({error!s:.100})") from None
@@ -63,21 +65,25 @@ def first_states(factory: EnvFactory, seeds: Sequence[Sequence[int]]) -> list[li
 
 
 def _is_followed(table: Table, factory: EnvFactory) -> bool:
+    """Two steps in three are greedy, since random ones seldom reach a reward."""
+    mdp, rng = table.mdp(gamma=0.95), np.random.default_rng(0)
+    greedy = optimal_q(mdp, np.ones(mdp.features.shape[2]), horizon=100).argmax(0)
     with GlobalRandomness(0).active(), closing(factory.make()) as env:
         if repr(getattr(env.gym_env.unwrapped, "P", table.outcomes)) != repr(table.outcomes):
             return False
         state = None
-        for seed, action in enumerate(
-            np.random.default_rng(0).choice(table.actions, _CHECKED_STEPS)
-        ):
+        for seed in range(_CHECKED_STEPS):
             if state is None:
                 state = int(env.reset(seed)[0])
                 if table.start is not None and not table.start[state]:
                     return False
-            (to,), pay, ends, is_cut = env.step(action - env.first_action)
+            action = int(greedy[state] if rng.random() < 2 / 3 else rng.integers(env.num_actions))
+            (to,), pay, ends, is_cut = env.step(action)
             if not any(
                 chance > 0 and (following, bool(is_last)) == (to, ends) and np.allclose(reward, pay)
-                for chance, following, reward, is_last in table.outcomes[state][int(action)]
+                for chance, following, reward, is_last in table.outcomes[state][
+                    table.actions[action]
+                ]
             ):
                 return False
             state = None if ends or is_cut else int(to)

@@ -103,7 +103,9 @@ class Evaluation:
             elif noise is None:  # the spread between tasks stands in for that between episodes
                 is_beaten = tasks > 9 and excess.mean() > rounding + 4 * excess.std() / tasks**0.5
             else:
-                is_beaten = noise > rounding and excess.mean() > 4 * noise / tasks**0.5
+                # Equal returns may hide a rare failure, but hardly one in more than 5 of so many.
+                unseen = 5 * np.abs(returns).mean() / returns.size * (noise <= rounding)
+                is_beaten = excess.mean() > rounding + unseen + 4 * noise / tasks**0.5
             if is_beaten:
                 return True
         return False

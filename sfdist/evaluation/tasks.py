@@ -14,6 +14,7 @@ from gymnasium import spaces
 from sfdist.agent.inference import checked_column, checked_steps, require_in_space
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
+from sfdist.base.watchdog import clock
 from sfdist.data.spaces import ObservationLayout
 from sfdist.data.transitions import EnvSpec, Transitions
 
@@ -64,10 +65,13 @@ class FunctionTask:
         return np.array([self._reward(*step) for step in steps])
 
     def _reward(self, *step: Any) -> float:
+        clock.begin(self.label, "step")
         try:
             given = self._function(*step)
         except Exception as error:
             raise user_code_failed(f"evaluation.reward={self.label}", error) from None
+        finally:
+            clock.end()
         value = np.asarray(given)
         if value.size != 1 or value.dtype.kind not in "biuf" or not math.isfinite(value.item()):
             raise InputError(

@@ -34,8 +34,7 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
     choice = [setting for setting in given if setting.startswith("step=")]
     settings = [setting for setting in given if setting not in choice]
     spec, snapshot = read_agent(run_dir, load(AgentChoice, None, choice).step)
-    is_single = any(setting.startswith("env.single_instance=") for setting in settings)
-    config = load_config(run_dir / CONFIG, *settings, *["collectors.envs=1"] * is_single)
+    config = load_config(run_dir / CONFIG, *settings)
     for setting in settings:
         if not setting.startswith(_CHANGEABLE):
             raise InputError(

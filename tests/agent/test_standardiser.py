@@ -23,7 +23,9 @@ def test_outliers_leave_the_moments_of_the_rest(seed, unit, offset):
     values[rng.random(values.shape) < 0.02] *= 1e7
     values[0, :60] = 1e15 * rng.normal(size=60)  # before anything is known
     probes = torch.tensor(unit * (offset + np.array([[-1.0], [1], [1e9]])))
-    np.testing.assert_allclose(trained(unit * values)(probes)[:, 0], [-1, 1, 5], atol=0.85)
+    low, high, far = trained(unit * values)(probes)[:, 0]
+    np.testing.assert_allclose([low, high], [-1, 1], atol=0.85)
+    assert 5 <= far <= 10
 
 
 @pytest.mark.parametrize("draw", ["normal", "exponential", "uniform", "flag"])
@@ -37,11 +39,21 @@ def test_clean_values_keep_their_exact_moments(draw):
     )
 
 
+def test_rare_readings_over_faint_noise_stay_apart():
+    rng = np.random.default_rng(0)
+    values = rng.choice([0, 1, 3], (30, 256), p=[0.96, 0.02, 0.02]) + rng.normal(0, 1e-3, (30, 256))
+    assert (
+        trained(values)(torch.tensor([[0.0], [1], [3]], dtype=torch.float64)).diff(dim=0) > 2
+    ).all()
+
+
 def test_a_constant_is_zero_and_not_its_rounding_blown_up():
     assert trained(np.full((9, 77), 0.1))(torch.tensor([[0.1]], dtype=torch.float64)) == 0
 
 
-@pytest.mark.parametrize("reading", ["spikes", "largest", "sentinel", "offset", "stamp", "tiny"])
+@pytest.mark.parametrize(
+    "reading", ["spikes", "largest", "sentinel", "sentinels", "byte", "offset", "stamp", "tiny"]
+)
 def test_a_disguised_lamp_is_read(tmp_path, reading):
     lamp = "env.id=hidden:Lamp-v0", f"env.kwargs.reading={reading}", "tasks.kind=simplex"
     tests = "evaluation.tasks=[[1, 0], [0, 1]]", "evaluation.episodes=40", "total_steps=1200"

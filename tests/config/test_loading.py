@@ -180,3 +180,17 @@ def test_a_bad_config_raises_our_error_and_pydantics(kind):
         sfdist.Config().learner.batch_size = 0
     with pytest.raises(kind, match="needs tasks"):
         sfdist.Config(tasks={"fixed": [[1]]})
+
+
+def test_what_an_argument_of_unknown_type_got_it_still_gets(tmp_path):
+    given = (
+        "env.kwargs={level: false, month: 08, limit: .inf}",
+        "env.kwargs.ids=[007, 1.10]",
+        "seed=08",
+    )
+    config = load(tmp_path, "env.id: hidden:Labelled-v0", *given)
+    kwargs = {"level": False, "month": "08", "limit": np.inf, "ids": ["007", "1.10"]}
+    assert (given_settings(config)["env"]["kwargs"], config.seed) == (kwargs, 8)
+    assert load(tmp_path, "env.id: hidden:Labelled-v0", "env.kwargs.level=[1]").env.kwargs == {
+        "level": [1]
+    }

@@ -31,6 +31,7 @@ def test_a_sound_environment_gets_no_warning(env_id):
         ("Fading", "keeps state from one episode to the next, perhaps in Fading"),
         ("OneSeed", "ignores the seed"),
         ("Unseeded", "ignores the seed"),
+        ("Noisy", "does not repeat from its seed"),
         ("ShortTreasure", "ends episodes after 4 steps"),
     ],
 )
@@ -56,10 +57,7 @@ def test_what_would_surely_be_wrong_is_refused_unless_the_run_has_begun(name, kw
 def test_a_single_instance_serves_training_and_evaluation_in_turn(tmp_path):
     clock = "env.id=hidden:Clock-v0", "env.kwargs.is_strict=true", "env.single_instance=true"
     tests = "evaluation.tasks=[[1, 0], [0, 1]]", "evaluation.every_steps=100", "total_steps=700"
-    settings = [each for each in runs.SMALL if "collectors.envs" not in each]
-    config = sfdist.load_config(None, *settings, *clock, *tests, f"run_dir={tmp_path}")
+    config = runs.small(*clock, *tests, f"run_dir={tmp_path}")
     assert sfdist.train(config).summary["eval/undiscounted_return"] == 6
     lengths = [row.get("collect/episode_length", 6) for row in runs.rows(tmp_path)]
     assert set(lengths) == {6}
-    with pytest.raises(sfdist.SfdistError, match="allows only 1"):
-        runs.small(*clock)

@@ -67,6 +67,7 @@ def test_a_transition_table_is_solved_by_hand():
         ({"id": "hidden:Tabled-v0", "kwargs": {"cheats": True}}, "steps differ from its table"),
         ({"id": "FrozenLake-v1", "kwargs": {"map_name": None}}, "each copy has another table"),
         ({"id": "Taxi-v3", "kwargs": {"fickle_passenger": True}}, "leaves out fickle_passenger"),
+        ({"id": "hidden:RichLake-v0"}, "overrides the step"),
         ({"id": "hidden:ShortTreasure-v0"}, "episodes of 100 steps or more, not of 4"),
         ({"id": "toys:DoubledFork-v0"}, "the wrapper TransformReward"),
         ({"id": "CartPole-v1"}, "no method pareto_front(gamma) and no transition table P"),

@@ -110,7 +110,12 @@ def test_a_run_folder_of_each_format_opens(name):
 
 @pytest.mark.parametrize(("front", "is_beaten"), [(1, False), (0.8, True)])
 def test_a_front_that_the_agent_beats_is_named(tmp_path, capsys, front, is_beaten):
-    lamp = "env.id=hidden:Lamp-v0", f"env.kwargs.front={front}", "tasks.kind=simplex"
+    lamp = (
+        "env.id=hidden:Lamp-v0",
+        f"env.kwargs.front={front}",
+        "tasks.kind=simplex",
+        "evaluation.episodes=20",
+    )
     summary = sfdist.train(runs.small(*lamp, "total_steps=1200", f"run_dir={tmp_path}")).summary
     assert main(["report", str(tmp_path)]) == 0
     assert ("eval/optimum_is_approximate" in summary) == is_beaten

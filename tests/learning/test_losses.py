@@ -34,7 +34,7 @@ def test_both_losses_by_hand():
     psi, target = tensor([[4.0, 9.0], [5.0, 5.0]]), tensor([[1.0, 1.0], [5.0, 5.0]])
     scale = tensor([3.0, 4.0])
     vector, value, _ = usfa.td_losses(
-        psi, target, usfa.value_direction(torch.ones(2, 2), scale), scale
+        psi, target, usfa.value_direction(torch.ones(2, 2), scale), scale, 1
     )
     assert vector.item() == pytest.approx((1 + 4) / 4)
     assert value.item() == pytest.approx((11 / 5) ** 2 / 2)

@@ -6,6 +6,7 @@ import time
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.toy_text import FrozenLakeEnv
 
 
 class Lamp(gym.Env):
@@ -17,6 +18,8 @@ class Lamp(gym.Env):
         self.reading, self.front, self.sleep_s = reading, front, sleep_s
         dtype = {"stamp": np.int64, "largest": np.float32}.get(reading, np.float64)
         self.observation_space = spaces.Box(-(2**60), 2**60, (2,), dtype)
+        if reading == "byte":
+            self.observation_space = spaces.Box(0, 255, (2,), np.uint8)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -38,6 +41,10 @@ class Lamp(gym.Env):
             "spikes": np.where(chance < 0.01, chance * 1e9, self.lamp),
             "largest": np.where(chance < 0.01, 3e38, self.lamp),
             "sentinel": [self.lamp, -9999] if chance[0] < 0.6 else [-9999, self.lamp],
+            "sentinels": [self.lamp, -999]
+            if chance[0] < 0.6
+            else [[-999, -9999][int(chance[1] < 0.5)], self.lamp],
+            "byte": [self.lamp, 255] if chance[0] < 0.6 else [255, self.lamp],
             "offset": [4e9 + self.lamp, 0],
             "stamp": [1_700_000_000_000 + self.lamp, 0],
             "tiny": [1e-9 * self.lamp, 1e12 * chance[0]],
@@ -105,7 +112,14 @@ class Tabled(gym.Env):
 
 
 class Labelled(Lamp):
-    def __init__(self, level="easy", tag: str | None = None, size="auto", **others):
+    def __init__(
+        self,
+        level="easy",
+        tag: str | None = None,
+        size="auto",
+        ids: list[str] | None = None,
+        **others,
+    ):
         super().__init__()
 
 
@@ -115,6 +129,12 @@ class Fading(gym.ObservationWrapper):
     def observation(self, observation):
         self.seen += 1
         return np.divide(observation, self.seen) + 1 / self.seen
+
+
+class RichLake(FrozenLakeEnv):
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, 10 * reward, *rest
 
 
 class OneSeed(gym.Wrapper):
@@ -140,6 +160,10 @@ for name, make in {
     },
     "Normalised": lambda: gym.wrappers.NormalizeObservation(Lamp()),
     "Fading": lambda: Fading(Lamp()),
+    "Noisy": lambda: gym.wrappers.TransformObservation(
+        Lamp(), lambda obs: obs + np.random.default_rng().random(2), None
+    ),
+    "RichLake": RichLake,
     "OneSeed": lambda: OneSeed(Lamp()),
     "ShortTreasure": lambda: gym.make("deep-sea-treasure-v0", 4, disable_env_checker=True),
     "ShortLake": lambda: gym.make("FrozenLake-v1", 5, is_slippery=False),

@@ -81,7 +81,8 @@ def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path):
     cause = "collector 0 failed 4 times in a row. The last time, a rollout of .* 1 s"
     with pytest.raises(sfdist.SfdistError, match=cause):
         faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=hang", "env.kwargs.after=99")
-        train(tmp_path, *faulty, "collectors.count=1", "timeout_s=1")
+        # The run is long, so that the steps between two hangs are too few to count as progress.
+        train(tmp_path, *faulty, "collectors.count=1", "timeout_s=1", "total_steps=1e6")
 
 
 @pytest.mark.slow

@@ -137,7 +137,8 @@ class EvaluatorActor:
 
         plan = _watched(pickled_plan.load())
         self._timeout_s = plan.config.timeout_s
-        self._evaluator = RLlibEvaluator(plan.spec, plan.factory, plan.suite)
+        with watchdog(self._timeout_s):  # it takes a few steps, to see if episodes are random
+            self._evaluator = RLlibEvaluator(plan.spec, plan.factory, plan.suite)
         self._shards, self._labelled_steps = shards, plan.suite.labelled_steps
         self._rng = stream(plan.config.seed, "labelled")
 

@@ -51,7 +51,7 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
         assert set(actor_pids("Shard").values()) == set(actor_pids("Learner").values())
 
         (tmp_path / "trap").write_text(str(pid_of("Evaluator")))
-        once_it_says("an evaluation hung")
+        once_it_says(" hung: ")  # in an evaluation, or in the steps that it takes as it starts
         (tmp_path / "trap").write_text(str(pid_of("Collector")))
         once_it_says("a rollout of collector")
         os.kill(pid_of("Shard"), signal.SIGKILL)

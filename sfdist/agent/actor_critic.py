@@ -34,13 +34,13 @@ class FloatEncoder(nn.ModuleList):
 
 
 class Perceptron(nn.Module):
-    """Its output starts at zero."""
+    """Its output starts at zero. Hardswish is nearly as smooth as SiLU, at a fifth of the cost."""
 
     def __init__(self, inputs: int, hidden: list[int], outputs: int) -> None:
         super().__init__()
         layers: list[nn.Module] = []
         for before, after in pairwise([inputs, *hidden]):
-            layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.SiLU()]
+            layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.Hardswish()]
         self.trunk, self.head = nn.Sequential(*layers), nn.Linear(hidden[-1], outputs)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
@@ -52,6 +52,11 @@ class Perceptron(nn.Module):
 
 
 class Actor(Perceptron):
+    """Half as wide as a critic: a policy is simpler than its value."""
+
+    def __init__(self, inputs: int, hidden: list[int], outputs: int) -> None:
+        super().__init__(inputs, [max(width // 2, min(width, 64)) for width in hidden], outputs)
+
     def unsquashed(self, state: Tensor, z: Tensor) -> Tensor:
         """state: [..., width], z: [..., d] -> [..., entries]"""
         return self(torch.cat([state, z], dim=-1))
@@ -74,6 +79,10 @@ class Critics(Psi):
             self.encoder = nn.Sequential(encoder, nn.LayerNorm(self.width), nn.Tanh())
         inputs = self.width + z_dim + spec.actions.size
         self.twins = nn.ModuleList(Perceptron(inputs, config.hidden, dim) for _ in range(TWINS))
+
+    @property
+    def learns_encoder(self) -> bool:
+        return not isinstance(self.encoder, FloatEncoder)
 
     def of_actions(
         self, state: Tensor, z: Tensor, action: Tensor, twins: slice = slice(None)

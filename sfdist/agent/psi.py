@@ -28,7 +28,7 @@ class Psi(nn.Module, ABC):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.register_buffer("scale", torch.ones(dim))
-        self.register_buffer("bounds", torch.tensor([[-math.inf], [math.inf]]).repeat(1, dim))
+        self.register_buffer("bounds", _unbounded(dim))
 
     def encode(self, obs: Observations) -> Tensor:
         """-> [batch, width]"""
@@ -52,7 +52,8 @@ class Psi(nn.Module, ABC):
         self.scale.copy_(scale)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
-        state.setdefault(f"{prefix}bounds", self.bounds)  # checkpoints before format 4 have none
+        # Checkpoints before format 4 have none.
+        state.setdefault(f"{prefix}bounds", _unbounded(len(self.scale)))
         super()._load_from_state_dict(state, prefix, *args)
 
 
@@ -103,6 +104,10 @@ class PsiNetwork(DuelingPsi):
         gain = self.z_gain(z)
         mixed = torch.addcmul(self.z_shift(z), state[:, None].to(gain.dtype), gain)
         return self.read_out(self.trunk(mixed.flatten(0, 1))).squeeze(1).unflatten(0, z.shape[:2])
+
+
+def _unbounded(dim: int) -> Tensor:
+    return torch.tensor([[-math.inf] * dim, [math.inf] * dim])
 
 
 def hidden_layers(hidden: list[int]) -> list[nn.Module]:

@@ -14,6 +14,7 @@ _CONTROL = np.kron([[0.02], [0.2]], np.eye(2))
 # too, so that every task's optimal forces are within the bounds.
 _STATE_COSTS = [np.diag(each) for each in ([1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0])]
 _ACTION_COSTS = [share * np.eye(2) for share in (0.05, 0.05, 0.05, 0.5)]
+_ROUNDING = 0.01  # a singular cost that is typed with few digits comes out slightly negative
 
 
 class LinearQuadratic(gym.Env[np.ndarray, np.ndarray]):
@@ -61,9 +62,11 @@ class Regulator:
     def optimum(self, starts: np.ndarray, horizon: int) -> float:
         """The mean best return, by the Riccati recursion. NaN if the bounds would lower it."""
         a, b, cost, gains = self._env.a, self._env.b, np.zeros_like(self._q), []
-        if np.linalg.eigvalsh(self._q)[0] < -1e-12 or np.linalg.eigvalsh(self._r)[0] <= 0:
+        if np.linalg.eigvalsh(self._q)[0] < -_ROUNDING * np.abs(self._q).max():
             return np.nan
         for _ in range(horizon):
+            if np.linalg.eigvalsh(self._r + self._gamma * b.T @ cost @ b)[0] <= 0:
+                return np.nan
             gains.append(gain := self._gain(cost))
             cost = self._q + self._gamma * a.T @ cost @ (a - b @ gain)
         x = starts

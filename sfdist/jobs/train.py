@@ -12,7 +12,7 @@ from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.watchdog import watchdog
-from sfdist.config.changes import given_settings, kept_values
+from sfdist.config.changes import given_settings
 from sfdist.config.loading import load_config, validate
 from sfdist.config.schema import Config
 from sfdist.envs.inspection import inspect_or_refuse
@@ -24,6 +24,7 @@ from sfdist.storage import checkpoint, run_folder
 from sfdist.tracking.console import ProgressDisplay, say
 from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker, record_start
+from sfdist.training.defaults import kept_settings
 from sfdist.training.inputs import match_earlier_run
 from sfdist.training.local import LocalRunner
 from sfdist.training.plan import Plan
@@ -54,7 +55,7 @@ def train_in(
     An ablation changes hyperparameters that have no key, as in `psi={"nearly_greedy": 0.1}`.
     """
     given, (config, earlier) = config, match_earlier_run(config, run_dir)
-    if kept := kept_values(given, config):
+    if kept := kept_settings(given, config):
         say(f"The run in this folder keeps its own {', '.join(kept)}.")
     if summary := _finished_summary(config, run_dir):
         say("This run is already finished, so nothing was changed. Raise total_steps to go on.")

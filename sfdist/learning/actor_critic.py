@@ -21,7 +21,6 @@ from sfdist.learning.usfa import Usfa
 class ActorHyperparameters:
     """Those with no default come from the keys of the same names."""
 
-    batch_size: int
     optimiser: str
     learning_rate: float
     rate_share: float = 0.5  # of the critics' learning rate
@@ -38,8 +37,8 @@ class CriticPasses(Passes):
 
     def taken(self, obs: Observations, z: Tensor, action: Tensor) -> Predict:
         critics = self._network
-        # Keeping the moments of observations costs as much as an update, so it is done once.
-        fixed = None if list(critics.encoder.parameters()) else critics.encode(obs)
+        with torch.no_grad():
+            fixed = None if critics.learns_encoder else critics.encode(obs)
 
         def predict(i: slice) -> tuple[Tensor, Backward]:
             with self.precision(z):
@@ -56,7 +55,13 @@ class CriticObjective(Usfa):
     """As for discrete actions, but the next action is the actor's."""
 
     _model: ActorModel
+    _online: Critics
     _target: Critics
+
+    def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
+        if not self._online.learns_encoder:  # its moments cost half an update, so once is enough
+            self._online.encode(block.batch[: self._group_rows].obs)
+        return super().gradients(block)
 
     @torch.no_grad()
     def _targets(self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ class CriticObjective(Usfa):
         return self._returns(rows, w, phi, trace, best, taken)
 
     def _following_psi(self, state: Tensor, z: Tensor, w: Tensor, action: Tensor) -> Tensor:
-        twins = self._target.of_actions(state, z, action).clamp(*self._bounds)
+        twins = self._online.bounded(self._target.of_actions(state, z, action))
         return pessimistic(twins, w, self._hyper.pessimism)
 
 

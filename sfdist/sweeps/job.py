@@ -13,7 +13,7 @@ from sfdist.agent.baselines import build_model
 from sfdist.base.errors import InputError, SfdistError, suggestion
 from sfdist.base.signals import HeldSignals
 from sfdist.base.watchdog import watchdog
-from sfdist.config.changes import continuing, kept_values
+from sfdist.config.changes import continuing
 from sfdist.config.loading import CONFIG, STARTS
 from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
 from sfdist.config.sweep import Sweep
@@ -32,6 +32,7 @@ from sfdist.sweeps.trials import Trial, in_trial
 from sfdist.sweeps.worker import Assignment, StopRequest
 from sfdist.tracking.console import say
 from sfdist.tracking.names import METRICS
+from sfdist.training.defaults import kept_settings
 from sfdist.training.inputs import match_earlier_run
 from sfdist.training.plan import Plan
 
@@ -135,7 +136,7 @@ def as_resumed(trials: Sequence[Trial]) -> list[Trial]:
         v
         for t in trials
         if t.folder in found
-        for v in kept_values(t.config, found[t.folder].config)
+        for v in kept_settings(t.config, found[t.folder].config)
     }
     if kept:
         say(f"Earlier trials keep their own {', '.join(sorted(kept))}.")

@@ -33,6 +33,7 @@ class CollectorHyperparameters:
     idle_repeats: int = 0  # of one that left the observation as it was, as at a wall
     sampled_candidates: int = 3  # beside the task itself, drawn afresh for each episode
     steps_per_task: int = 250  # on average, with continuous actions
+    horizons_per_episode: float = 3  # of the discount, in those that are cut short
 
 
 class Collector(Source):
@@ -95,6 +96,8 @@ class Collector(Source):
                     return_sum += float(self._episode_return[ended].sum())
                     length_sum += int(self._episode_length[ended].sum())
                     self._begin_episodes(ended)
+                if len(cut := self._cut(rows[this_round])):
+                    self._begin_episodes(cut)
         returns, tally = None, None
         if self._model.features.has_tasks:
             returns, tally = return_sum, Tally.of(rows.cumulants, rows.task, rows.terminated, age)
@@ -157,6 +160,10 @@ class Collector(Source):
         self._episode_length[:count] += 1
         return np.flatnonzero(rows.terminated | rows.truncated)
 
+    def _cut(self, rows: Transitions) -> np.ndarray:
+        """Truncates some of these steps' episodes, which go unreported. Returns which."""
+        return np.zeros(0, np.int64)
+
     def _idling(self, still: np.ndarray) -> np.ndarray:
         """Those that get a new task for standing still, which would otherwise fill the replay."""
         if not self._model.features.has_tasks:
@@ -215,6 +222,13 @@ class ActorCollector(Collector):
 
     def _act(self, obs: Observations, z: Tensor) -> Tensor:
         return self._model.own_actions(obs, z[:, 0])
+
+    def _cut(self, rows: Transitions) -> np.ndarray:
+        """A discounted return is earned early, so every second environment plays only that part."""
+        horizons = self._episode_length[: len(rows)] * (1 - self._model.spec.gamma)
+        envs = np.flatnonzero(horizons >= self._hyper.horizons_per_episode)
+        rows.truncated[envs := envs[envs % 2 == 1]] = True
+        return envs
 
     def _idling(self, still: np.ndarray) -> np.ndarray:
         is_due = self._rng.random(len(self._envs)) * self._hyper.steps_per_task < 1

@@ -3,9 +3,11 @@
 from typing import Any
 
 from sfdist.agent.features.phi import learned_kind
-from sfdist.base.errors import InputError
-from sfdist.config.schema import Config
+from sfdist.base.watchdog import watchdog
+from sfdist.config.changes import kept_values
+from sfdist.config.schema import Config, RunConfig
 from sfdist.data.transitions import EnvSpec
+from sfdist.envs.factory import EnvFactory
 
 _FOR_CONTINUOUS_ACTIONS = {
     "network.hidden": [128, 128],
@@ -26,19 +28,27 @@ _FOR_A_SCALAR_REWARD = {"tasks.kind": "simplex"}
 
 
 def fill_in_defaults(config: Config, env: EnvSpec) -> None:
-    """Sets them where the user has not. Refuses settings that cannot apply."""
+    """Sets them where the user has not."""
     features, defaults = config.features, dict[str, Any]()
     if env.is_continuous:
-        if config.baseline not in ("none", "uvfa"):
-            raise InputError(
-                f"baseline: {config.baseline} maximises over a list of actions, but those of "
-                f"{config.env.id} are continuous. Only uvfa applies"
-            )
-        if config.learner.compile:
-            raise InputError("learner.compile: is only for discrete actions")
         defaults |= _FOR_CONTINUOUS_ACTIONS
     if env.num_cumulants == 1 and features.is_learned and learned_kind(features).needs_rewards:
         defaults |= _FOR_A_SCALAR_REWARD
     for key in [key for key in defaults if not config.is_given(key)]:
         section, name = key.split(".")
         setattr(config, section, getattr(config, section).model_copy(update={name: defaults[key]}))
+
+
+def kept_settings(config: RunConfig, resumed: RunConfig) -> list[str]:
+    """As `kept_values`, less those that the environment would fill in again."""
+    kept, keys = kept_values(config, resumed), (*_FOR_CONTINUOUS_ACTIONS, *_FOR_A_SCALAR_REWARD)
+    if (
+        isinstance(config, Config)
+        and isinstance(resumed, Config)
+        and any(each.startswith(keys) for each in kept)
+    ):
+        with watchdog(config.timeout_s):
+            env, _ = EnvFactory(resumed.env, takes_scalar=True).first_step()
+        fill_in_defaults(alone := config.model_copy(), env)
+        return kept_values(alone, resumed)
+    return kept

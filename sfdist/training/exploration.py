@@ -51,8 +51,7 @@ class NoisyExploration(Exploration):
 
     def choose(self, greedy: np.ndarray | None) -> np.ndarray:
         if greedy is None:
-            return super().choose(None)
+            return self._actions.random(self._rng, len(self._epsilons))
         fresh = self._rng.standard_normal(greedy.shape, dtype=np.float32)
         self._action[:] = _NOISE_MEMORY * self._action + (1 - _NOISE_MEMORY**2) ** 0.5 * fresh
-        self._steps_left[:] = 0
         return (greedy + self._epsilons[:, None] * self._action).clip(-1, 1)

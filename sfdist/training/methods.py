@@ -157,7 +157,7 @@ class ActorMethod(Method):
     collector = ActorCollector
     changes: ClassVar[Changes] = {
         "psi": {"weight_decay": 0.01},
-        "collector": {"epsilon_range": 10, "longest_repeat": 1},
+        "collector": {"epsilon_range": 10},
     }
 
     def _policy_objectives(
@@ -225,7 +225,16 @@ METHODS: dict[Baseline, type[Method]] = {
 
 
 def method_for(config: Config, env: EnvSpec, changes: Changes) -> Method:
-    return (_CONTINUOUS_METHODS if env.is_continuous else METHODS)[config.baseline](config, changes)
+    if not env.is_continuous:
+        return METHODS[config.baseline](config, changes)
+    if config.baseline not in _CONTINUOUS_METHODS:
+        raise InputError(
+            f"baseline: {config.baseline} maximises over a list of actions, but those of "
+            f"{config.env.id} are continuous. Only uvfa applies"
+        )
+    if config.learner.compile:
+        raise InputError("learner.compile: is only for discrete actions")
+    return _CONTINUOUS_METHODS[config.baseline](config, changes)
 
 
 def collect_labelled(

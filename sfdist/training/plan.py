@@ -64,13 +64,14 @@ class Plan:
         step_s = clock.slowest_step_s
         if saved and (difference := env.difference_from(saved.spec.env, rewards_too=True)):
             raise InputError(f"env.id: {config.env.id} has changed since the run, in {difference}")
+        fill_in_defaults(config, env)  # the network, which a source must share
         source = {} if saved else adopt_source(config, env)
-        fill_in_defaults(config, env)
-        (footprint := Footprint.of(config, env)).require_room_to_plan()
-        suite = Suite.for_run(config, env, factory.time_limit)
+        fill_in_defaults(config, env)  # now that the kind of features is known
         if saved and changes:
             raise InputError("hyperparameters: a run that goes on keeps its own")
         method = method_for(config, env, saved.hyperparameters if saved else changes or {})
+        (footprint := Footprint.of(config, env)).require_room_to_plan()
+        suite = Suite.for_run(config, env, factory.time_limit)
         spec = method.with_region(saved.spec if saved else _model_spec(config, env, method, suite))
         _require_whole_state(spec, env.observations.examples(4))
         (model := build_model(spec)).start_from(source)

@@ -15,8 +15,10 @@ import mo_gymnasium
 import numpy as np
 import torch
 import torch._dynamo  # else the first optimiser imports it, on the clock
+from morl_baselines.multi_policy.capql.capql import CAPQL
 from morl_baselines.multi_policy.envelope.envelope import Envelope
 from morl_baselines.multi_policy.gpi_pd.gpi_pd import GPILS
+from morl_baselines.multi_policy.gpi_pd.gpi_pd_continuous_action import GPILSContinuousAction
 from morl_baselines.multi_policy.multi_policy_moqlearning.mp_mo_q_learning import MPMOQLearning
 
 TUNED = {
@@ -31,18 +33,25 @@ TUNED = {
 }
 # Both environments are deterministic, so a table can take each target whole.
 TABULAR = {"learning_rate": 1.0, "initial_epsilon": 0.7, "final_epsilon": 0.7}
+ONE_EPISODE = {"num_eval_episodes_for_front": 1}  # to value each weight's policy
+GPI_LS = ONE_EPISODE | {"checkpoints": False}
 AGENTS = {  # the class, its arguments and those of its `train`
-    "GPI-LS, tuned": (GPILS, TUNED | {"num_nets": 1, "drop_rate": 0}, {"timesteps_per_iter": 2500}),
+    "GPI-LS, tuned": (
+        GPILS,
+        TUNED | {"num_nets": 1, "drop_rate": 0},
+        GPI_LS | {"timesteps_per_iter": 2500},
+    ),
     "Envelope, tuned": (Envelope, TUNED, {}),
-    "GPI-LS": (GPILS, {}, {}),
+    "GPI-LS": (GPILS, {}, GPI_LS),
     "Envelope": (Envelope, {}, {}),
     "Tabular": (
         MPMOQLearning,
         TABULAR | {"use_gpi_policy": True},
-        {"timesteps_per_iteration": 5000},
+        ONE_EPISODE | {"timesteps_per_iteration": 5000},
     ),
+    "Continuous GPI-LS": (GPILSContinuousAction, {}, GPI_LS),
+    "CAPQL": (CAPQL, {}, {}),
 }
-SHARES_JUDGED = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 
 
 class TimeIsUp(Exception):
@@ -55,7 +64,7 @@ class Timed(gym.Wrapper):
     def __init__(self, env, order):
         super().__init__(env)
         self.order, self.agent, self.steps, self.curve = order, None, 0, []
-        self.due = [share * order["cpu_s"] for share in SHARES_JUDGED]
+        self.due = [share * order["cpu_s"] for share in order["shares_judged"]]
         self.started = np.array([time.process_time(), time.monotonic()])
 
     def elapsed(self):
@@ -72,31 +81,28 @@ class Timed(gym.Wrapper):
 
     def record(self):
         before, order = self.elapsed(), self.order
-        score = judge.score(self.agent.eval, order["env_id"], order["gamma"], order["tasks"])
-        self.curve.append((before[0], score))
+        score = getattr(judge, order["judge"])(self.agent.eval, **order["test"])
+        self.curve.append((before[0], self.steps, score))
         self.started += self.elapsed() - before
 
 
 def race(order):
-    kind, settings, training = AGENTS[order["agent"]]
+    (kind, settings, training), test = AGENTS[order["agent"]], order["test"]
+    settings = settings | order.get("settings", {})
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(order["seed"])
-    env, own_tests = (mo_gymnasium.make(order["env_id"]) for _ in range(2))
+    env, own_tests = (mo_gymnasium.make(test["env_id"]) for _ in range(2))
     env = Timed(env, order)
     sys.modules[kind.__module__].equally_spaced_weights = lambda *_, **__: []  # only for logging
     env.action_space.seed(order["seed"])
-    env.agent = kind(env, gamma=order["gamma"], seed=order["seed"], log=False, **settings)
-    if kind is GPILS:
-        training = training | {"checkpoints": False}
-    if kind is not Envelope:
-        training = training | {"num_eval_episodes_for_front": 1}
+    env.agent = kind(env, gamma=test["gamma"], seed=order["seed"], log=False, **settings)
     with contextlib.suppress(TimeIsUp):
-        reference = np.zeros(len(order["tasks"][0]))  # only for logging, which is off
+        reference = np.zeros(len(test["tasks"][0]))  # only for logging, which is off
         env.agent.train(10**9, eval_env=own_tests, ref_point=reference, **training)
         env.record()  # GPI-LS may find that it has nothing left to learn
     return {
         "curve": env.curve,
-        "score": env.curve[-1][1],
+        "score": env.curve[-1][2],
         "cpu_s": env.curve[-1][0],
         "wall_s": env.elapsed()[1],
         "steps": env.steps,

@@ -1,0 +1,42 @@
+"""A short search over the continuous peers' settings, on a seed that the race does not use."""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import sfdist
+from benchmarks.common import parser, row, table
+from benchmarks.quality.race import CHEETAH, peer
+
+SEED = 100
+ONCE_A_STEP = {"gradient_updates": 1, "learning_starts": 1000}
+SMALL = ONCE_A_STEP | {"net_arch": [128, 128], "learning_rate": 1e-3}
+SMALLER = SMALL | {"net_arch": [64, 64], "learning_rate": 2e-3, "tau": 0.02}
+TRIED = {
+    "Continuous GPI-LS": [
+        ONCE_A_STEP,
+        SMALL,
+        SMALL | {"tau": 0.02, "per": False},
+        SMALLER | {"per": False},
+    ],
+    "CAPQL": [ONCE_A_STEP, SMALL, SMALL | {"tau": 0.02, "alpha": 0.05}, SMALLER | {"alpha": 0.05}],
+}
+
+
+def main():
+    words = parser(__doc__)
+    words.add_argument("python")
+    words.add_argument("--cpu-s", type=float, default=180, help="for each setting")
+    words.add_argument("--at-once", type=int, default=1)
+    asked, config = words.parse_args(), sfdist.load_config("half-cheetah")
+    test = {"env_id": config.env.id, "gamma": config.gamma, "tasks": config.evaluation.tasks}
+    shared = {"judge": CHEETAH.judge, "test": test, "cpu_s": asked.cpu_s, "shares_judged": [1]}
+    orders = [shared | {"agent": name, "settings": s} for name in TRIED for s in TRIED[name]]
+    table("Agent", "Settings", CHEETAH.label, "Steps")
+    with tempfile.TemporaryDirectory() as kept, ThreadPoolExecutor(asked.at_once) as pool:
+        runs = pool.map(lambda order: peer(asked.python, kept, order, SEED), orders)
+        for order, run in zip(orders, runs, strict=True):
+            row(order["agent"], order["settings"], f"{run['score']:.0f}", f"{run['steps']:,}")
+
+
+if __name__ == "__main__":
+    main()

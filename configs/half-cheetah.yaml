@@ -1,13 +1,15 @@
 # Run fast on little energy. Read the expected utility. It needs the extra `mujoco`.
 gamma: 0.99
-total_steps: 600_000
+total_steps: 360_000
 env:
   id: mo-halfcheetah-v4 # the version of the published figures
 tasks:
   kind: simplex
+learner:
+  trace_steps: 1
 evaluation:
   episodes: 1
-  every_steps: 300_000 # episodes are long
+  every_steps: 120_000 # episodes are long
   tasks: [
     [1.0, 0.0], [0.98, 0.02], [0.959, 0.041], [0.939, 0.061], [0.918, 0.082],
     [0.898, 0.102], [0.878, 0.122], [0.857, 0.143], [0.837, 0.163], [0.816, 0.184],

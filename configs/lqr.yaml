@@ -1,18 +1,15 @@
 # Steer a point mass under four quadratic costs. Scored against the Riccati equation's optimum.
 gamma: 0.9
-total_steps: 100_000
+total_steps: 56_000
 env:
   id: sfdist/LinearQuadratic-v0
 tasks:
   kind: simplex
-network:
-  hidden: [64, 64]
 collectors:
-  epsilon: 0.15
-replay:
-  samples_per_insert: 16
+  epsilon: 0.2
 learner:
-  batch_size: 128
+  learning_rate: 0.006
+  value_loss_weight: 0.3
 evaluation:
   episodes: 5
-  every_steps: 50_000
+  every_steps: 28_000

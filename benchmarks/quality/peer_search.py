@@ -8,24 +8,19 @@ from benchmarks.common import parser, row, table
 from benchmarks.quality.race import CHEETAH, peer
 
 SEED = 100
-ONCE_A_STEP = {"gradient_updates": 1, "learning_starts": 1000}
+ONCE_A_STEP = {"gradient_updates": 1, "learning_starts": 1000}  # GPI-LS's own 20 are far too slow
 SMALL = ONCE_A_STEP | {"net_arch": [128, 128], "learning_rate": 1e-3}
-SMALLER = SMALL | {"net_arch": [64, 64], "learning_rate": 2e-3, "tau": 0.02}
+SMALLER = ONCE_A_STEP | {"net_arch": [64, 64], "learning_rate": 2e-3, "tau": 0.02}
 TRIED = {
-    "Continuous GPI-LS": [
-        ONCE_A_STEP,
-        SMALL,
-        SMALL | {"tau": 0.02, "per": False},
-        SMALLER | {"per": False},
-    ],
-    "CAPQL": [ONCE_A_STEP, SMALL, SMALL | {"tau": 0.02, "alpha": 0.05}, SMALLER | {"alpha": 0.05}],
+    "Continuous GPI-LS": [SMALL, SMALL | {"tau": 0.02}, SMALLER],
+    "CAPQL": [SMALL, SMALL | {"tau": 0.02, "alpha": 0.05}, SMALLER | {"alpha": 0.05}],
 }
 
 
 def main():
     words = parser(__doc__)
     words.add_argument("python")
-    words.add_argument("--cpu-s", type=float, default=180, help="for each setting")
+    words.add_argument("--cpu-s", type=float, default=200, help="for each setting")
     words.add_argument("--at-once", type=int, default=1)
     asked, config = words.parse_args(), sfdist.load_config("half-cheetah")
     test = {"env_id": config.env.id, "gamma": config.gamma, "tasks": config.evaluation.tasks}

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sfdist.agent.actor_critic import Actor, Critics
 from sfdist.agent.model import Candidates, Model, ModelSpec
@@ -10,6 +11,8 @@ from sfdist.agent.region import is_outside
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
 from sfdist.data.tensors import Observations
+
+_REACH = 0.4  # of the way from w to a candidate; a critic misjudges actions far from its own
 
 
 class ActorModel(Model):
@@ -56,12 +59,13 @@ class ActorModel(Model):
         return best._replace(action=actions[torch.arange(len(w)), best.candidate])
 
     def _trusted(self, obs: Observations, z: Tensor, w: Tensor) -> Choice:
-        """The task's own action, unless both of its own critics prefer another candidate's.
+        """The task's own action, unless both of its own critics prefer that of a z nearby.
 
         A maximum over each candidate's own psi would pick up the error between different z. That
         plain GPI is kept for a w outside the trained region, whose own critics mean little.
         """
-        (state, actions), rows = self._proposals(obs, z), torch.arange(len(w))
+        near = functional.normalize(w[:, None].lerp(z, _REACH), dim=-1)
+        (state, actions), rows = self._proposals(obs, near), torch.arange(len(w))
         psi = self.psi.bounded(self.psi.of_actions(state, w[:, None].expand_as(z), actions))
         values = (psi * w[:, None]).sum(-1)
         candidate = (values - values[..., :1]).amin(0).argmax(1)

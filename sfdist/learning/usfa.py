@@ -47,7 +47,7 @@ class UsfaHyperparameters:
     rows_per_near_goal: int = 4
     goal_pool: int = 256
     offered_goal_share: float = 1 / 8
-    pessimism: float = 0.5  # of twin critics: from their mean at 0 to the lower one at 1
+    pessimism: float = 0.25  # of twin critics: from their mean at 0 to the lower one at 1
     zeroed_weights: tuple[str, ...] = ()  # of psi, for ablations
 
 

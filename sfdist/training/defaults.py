@@ -20,7 +20,6 @@ _FOR_CONTINUOUS_ACTIONS = {
     "learner.learning_rate": 3e-3,
     "learner.target_rate": 0.1,
     "learner.value_loss_weight": 1.0,
-    "learner.trace_steps": 1,
     "evaluation.goal_tolerance": 0.05,
 }
 # The sphere is then 1 and -1, so half of the run would seek the worst return.

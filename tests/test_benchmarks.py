@@ -15,6 +15,17 @@ def test_the_judge_by_hand():
     assert found == pytest.approx(0.7 / 23.7)
 
 
+def test_the_judge_gives_each_task_the_best_of_all_the_episodes():
+    # The first task's episode pushes, at a cost of 0.1 * 6 a step, and the second's lies still.
+    def act(obs, w):
+        return w[:, :1].repeat(6, axis=1)
+
+    assert judge.expected_utility(act, "mo-halfcheetah-v4", 0, [[1, 1e6]]) == pytest.approx(
+        -6e5, 1e-4
+    )
+    assert abs(judge.expected_utility(act, "mo-halfcheetah-v4", 0, [[1, 1e6], [0, 1]])) < 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "last_row"),
@@ -28,6 +39,7 @@ def test_the_judge_by_hand():
         ("speed.kernels --tiny", "deep-sea-treasure"),
         ("quality.scores presets --only fruit-tree --set total_steps=600", "fruit-tree | 2"),
         ("quality.transfer z-tasks --only orchard --seeds 0 --set total_steps=600", "orchard"),
+        ("quality.continuous regulators --seeds 5 --set total_steps=600", "5 | "),
         ("quality.scores mo-gymnasium --only fishwood-v0", "fishwood-v0 | 3000 steps"),
     ],
 )
@@ -46,10 +58,15 @@ def test_a_benchmark_imports_and_shows_its_help(path):
 
 
 @pytest.mark.system
-def test_the_race_runs_us_and_a_peer():
-    tiny = "--seeds", 1, "--presets", "fruit-tree", "--peers", "Tabular", "--set", "total_steps=600"
+@pytest.mark.parametrize(
+    ("preset", "peer"),
+    [("fruit-tree", "Tabular"), ("half-cheetah", "CAPQL")],
+)
+def test_the_race_runs_us_and_a_peer(preset, peer):
+    tiny = "--seeds", 1, "--presets", preset, "--peers", peer, "--budget", 1
+    few = "--set", "total_steps=600", "evaluation.tasks=simplex", "evaluation.num_tasks=3"
     code, output = runs.python(
-        "-m", "benchmarks.quality.race", os.environ["PEER_PYTHON"], *tiny, cwd=runs.ROOT
+        "-m", "benchmarks.quality.race", os.environ["PEER_PYTHON"], *tiny, *few, cwd=runs.ROOT
     )
     assert code == 0, output
-    assert "| fruit-tree | Tabular |" in output
+    assert f"| {preset} | {peer} |" in output

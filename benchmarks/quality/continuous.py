@@ -4,8 +4,6 @@ import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-import gymnasium as gym
-import mo_gymnasium
 import numpy as np
 
 from benchmarks import measured
@@ -73,20 +71,8 @@ def hopper(asked):
     report(asked, "hopper", styles, compared="undiscounted_return")
 
 
-def every_environment(asked):
-    """Only whether each of MO-Gymnasium's trains, for a few steps."""
-    short = "tasks.kind=simplex", "total_steps=2000", "env.max_episode_steps=100"
-    table("Environment", "Return", "CPU s")
-    for name, spec in gym.registry.items():
-        if str(spec.entry_point).startswith(mo_gymnasium.__name__):
-            space = mo_gymnasium.make(name).action_space
-            if isinstance(space, gym.spaces.Box) and space.is_bounded():
-                run = train(asked, "", f"env.id={name}", *short, "evaluation.num_tasks=4")
-                row(name, f"{run['eval/return']:.1f}", f"{run['cost']['cpu_s']:.0f}")
-
-
 if __name__ == "__main__":
-    words = parser(__doc__, lqr, regulators, half_cheetah, hopper, every_environment)
+    words = parser(__doc__, lqr, regulators, half_cheetah, hopper)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--at-once", type=int, default=1, help="runs, each on a core")
     words.add_argument("--set", nargs="+", default=[], metavar="key=value")

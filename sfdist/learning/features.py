@@ -56,13 +56,12 @@ class FeatureObjective(Objective):
         """The phi of a block that follows so many updates. Its moments go into the whitening."""
         raw = self._phi.eval().raw(batch)
         self._require_finite(raw, batch, updates)
-        if self._phi.has_tasks:
-            return self._phi.scaled(raw)
-        self._rows_seen += len(raw)
-        share = min(len(raw) / min(self._rows_seen, self._hyper.moment_memory), 1)
-        self._phi.moment.lerp_(raw.double().T @ raw.double() / len(raw), share)
-        if updates < self._schedule.freeze_updates:
-            self._phi.whiten()
+        if not self._phi.has_tasks:
+            self._rows_seen += len(raw)
+            share = min(len(raw) / min(self._rows_seen, self._hyper.moment_memory), 1)
+            self._phi.moment.lerp_(raw.double().T @ raw.double() / len(raw), share)
+            if updates < self._schedule.freeze_updates:
+                self._phi.whiten()
         return self._phi.scaled(raw)
 
     def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:

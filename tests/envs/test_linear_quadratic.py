@@ -44,3 +44,8 @@ def test_the_optimum_and_psi_are_those_of_a_search_over_actions(seed):
 def test_the_optimum_is_given_only_where_it_holds(settings, is_known):
     plan = runs.plan("env.id=sfdist/LinearQuadratic-v0", "evaluation.episodes=200", *settings)
     assert np.isfinite(suite_optima(plan.suite, plan.factory, GAMMA).values).all() == is_known
+
+
+def test_a_singular_cost_typed_with_few_digits_still_has_an_optimum():
+    env = LinearQuadratic(np.eye(2), np.eye(2), [[[1, 0.667], [0.667, 0.444]]], [np.eye(2)])
+    assert Regulator(env, np.ones(1), 0.5).optimum(np.ones((1, 2)), 1) == pytest.approx(-2.778)

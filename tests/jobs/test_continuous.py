@@ -11,10 +11,12 @@ from ray.rllib.core.rl_module import RLModule
 
 import sfdist
 from sfdist import cli
+from sfdist.agent.baselines import build_model
 from sfdist.data.transitions import Transitions
 from sfdist.learning.actor_critic import pessimistic
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
+from sfdist.training.plan import Plan
 
 DIAL = "env.id=toys:Dial-v0", "tasks.kind=simplex", "total_steps=4000", "collectors.epsilon=0.6"
 LQR = "env.id=sfdist/LinearQuadratic-v0", "tasks.kind=simplex", "env.max_episode_steps=8"
@@ -86,6 +88,39 @@ def test_a_baseline_that_cannot_apply_says_so():
         runs.plan(*DIAL, "baseline=per_task")
 
 
+def test_a_run_goes_on_with_no_word_of_the_defaults_for_continuous_actions(tmp_path, capsys):
+    for steps in (400, 500):
+        sfdist.train(runs.small(*DIAL, f"total_steps={steps}", f"run_dir={tmp_path}"))
+    assert "keeps its own" not in (shown := "".join(capsys.readouterr()))
+    assert "raised from 400 to 500" in shown
+
+
+def test_a_source_of_features_shares_the_default_network(tmp_path):
+    settings = *DIAL, "features.kind=reward", "collectors.count=0", "total_steps=200"
+    sfdist.train(sfdist.load_config(None, *settings, "wandb.mode=disabled", f"run_dir={tmp_path}"))
+    plan = Plan.check(sfdist.load_config(None, *DIAL, f"features.source={tmp_path}"))
+    assert (plan.spec.features.kind, plan.spec.network.hidden) == ("reward", [128, 128])
+
+
+def test_every_second_environment_plays_only_three_horizons():
+    plan = runs.plan(*LQR, "gamma=0.5")
+    rollout, report = plan.collector(0).collect(4 * 24)
+    ends = rollout.transitions.truncated.reshape(4, 24)
+    assert [np.flatnonzero(each).tolist() for each in ends] == [[7, 15, 23], [5, 11, 17, 23]] * 2
+    assert (rollout.is_first.reshape(4, 24)[:, 1:] == ends[:, :-1]).all()
+    assert (report.episodes, report.length_sum) == (6, 48)
+
+
+@pytest.mark.parametrize(("slopes", "sign"), [((1, 2), 1), ((-1, -2), -1), ((3, -1), 0)])
+def test_the_default_leaves_its_own_action_only_if_both_critics_agree(slopes, sign):
+    model = build_model(runs.plan(*DIAL).spec)
+    model.actor.act = lambda state, z: z[..., :1]
+    model.psi.of_actions = lambda state, z, a: torch.stack([s * a.expand_as(z) for s in slopes])
+    w = torch.tensor([[0.6, 0.8]])
+    action = model.choose([torch.zeros(1, dtype=torch.long)], w).action
+    assert (action - w[:, :1]).sign().item() == sign
+
+
 def test_pessimism_takes_the_whole_vector_of_the_lower_twin():
     twins, w = torch.tensor([[[1.0, 5]], [[3, 1]]]), torch.tensor([[-1.0, 0]])
     assert pessimistic(twins, w, 1).tolist() == [[3, 1]]
@@ -101,3 +136,12 @@ def test_the_regulator_is_learned_on_ray(tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert 0.95 < summary["eval/score"] <= 1
     assert summary["eval/psi_error"] < 0.4
+
+
+@pytest.mark.slow
+def test_the_cheetah_runs_and_lives_without_a_screen(tmp_path):
+    short = "total_steps=3e4", "evaluation.tasks=[[1, 0], [0, 1]]", "collectors.count=0"
+    config = sfdist.load_config("half-cheetah", *short, "wandb.mode=offline", f"run_dir={tmp_path}")
+    fast, thrifty = (row["cumulant_returns"] for row in sfdist.train(config).summary["tasks"][-2:])
+    assert fast[0] > 100  # one metre a second
+    assert thrifty[1] > fast[1]

@@ -140,3 +140,14 @@ def holder_of(path):
         if "ray::" in p.name() and str(path) in [f.path for f in p.open_files()]
     )
     return pid
+
+
+@pytest.mark.slow
+def test_continuous_runs_are_ranked_by_their_fronts_and_take_a_new_setting(file, folder, capsys):
+    text = "overrides: {env.id: 'toys:Dial-v0', tasks.kind: simplex, collectors.count: 0}\n"
+    text += "metric: {name: eval/hypervolume, goal: maximize}\nvariants:\n"
+    for variant in ("  short: {total_steps: 100}\n", "  long: {total_steps: 3000}\n"):
+        file.write_text(text := text + variant)
+        assert main(["sweep", str(file), *SMALL, f"run_dir={folder}"]) == 0
+    table = capsys.readouterr().out.rpartition("eval/hypervolume")[2]
+    assert table.index("variant=long") < table.index("variant=short")

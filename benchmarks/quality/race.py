@@ -41,7 +41,7 @@ SMALL = Course(
 CHEETAH = Course(
     ("Continuous GPI-LS", "CAPQL"),
     *("expected_utility", "act_batch", 25, "Expected utility", ".0f"),  # its starts are random
-    ("total_steps=120_000",),
+    ("total_steps=120_000", "evaluation.episodes=1", "evaluation.every_steps=120_000"),
 )
 COURSES = {"deep-sea-treasure": SMALL, "fruit-tree": SMALL, "half-cheetah": CHEETAH}
 TIMES_OUR_CPU, SNAPSHOTS = 10, 6
@@ -74,9 +74,10 @@ def ours(preset, settings, seed):
 def peer(python, kept, order, seed):
     """`order` is for contender.py. A result in the folder `kept` is not measured again."""
     text = json.dumps({"shares_judged": SHARES_JUDGED, "seed": seed} | order, sort_keys=True)
-    path = Path(kept, hashlib.sha256(text.encode()).hexdigest()[:16] + ".json")
+    script = ROOT / "benchmarks/quality/morl/contender.py"
+    path = Path(kept, hashlib.sha256(text.encode() + script.read_bytes()).hexdigest() + ".json")
     if not path.exists():
-        words = [python, ROOT / "benchmarks/quality/morl/contender.py"]
+        words = [python, script]
         done = subprocess.run(
             words, input=text, env=measured.ONE_THREAD, capture_output=True, text=True
         )

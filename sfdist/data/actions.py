@@ -98,8 +98,9 @@ class BoxActions(Actions):
         # Some environments write the largest float where they mean no bound.
         if not space.is_bounded() or np.abs([self._low, self._high]).max(initial=0) > 1e30:
             raise InputError(
-                f"has actions with no finite bounds, {space!s:.200}. Give them bounds with the "
-                "wrapper gymnasium.wrappers.TransformAction(env, lambda a: a, Box(low, high))"
+                f"has actions with no finite bounds, {space!s:.200}. Register it inside "
+                "gymnasium.wrappers.TransformAction(env, lambda a: a, "
+                f"Box(LOW, HIGH, {space.shape}, np.{space.dtype})), as docs/continuous.md shows"
             )
         self.space, self.size, self.shape = space, math.prod(space.shape), self._low.shape
         if not 0 < self.size <= _MOST_ENTRIES:
@@ -127,6 +128,8 @@ class BoxActions(Actions):
 
     def from_env(self, given: np.ndarray) -> np.ndarray:
         is_outside = np.abs(given - self._middle) > self._half * (1 + _ROUNDING)
+        if np.dtype(self.space.dtype).kind != "f":
+            is_outside |= given != given.round()
         for row in np.flatnonzero(is_outside.any(1))[:1]:
             raise InputError(f"action[{row}] is {given[row]!s:.200}, outside {self.space!s:.200}")
         scaled = (given - self._middle) / np.where(self._half > 0, self._half, 1)

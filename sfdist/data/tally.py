@@ -77,3 +77,8 @@ class Tally:
     def is_time_penalty(self) -> np.ndarray:
         """A running cost that no action brings near zero, so only an ending escapes it."""
         return self.is_running_cost & (self.least_cost * self.costs >= _NEAR_ZERO * self.total_cost)
+
+    @property
+    def is_flat_cost(self) -> np.ndarray:
+        """A running cost that is the same whatever is done."""
+        return self.is_running_cost & np.isclose(self.least_cost * self.costs, self.total_cost)

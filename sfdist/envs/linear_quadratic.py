@@ -30,6 +30,8 @@ class LinearQuadratic(gym.Env[np.ndarray, np.ndarray]):
     ) -> None:
         matrices = transition, control, state_costs, action_costs
         self.a, self.b, q, r = (np.array(each, np.float64) for each in matrices)
+        if self.b.ndim != 2:
+            raise ValueError("control must be a matrix, with a row for each entry of the state")
         (n, m), d = self.b.shape, len(q)
         if (self.a.shape, q.shape, r.shape) != ((n, n), (d, n, n), (d, m, m)):
             raise ValueError(

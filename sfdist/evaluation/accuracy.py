@@ -59,7 +59,10 @@ def regulator_errors(
     error, size = np.zeros((2, tasks.shape[1]))
     for z in unit(tasks):
         regulator = Regulator(env, z, model.spec.gamma)
-        x = regulator.visited(starts, _STEPS)
+        try:
+            x = regulator.visited(starts, _STEPS)
+        except np.linalg.LinAlgError:  # it cannot be stabilised, so it has no finite psi
+            return {}
         obs, w = [torch.tensor(x)], torch.tensor(z, dtype=torch.float32).expand(len(x), -1)
         exact = regulator.psi(x, model.spec.env.actions.to_env(model.own_actions(obs, w).numpy()))
         error += np.abs(model.successor_features(obs, w).numpy() - exact).sum(0)

@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from sfdist.envs.optima import solvable_mdp
 from sfdist.evaluation.accuracy import psi_check
 from sfdist.evaluation.ceiling import exact_gpi_returns
 from sfdist.evaluation.diagnosis import why_not_learned
-from sfdist.evaluation.scores import Evaluation, Played, scores
+from sfdist.evaluation.scores import Evaluation, Front, Played, scores
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
 
 _MOST_ENVS = 50
@@ -132,6 +132,11 @@ class Evaluator(ABC):
         self._optima = suite_optima(suite, factory, spec.gamma)
         self._psi_errors = psi_check(self._model, factory, suite.weights, self._optima)
         self._is_random = self._optima.source != "front" or is_random(factory)
+        self._front_suite, self._front_optima = suite, self._optima
+        if suite.reference_point is not None and is_random(factory):
+            # From starts of their own, the front would be the tasks that had the easiest.
+            self._front_suite = replace(suite, shares_starts=True)
+            self._front_optima = suite_optima(self._front_suite, factory, spec.gamma)
         affordable = _MOST_BYTES // (spec.env.observations.dtype.itemsize * factory.time_limit)
         most = 1 if factory.config.single_instance else _MOST_ENVS
         count = min(most, max(affordable, 1), len(suite.labels) * suite.episodes)
@@ -156,7 +161,7 @@ class Evaluator(ABC):
                 self._play(each)
             own, inside = episodes[model.spec.candidates], self._is_inside(attempts)
             failure = self._failure(own, attempts, inside) if final and inside.any() else None
-            errors = self._psi_errors()
+            errors, front = self._psi_errors(), self._front(own, attempts, count)
         return Evaluation(
             snapshot.env_steps,
             self._suite.labels,
@@ -172,7 +177,7 @@ class Evaluator(ABC):
             if inside.all()
             else f"{(~inside).sum()} of the {len(inside)} test tasks lie {model.spec.outside_text}",
             self._exact_gpi() if final else None,
-            self._suite.reference_point,
+            front,
         )
 
     def close(self) -> None:
@@ -181,6 +186,20 @@ class Evaluator(ABC):
 
     def _episodes(self, attempts: list[Attempt], choice: CandidateChoice, count: int) -> Episodes:
         return Episodes(self._envs, self._model, self._suite, attempts, choice, count)
+
+    def _front(self, own: Episodes, attempts: list[Attempt], count: int) -> Front | None:
+        suite, optima, choice = (
+            self._front_suite,
+            self._front_optima.values,
+            self._model.spec.candidates,
+        )
+        if suite.reference_point is None:
+            return None
+        if suite.shares_starts:
+            self._play(own := Episodes(self._envs, self._model, suite, attempts, choice, count))
+            if count < suite.episodes:  # the optima are for all the starts
+                optima = np.full_like(optima, np.nan)
+        return Front(own.played.cumulants.mean(1), optima, suite.reference_point)
 
     def _failure(self, own: Episodes, attempts: list[Attempt], inside: np.ndarray) -> str | None:
         """Why the agent seems not to have learned even the tasks `inside` its trained region."""
@@ -196,7 +215,10 @@ class Evaluator(ABC):
 
         optima = self._optima
         found = scores(own.played.of_tasks(inside), optima.values[inside], optima.are_costs)
-        return why_not_learned(found, own.tally, lead_over_chance)
+        tally = own.tally
+        if tally and self._model.spec.env.is_continuous and not tally.is_flat_cost.any():
+            tally = None  # a control task often has a least cost and no end
+        return why_not_learned(found, tally, lead_over_chance)
 
     def _is_inside(self, attempts: list[Attempt]) -> np.ndarray:
         if self._model.spec.region is None:

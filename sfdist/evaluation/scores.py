@@ -1,6 +1,7 @@
 """From played episodes to the metrics that docs/metrics.md defines."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,17 @@ class Played:
 
 
 @dataclass(frozen=True)
+class Front:
+    returns: np.ndarray  # [tasks, cumulants], discounted, from starts that all the tasks share
+    optima: np.ndarray  # [tasks], from the same starts; NaN where unknown
+    reference_point: np.ndarray
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return non_dominated(self.returns)
+
+
+@dataclass(frozen=True)
 class Evaluation:
     snapshot_steps: int
     tasks: list[Any]  # their labels
@@ -42,7 +54,7 @@ class Evaluation:
     failure: str | None = None  # why the agent seems not to have learned; only at the end
     outside: str | None = None  # a note, if some tasks lie outside the trained region
     exact_gpi: np.ndarray | None = None  # [tasks], the returns of GPI over exact training policies
-    reference_point: np.ndarray | None = None  # None if the tasks trace no front
+    front: Front | None = None  # None if the tasks trace none
 
     def metrics(self) -> dict[str, float]:
         """The agent's own choice of candidates as `eval/`, and each as `eval/CHOICE/`."""
@@ -66,14 +78,10 @@ class Evaluation:
                 row[f"eval/{choice}/{name}"] = value
                 if choice == self.default_choice:
                     row[f"eval/{name}"] = value
-        if self.reference_point is not None:
-            tasks, optima = np.array(self.tasks), self.optima.values
-            row |= front_metrics(self.front(), tasks, optima, self.reference_point)
+        if front := self.front:
+            tasks = np.array(self.tasks)
+            row |= front_metrics(front.points, tasks, front.optima, front.reference_point)
         return row | self.psi_errors
-
-    def front(self) -> np.ndarray:
-        """The tasks' mean discounted cumulants that no other's dominate, as [points, cumulants]."""
-        return non_dominated(self.played[self.default_choice].cumulants.mean(1))
 
     def task_rows(self) -> list[dict[str, Any]]:
         return [
@@ -87,6 +95,7 @@ class Evaluation:
                 "optimum": None if np.isnan(optimum) else float(optimum),
                 "cumulant_returns": played.cumulants[index].mean(0).tolist(),
             }
+            | (self._front_column(index) if choice == self.default_choice else {})
             | (_fit_columns(self.fits[index]) if self.fits else {})
             | ({} if self.exact_gpi is None else {"exact_gpi_return": float(self.exact_gpi[index])})
             for choice, played in self.played.items()
@@ -98,13 +107,16 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         found: dict[str, Any] = {"candidates": self.default_choice, "tasks": self.task_rows()}
         found = self.metrics() | found
-        if self.reference_point is not None:
-            found["front"] = self.front().tolist()
+        if self.front:
+            found["front"] = self.front.points.tolist()
         return (
             found
             | {"notes": self._notes(found) + [self.outside] * bool(self.outside)}
             | {"warnings": self._warnings()}
         )
+
+    def _front_column(self, index: int) -> dict[str, Any]:
+        return {"front_returns": self.front.returns[index].tolist()} if self.front else {}
 
     def _front_is_beaten(self) -> bool:
         """By more than rounding and, in a random environment, by more than four standard errors."""
@@ -127,9 +139,12 @@ class Evaluation:
 
     def _notes(self, metrics: dict[str, Any]) -> list[str]:
         """Why there is no score, or why it is no share of a true optimum."""
-        if unknown := int(np.isnan(self.optima.values).sum()):
-            return [f"No score, as {unknown} task(s) have no known optimum: {self.optima.gap}."]
         notes = []
+        if metrics.get("eval/hypervolume") == 0:
+            notes += ["The hypervolume is 0, as no task's return beats evaluation.reference_point."]
+        if unknown := int(np.isnan(self.optima.values).sum()):
+            why = self.optima.gap
+            return [f"No score, as {unknown} task(s) have no known optimum: {why}.", *notes]
         if "eval/score" not in metrics:
             notes += ["No score, as the mean optimum is not positive. Read the regret instead."]
         if "eval/optimum_is_approximate" in metrics:
@@ -170,12 +185,10 @@ def scores(played: Played, optimum: np.ndarray, are_costs: bool = False) -> dict
         found |= {"regret": regret.mean(), "worst_regret": regret.max()}
         found["worst_task"] = regret.argmax()
         negligible = _NEGLIGIBLE * np.abs(optimum).max()
-        if are_costs and (returns < 0).all():
+        if are_costs and (returns < 0).all() and optimum.mean() < 0:
             found["score"] = optimum.mean() / returns.mean()
             # A task that needs no action has no cost, and any ratio to that means nothing.
-            found["worst_score"] = (optimum / returns)[optimum < -negligible].min(
-                initial=np.float64(1)
-            )
+            found["worst_score"] = (optimum / returns)[optimum < -negligible].min()
         elif optimum.mean() > negligible:
             can_gain = optimum > negligible
             found["score"] = returns.mean() / optimum.mean()

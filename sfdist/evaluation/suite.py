@@ -50,6 +50,7 @@ class Suite:
     labelled_steps: int  # of the agent's own, from which each `w` is inferred; 0 if none is needed
     purpose: str = "test"  # suites of other purposes play other episodes
     reference_point: np.ndarray | None = None  # for the hypervolume; None if there is no front
+    shares_starts: bool = False  # whether every task plays the same episodes
 
     def __post_init__(self) -> None:
         tasks = len(self.labels)
@@ -127,7 +128,8 @@ class Suite:
             task.rewards(step)
 
     def reset_seed(self, task: int, episode: int) -> int:
-        return draw_seed(stream(episode, f"{self.purpose} episode", task))
+        purpose = f"{self.purpose} episode"
+        return draw_seed(stream(episode, purpose, 0 if self.shares_starts else task))
 
 
 def _weights(config: Config, dim: int) -> np.ndarray:

@@ -152,8 +152,8 @@ def of_many(study: Study) -> Contents:
 
 def _with_fronts(run: Run) -> dict[int, list[Row]]:
     """A run that an older release began has none at first."""
-    steps = run.curve("eval/cardinality")[0]
-    return {step: rows for step, rows in run.own_evaluations().items() if step in steps}
+    found = run.own_evaluations().items()
+    return {step: rows for step, rows in found if rows and "front_returns" in rows[0]}
 
 
 def _task_plots(runs: list[Run], tasks: dict[str, list[Row]]) -> list[Plot]:

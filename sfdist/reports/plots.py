@@ -232,7 +232,7 @@ def pareto(tasks: Mapping[str, Sequence[Row]], front: np.ndarray) -> Figure | No
 def fronts(by_step: Mapping[int, Sequence[Row]]) -> Figure | None:
     """The cumulants that no other task's dominate, shaded by the agent's age."""
     reached = {
-        step: non_dominated(np.array([row["cumulant_returns"] for row in rows]))
+        step: non_dominated(np.array([row["front_returns"] for row in rows]))
         for step, rows in by_step.items()
     }
     if not reached:

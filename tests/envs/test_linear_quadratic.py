@@ -1,9 +1,15 @@
+import functools
+
 import numpy as np
 import pytest
 import runs
 from scipy import optimize
 
+import sfdist
+from sfdist.agent.baselines import build_model
+from sfdist.agent.saved import Snapshot
 from sfdist.envs.linear_quadratic import LinearQuadratic, Regulator
+from sfdist.evaluation.evaluator import Evaluator
 from sfdist.evaluation.suite import suite_optima
 
 GAMMA = 0.9
@@ -49,3 +55,45 @@ def test_the_optimum_is_given_only_where_it_holds(settings, is_known):
 def test_a_singular_cost_typed_with_few_digits_still_has_an_optimum():
     env = LinearQuadratic(np.eye(2), np.eye(2), [[[1, 0.667], [0.667, 0.444]]], [np.eye(2)])
     assert Regulator(env, np.ones(1), 0.5).optimum(np.ones((1, 2)), 1) == pytest.approx(-2.778)
+
+
+def optimal_evaluation(*settings):
+    """Of an agent that plays each task's exact gain."""
+    plan = runs.plan("env.id=sfdist/LinearQuadratic-v0", f"gamma={GAMMA}", *settings)
+    env = LinearQuadratic(**plan.config.env.kwargs)
+
+    class Exact(Evaluator):
+        def _play(self, episodes):
+            episodes.start()
+            gain = functools.cache(lambda *w: Regulator(env, np.array(w), GAMMA)._steady_gain())
+            while not episodes.is_over:
+                pairs = zip(episodes.obs["leaf0"], episodes.w, strict=True)
+                episodes.step(np.array([-gain(*w) @ x / env.bound for x, w in pairs]))
+
+    evaluator = Exact(plan.spec, plan.factory, plan.suite)
+    return evaluator.evaluate(Snapshot(build_model(plan.spec).weights(), 0), final=True).metrics()
+
+
+def test_an_optimal_agent_has_no_utility_loss_though_the_starts_are_random():
+    found = optimal_evaluation("tasks.kind=simplex", "evaluation.num_tasks=8")
+    assert found["eval/score"] == pytest.approx(1, abs=1e-3)
+    assert found["eval/max_utility_loss"] == pytest.approx(0, abs=1e-3)
+    assert found["eval/cardinality"] == 8
+
+
+@pytest.mark.parametrize(
+    ("setting", "missing"),
+    [
+        ("evaluation.tasks=[[0, 0, 0, 1]]", "eval/score"),  # doing nothing costs nothing
+        (
+            f"env.kwargs={{transition: {np.diag([1.1] * 4).tolist()}, control: {[[0, 0]] * 4}}}",
+            "eval/psi_error",
+        ),
+    ],
+)
+def test_a_figure_with_no_meaning_is_left_out(setting, missing, tmp_path):
+    short = "env.id=sfdist/LinearQuadratic-v0", "total_steps=200", "env.max_episode_steps=5"
+    config = runs.small(*short, "gamma=0.9", "tasks.kind=simplex", setting, f"run_dir={tmp_path}")
+    summary = sfdist.train(config).summary
+    assert "eval/optimum" in summary
+    assert missing not in summary

@@ -8,12 +8,15 @@ from benchmarks.common import parser, row, table
 from benchmarks.quality.race import CHEETAH, peer
 
 SEED = 100
-ONCE_A_STEP = {"gradient_updates": 1, "learning_starts": 1000}  # GPI-LS's own 20 are far too slow
-SMALL = ONCE_A_STEP | {"net_arch": [128, 128], "learning_rate": 1e-3}
-SMALLER = ONCE_A_STEP | {"net_arch": [64, 64], "learning_rate": 2e-3, "tau": 0.02}
+SMALL = {"net_arch": [128, 128], "learning_rate": 1e-3, "tau": 0.005}
+SMALLER = {"net_arch": [64, 64], "learning_rate": 2e-3, "tau": 0.02}
 TRIED = {
     "Continuous GPI-LS": [SMALL, SMALL | {"tau": 0.02}, SMALLER],
-    "CAPQL": [SMALL, SMALL | {"tau": 0.02, "alpha": 0.05}, SMALLER | {"alpha": 0.05}],
+    "CAPQL": [
+        SMALL | {"alpha": 0.2},
+        SMALL | {"tau": 0.02, "alpha": 0.05},
+        SMALLER | {"alpha": 0.05},
+    ],
 }
 
 

@@ -68,8 +68,11 @@ class Actor(Perceptron):
 class Critics(Psi):
     """Two estimates of psi (Fujimoto et al. 2018), on one encoder that the actor reads too."""
 
+    can_end: Tensor  # whether any step that it learned from was terminal
+
     def __init__(self, spec: EnvSpec, z_dim: int, dim: int, config: NetworkConfig) -> None:
         super().__init__(dim)
+        self.register_buffer("can_end", torch.tensor(False))
         if ":" not in config.encoder and all(map(_is_vector, spec.observations.leaves)):
             self.encoder = floats = FloatEncoder(spec.observations)
             self.width = floats.width

@@ -13,6 +13,7 @@ from sfdist.base.seeding import seeded_globals
 from sfdist.data.tensors import Observations
 
 _REACH = 0.4  # of the way from w to a candidate; a critic misjudges actions far from its own
+_MARGIN = 0.05  # of a typical value; where an episode can end, a small gain is not worth the risk
 
 
 class ActorModel(Model):
@@ -64,11 +65,16 @@ class ActorModel(Model):
         A maximum over each candidate's own psi would pick up the error between different z. That
         plain GPI is kept for a w outside the trained region, whose own critics mean little.
         """
-        near = functional.normalize(w[:, None].lerp(z, _REACH), dim=-1)
-        (state, actions), rows = self._proposals(obs, near), torch.arange(len(w))
+        # Its own is found apart, so that it is that of `task` to the last bit.
+        state, own = self._proposals(obs, z[:, :1])
+        near = functional.normalize(w[:, None].lerp(z[:, 1:], _REACH), dim=-1)
+        state, rows = state.expand(-1, z.shape[1], -1), torch.arange(len(w))
+        actions = torch.cat([own, self.actor.act(state[:, 1:], near)], dim=1)
         psi = self.psi.bounded(self.psi.of_actions(state, w[:, None].expand_as(z), actions))
         values = (psi * w[:, None]).sum(-1)
-        candidate = (values - values[..., :1]).amin(0).argmax(1)
+        gain, best = (values - values[..., :1]).amin(0).max(1)
+        margin = _MARGIN * self.psi.can_end * (w * self.psi.scale).norm(dim=1)
+        candidate = best * (gain > margin)
         forecast = psi.mean(0)[rows, candidate]
         choice = Choice(actions[rows, candidate], candidate, forecast, (forecast * w).sum(1))
         if (outside := is_outside(self.trust(w))).any():

@@ -61,6 +61,7 @@ class CriticObjective(Usfa):
     def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
         if not self._online.learns_encoder:  # its moments cost half an update, so once is enough
             self._online.encode(block.batch[: self._group_rows].obs)
+        self._online.can_end |= block.batch.terminated.any()
         return super().gradients(block)
 
     @torch.no_grad()

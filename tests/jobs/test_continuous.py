@@ -121,6 +121,17 @@ def test_the_default_leaves_its_own_action_only_if_both_critics_agree(slopes, si
     assert (action - w[:, :1]).sign().item() == sign
 
 
+@pytest.mark.parametrize(("slope", "leaves"), [(0.1, False), (1, True)])
+def test_where_episodes_end_it_leaves_its_own_action_only_for_much(dial, slope, leaves):
+    model = sfdist.load(dial.run_dir)._model
+    model.psi.scale.fill_(1)
+    model.psi.bounded = lambda psi: psi
+    model.actor.act = lambda state, z: z[..., :1]
+    model.psi.of_actions = lambda state, z, a: slope * a.expand(2, *z.shape)
+    choice = model.choose([torch.zeros(1, dtype=torch.long)], torch.tensor([[0.6, 0.8]]))
+    assert (choice.candidate.item() > 0) == leaves
+
+
 def test_pessimism_takes_the_whole_vector_of_the_lower_twin():
     twins, w = torch.tensor([[[1.0, 5]], [[3, 1]]]), torch.tensor([[-1.0, 0]])
     assert pessimistic(twins, w, 1).tolist() == [[3, 1]]

@@ -35,6 +35,8 @@ TUNED = {
 TABULAR = {"learning_rate": 1.0, "initial_epsilon": 0.7, "final_epsilon": 0.7}
 ONE_EPISODE = {"num_eval_episodes_for_front": 1}  # to value each weight's policy
 GPI_LS = ONE_EPISODE | {"checkpoints": False}
+# GPI-LS's own 20 updates a step are far too slow. The other settings are peer_search.py's best.
+ONCE_A_STEP = {"gradient_updates": 1, "learning_starts": 1000}
 AGENTS = {  # the class, its arguments and those of its `train`
     "GPI-LS, tuned": (
         GPILS,
@@ -49,8 +51,16 @@ AGENTS = {  # the class, its arguments and those of its `train`
         TABULAR | {"use_gpi_policy": True},
         ONE_EPISODE | {"timesteps_per_iteration": 5000},
     ),
-    "Continuous GPI-LS": (GPILSContinuousAction, {}, GPI_LS),
-    "CAPQL": (CAPQL, {}, {}),
+    "Continuous GPI-LS": (
+        GPILSContinuousAction,
+        ONCE_A_STEP | {"net_arch": [128, 128], "learning_rate": 1e-3},
+        GPI_LS,
+    ),
+    "CAPQL": (
+        CAPQL,
+        ONCE_A_STEP | {"net_arch": [64, 64], "learning_rate": 2e-3, "tau": 0.02, "alpha": 0.05},
+        {},
+    ),
 }
 
 

@@ -129,6 +129,8 @@ class Evaluator(ABC):
     def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
         self._model, self._factory, self._suite = build_model(spec), factory, suite
         self.choices = [c for c in CANDIDATE_CHOICES if spec.region or c != "trusted"]
+        if spec.env.is_continuous:  # the others are slow to play, and seldom better
+            self.choices = list(dict.fromkeys(("task", spec.candidates)))
         self._optima = suite_optima(suite, factory, spec.gamma)
         self._psi_errors = psi_check(self._model, factory, suite.weights, self._optima)
         self._is_random = self._optima.source != "front" or is_random(factory)

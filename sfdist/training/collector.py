@@ -33,7 +33,7 @@ class CollectorHyperparameters:
     idle_repeats: int = 0  # of one that left the observation as it was, as at a wall
     sampled_candidates: int = 3  # beside the task itself, drawn afresh for each episode
     steps_per_task: int = 250  # on average, with continuous actions
-    horizons_per_episode: float = 3  # of the discount, in those that are cut short
+    shortest_episode: float = 1.5  # in horizons of the discount, with continuous actions
 
 
 class Collector(Source):
@@ -224,10 +224,10 @@ class ActorCollector(Collector):
         return self._model.own_actions(obs, z[:, 0])
 
     def _cut(self, rows: Transitions) -> np.ndarray:
-        """A discounted return is earned early, so every second environment plays only that part."""
+        """A discounted return is earned early, so most environments play only the start."""
         horizons = self._episode_length[: len(rows)] * (1 - self._model.spec.gamma)
-        envs = np.flatnonzero(horizons >= self._hyper.horizons_per_episode)
-        rows.truncated[envs := envs[envs % 2 == 1]] = True
+        limits = self._hyper.shortest_episode * np.resize([np.inf, 1, 2, 4], len(rows))
+        rows.truncated[envs := np.flatnonzero(horizons >= limits)] = True
         return envs
 
     def _idling(self, still: np.ndarray) -> np.ndarray:

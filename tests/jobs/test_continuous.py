@@ -102,13 +102,12 @@ def test_a_source_of_features_shares_the_default_network(tmp_path):
     assert (plan.spec.features.kind, plan.spec.network.hidden) == ("reward", [128, 128])
 
 
-def test_every_second_environment_plays_only_three_horizons():
-    plan = runs.plan(*LQR, "gamma=0.5")
-    rollout, report = plan.collector(0).collect(4 * 24)
-    ends = rollout.transitions.truncated.reshape(4, 24)
-    assert [np.flatnonzero(each).tolist() for each in ends] == [[7, 15, 23], [5, 11, 17, 23]] * 2
-    assert (rollout.is_first.reshape(4, 24)[:, 1:] == ends[:, :-1]).all()
-    assert (report.episodes, report.length_sum) == (6, 48)
+def test_three_environments_of_four_restart_early():
+    rollout, report = runs.plan(*LQR, "gamma=0.5").collector(0).collect(4 * 12)
+    ends = rollout.transitions.truncated.reshape(4, 12)
+    assert [np.flatnonzero(each).tolist() for each in ends] == [[7], [2, 5, 8, 11], [5, 11], [7]]
+    assert (rollout.is_first.reshape(4, 12)[:, 1:] == ends[:, :-1]).all()
+    assert (report.episodes, report.length_sum) == (2, 16)
 
 
 @pytest.mark.parametrize(("slopes", "sign"), [((1, 2), 1), ((-1, -2), -1), ((3, -1), 0)])

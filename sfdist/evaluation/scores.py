@@ -95,7 +95,7 @@ class Evaluation:
                 "optimum": None if np.isnan(optimum) else float(optimum),
                 "cumulant_returns": played.cumulants[index].mean(0).tolist(),
             }
-            | (self._front_column(index) if choice == self.default_choice else {})
+            | self._front_column(index, choice)
             | (_fit_columns(self.fits[index]) if self.fits else {})
             | ({} if self.exact_gpi is None else {"exact_gpi_return": float(self.exact_gpi[index])})
             for choice, played in self.played.items()
@@ -115,8 +115,11 @@ class Evaluation:
             | {"warnings": self._warnings()}
         )
 
-    def _front_column(self, index: int) -> dict[str, Any]:
-        return {"front_returns": self.front.returns[index].tolist()} if self.front else {}
+    def _front_column(self, index: int, choice: CandidateChoice) -> dict[str, Any]:
+        if self.front is None:
+            return {}
+        is_own = choice == self.default_choice
+        return {"front_returns": self.front.returns[index].tolist() if is_own else None}
 
     def _front_is_beaten(self) -> bool:
         """By more than rounding and, in a random environment, by more than four standard errors."""

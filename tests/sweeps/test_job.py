@@ -150,4 +150,4 @@ def test_continuous_runs_are_ranked_by_their_fronts_and_take_a_new_setting(file,
         file.write_text(text := text + variant)
         assert main(["sweep", str(file), *SMALL, f"run_dir={folder}"]) == 0
     table = capsys.readouterr().out.rpartition("eval/hypervolume")[2]
-    assert table.index("variant=long") < table.index("variant=short")
+    assert table.index(" long ") < table.index(" short ")

@@ -6,19 +6,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sfdist.agent.agent import Agent, load
     from sfdist.agent.features.base import Features
+    from sfdist.agent.own_psi import Psi
     from sfdist.base.errors import SfdistError
     from sfdist.config.loading import load_config
     from sfdist.config.schema import Config
     from sfdist.jobs.train import train
     from sfdist.storage.run_folder import Result
 
-__all__ = ["Agent", "Config", "Features", "Result", "SfdistError", "load", "load_config", "train"]
+__all__ = [
+    "Agent",
+    "Config",
+    "Features",
+    "Psi",
+    "Result",
+    "SfdistError",
+    "load",
+    "load_config",
+    "train",
+]
 
 # Imported on first use, so that `sfdist --help` needs no torch and `sfdist.load` no Ray.
 _HOMES = {
     "Agent": "agent.agent",
     "Config": "config.schema",
     "Features": "agent.features.base",
+    "Psi": "agent.own_psi",
     "Result": "storage.run_folder",
     "SfdistError": "base.errors",
     "load": "agent.agent",

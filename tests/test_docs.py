@@ -67,13 +67,16 @@ def test_the_example_of_a_users_features_trains_and_loads(tmp_path, monkeypatch)
 
 
 def test_the_examples_of_users_parts_train(tmp_path, monkeypatch):
-    code = re.findall("```python\n(.*?)```", page("extending.md"), re.DOTALL)
+    code = re.findall(
+        "```python\n(.*?)```", page("extending.md") + page("environments.md"), re.DOTALL
+    )
     (tmp_path / "from_docs.py").write_text("\n".join(code))
     monkeypatch.syspath_prepend(tmp_path)
     parts = (
         "env.cumulants=from_docs:height_and_effort",
         "tasks.kind=from_docs:MostlyFirst",
         "network.encoder=from_docs:Wide",
+        "network.psi=from_docs:Modular",
     )
     car = ("env.id=MountainCar-v0", "env.max_episode_steps=10", "total_steps=200")
     sfdist.train(runs.small(*parts, *car, f"run_dir={tmp_path}/run"))

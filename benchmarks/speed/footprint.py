@@ -28,7 +28,7 @@ rollout, _ = plan.collector(0).collect(4096)
 samplers, held = {}, {}
 for size in SIZES:
     tracemalloc.start()
-    replay = Replay(plan.spec.env, size, np.random.default_rng(0), None, plan.config.trace_steps)
+    replay = Replay(plan.spec.env, size, np.random.default_rng(0), plan.method.sampler())
     for _ in range(size // 4096 + 1):
         replay.add(rollout)
     held[size], _ = tracemalloc.get_traced_memory()

@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import sfdist
 from benchmarks.common import parser, row, table
 from sfdist.agent.model import Model
-from sfdist.agent.psi import of_action
+from sfdist.agent.policy import of_action
 from sfdist.data.tensors import Batch
 from sfdist.learning.usfa import td_losses, value_direction
 from sfdist.training.plan import Plan

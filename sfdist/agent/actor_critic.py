@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from sfdist.agent.encoders import build_encoder, full_precision
-from sfdist.agent.psi import Psi
+from sfdist.agent.encoders.vectors import with_changes
+from sfdist.agent.psi import ScaledPsi
 from sfdist.agent.standardiser import Standardiser
 from sfdist.config.schema import NetworkConfig
-from sfdist.data.spaces import ObservationLayout
+from sfdist.data.observations import ObservationLayout
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
 
@@ -26,11 +26,14 @@ class FloatEncoder(nn.ModuleList):
     def __init__(self, layout: ObservationLayout) -> None:
         sizes = [math.prod(leaf.shape) for leaf in layout.leaves]
         super().__init__(map(Standardiser, sizes))
-        self.width = sum(sizes)
+        self.width, self._are_stacks = sum(sizes), list(map(layout.is_stack, layout.leaves))
 
     def forward(self, leaves: Observations) -> Tensor:
-        pairs = zip(self, leaves, strict=True)
-        return torch.cat([scale(leaf.reshape(len(leaf), -1)) for scale, leaf in pairs], dim=1)
+        parts = [
+            scale((with_changes(leaf) if is_stack else leaf).reshape(len(leaf), -1))
+            for scale, leaf, is_stack in zip(self, leaves, self._are_stacks, strict=True)
+        ]
+        return torch.cat(parts, dim=1)
 
 
 class Perceptron(nn.Module):
@@ -65,7 +68,7 @@ class Actor(Perceptron):
         return self.unsquashed(state, z).tanh()
 
 
-class Critics(Psi):
+class Critics(ScaledPsi):
     """Two estimates of psi (Fujimoto et al. 2018), on one encoder that the actor reads too."""
 
     can_end: Tensor  # whether any step that it learned from was terminal
@@ -73,15 +76,19 @@ class Critics(Psi):
     def __init__(self, spec: EnvSpec, z_dim: int, dim: int, config: NetworkConfig) -> None:
         super().__init__(dim)
         self.register_buffer("can_end", torch.tensor(False))
-        if ":" not in config.encoder and all(map(_is_vector, spec.observations.leaves)):
+        # A GRU needs a wider state than a few floats to work in.
+        is_plain = ":" not in config.encoder and config.memory != "gru"
+        if is_plain and all(
+            _is_vector(spec.observations, leaf) for leaf in spec.observations.leaves
+        ):
             self.encoder = floats = FloatEncoder(spec.observations)
             self.width = floats.width
         else:
             self.width = config.hidden[0]
             encoder = build_encoder(spec.observations, config)
             self.encoder = nn.Sequential(encoder, nn.LayerNorm(self.width), nn.Tanh())
-        inputs = self.width + z_dim + spec.actions.size
-        self.twins = nn.ModuleList(Perceptron(inputs, config.hidden, dim) for _ in range(TWINS))
+        sizes = z_dim, spec.actions.size, dim
+        self.twins = nn.ModuleList(self._build_twin(*sizes, config) for _ in range(TWINS))
 
     @property
     def learns_encoder(self) -> bool:
@@ -97,6 +104,9 @@ class Critics(Psi):
     def heads(self) -> list[nn.Linear]:
         return [each for name, each in self.twins.named_modules() if name.endswith("head")]
 
+    def _build_twin(self, z_dim: int, entries: int, dim: int, config: NetworkConfig) -> nn.Module:
+        return Perceptron(self.width + z_dim + entries, config.hidden, dim)
 
-def _is_vector(leaf: Any) -> bool:
-    return isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).kind == "f" and len(leaf.shape) < 2
+
+def _is_vector(layout: ObservationLayout, leaf: Any) -> bool:
+    return np.dtype(leaf.dtype).kind == "f" and len(leaf.shape) - layout.is_stack(leaf) < 2

@@ -13,16 +13,17 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sfdist.agent import inference
+from sfdist.agent.episode import Episode, leaves_of, legal_in
 from sfdist.agent.features.phi import LearnedPhi
-from sfdist.agent.inference import checked_actions, checked_column, checked_records, checked_steps
+from sfdist.agent.inference import checked_actions, checked_column, checked_sequence, checked_steps
 from sfdist.agent.model import Model
-from sfdist.agent.policy import Choice, unit
+from sfdist.agent.policy import unit
 from sfdist.agent.region import is_outside
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError, SfdistWarning
 from sfdist.base.paths import local_path
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
-from sfdist.data.tensors import to_tensors
+from sfdist.data.actions import FactoredActions
 
 Candidates = CandidateChoice | ArrayLike | None
 
@@ -41,44 +42,57 @@ class Agent:
         """The saved candidates [n, d], as unit vectors."""
         return self._model.training_candidates().numpy().copy()
 
-    def act(self, obs: Any, w: ArrayLike, candidates: Candidates = None) -> Any:
-        """The GPI action for the reward w . phi: an int, or an array for a Box.
+    def act(self, obs: Any, w: ArrayLike, candidates: Candidates = None, mask: Any = None) -> Any:
+        """The GPI action for the reward w . phi, as the environment takes it.
 
         `candidates` is "trusted", "task", "training", "both", or the z [n, d] to maximise over.
         """
-        choice = self._choose(self._records([obs]), self._vectors(w, "w", 1), candidates)
-        return self._env.actions.one_to_env(choice.action[0].numpy())
+        weights, masks = self._vectors(w, "w", 1), None if mask is None else [mask]
+        return self._env.actions.one_to_env(self._actions([obs], weights, candidates, masks)[0])
 
     def act_batch(
-        self, observations: Iterable[Any], w: ArrayLike, candidates: Candidates = None
+        self,
+        observations: Iterable[Any],
+        w: ArrayLike,
+        candidates: Candidates = None,
+        mask: Any = None,
     ) -> np.ndarray:
         """An action for each observation, under one w [d] or one for each [n, d]."""
-        records, weights = self._records(observations), self._vectors(w, "w", 1, 2)
-        if weights.ndim == 2 and len(weights) != len(records):
-            raise InputError(f"w has {len(weights)} rows for {len(records)} observations")
-        if not len(records):
+        listed, weights = checked_sequence(observations), self._vectors(w, "w", 1, 2)
+        if weights.ndim == 2 and len(weights) != len(listed):
+            raise InputError(f"w has {len(weights)} rows for {len(listed)} observations")
+        if not listed:
             return self._env.actions.to_env(self._env.actions.zeros(0))
-        return self._env.actions.to_env(self._choose(records, weights, candidates).action.numpy())
+        return self._env.actions.to_env(self._actions(listed, weights, candidates, mask))
+
+    def episode(self, w: ArrayLike, candidates: Candidates = None) -> Episode:
+        """Acts for w and keeps any memory. Make a new one for each episode."""
+        direction = self._directions(self._vectors(w, "w", 1), stacklevel=3)
+        return Episode(self._model, direction, self._candidates(candidates, 1))
 
     def predicted_returns(
-        self, obs: Any, w: ArrayLike, candidates: Candidates = None
+        self, obs: Any, w: ArrayLike, candidates: Candidates = None, mask: Any = None
     ) -> np.ndarray:
         """The discounted sum of each feature [d] that the policy for w expects from here."""
         if self._model.spec.baseline == "uvfa":
             raise InputError("agent.predicted_returns: baseline=uvfa learns values, and no psi")
-        choice = self._choose(self._records([obs]), self._vectors(w, "w", 1), candidates)
-        return choice.psi[0].numpy()
+        return self.episode(w, candidates)._step(obs, mask).psi[0].numpy()
 
     def successor_features(self, obs: Any, z: ArrayLike, action: Any = None) -> np.ndarray:
         """psi(obs, action, z) as [d], in phi's own units.
 
-        With no action it is [actions, d] for a Discrete space, and for a Box that of z's own.
+        With no action it is [actions, d] where they can be listed, and for a Box that of z's own.
         """
-        index, leaves = self._policy_indices(z, "z", 1)[None], to_tensors(self._records([obs]))
-        if action is None:
-            return self._model.successor_features(leaves, index)[0].contiguous().numpy()
-        taken = torch.tensor(checked_actions(self._env, [action], rows=1))
-        return self._model.psi_of_action(leaves, index, taken)[0].numpy()
+        index = self._policy_indices(z, "z", 1)[None]
+        seen = self._model.at_start(leaves_of(self._env, [obs]))
+        if action is not None:
+            taken = torch.tensor(checked_actions(self._env, [action], rows=1))
+            return self._model.psi_of_action(seen, index, taken)[0].numpy()
+        if isinstance(self._env.actions, FactoredActions):
+            raise InputError(
+                "agent.successor_features: the actions are too many to list; pass action="
+            )
+        return self._model.successor_features(seen, index)[0].contiguous().numpy()
 
     def features(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
         """The learned phi of one step, as [d]."""
@@ -90,7 +104,7 @@ class Agent:
         if (states := self._model.state_features) is None:
             raise InputError("agent.state_features needs features.kind=model")
         with torch.no_grad():
-            return states(to_tensors(self._records([obs])))[0].numpy()
+            return states(leaves_of(self._env, [obs]))[0].numpy()
 
     def infer_task(
         self,
@@ -145,19 +159,32 @@ class Agent:
         phi = torch.tensor(self._model.phi(staying).mean(0))
         return unit(features.goal_weights(phi).double().numpy())
 
-    def _choose(self, records: np.ndarray, weights: np.ndarray, candidates: Candidates) -> Choice:
-        self._model.require_playable(weights)
-        named, w = self._candidates(candidates, len(records)), _unit_tensor(np.atleast_2d(weights))
-        if not weights.any(axis=-1).all():
-            warnings.warn(
-                "w is zero, so every action is as good as any", SfdistWarning, stacklevel=3
+    def _actions(
+        self, observations: list[Any], weights: np.ndarray, candidates: Candidates, masks: Any
+    ) -> np.ndarray:
+        model, count = self._model, len(observations)
+        # A baseline that keeps to one policy can still do plain GPI over given candidates.
+        if (model if candidates is None else model.psi.memory).blank(0):
+            raise InputError(
+                "this agent has a memory, but act keeps no state. For each episode, make "
+                "episode = agent.episode(w), and call episode.act(obs)"
             )
+        leaves, legal = leaves_of(self._env, observations), legal_in(self._env, observations, masks)
+        w, named = self._directions(weights, stacklevel=4), self._candidates(candidates, count)
+        return model.choose(leaves, w.expand(count, -1), named, legal).action.numpy()
+
+    def _directions(self, weights: np.ndarray, stacklevel: int) -> Tensor:
+        self._model.require_playable(weights)
+        w = _unit_tensor(np.atleast_2d(weights))
+        if not weights.any(axis=-1).all():
+            text = "w is zero, so every action is as good as any"
+            warnings.warn(text, SfdistWarning, stacklevel=stacklevel)
         elif self._may_warn_of_outside and (outside := is_outside(self._model.trust(w))).any():
             self._may_warn_of_outside = False
             example = np.atleast_2d(weights)[outside.numpy()][0].round(3).tolist()
             text = f"w = {example!s:.200} lies {self._model.spec.outside_text}"
-            warnings.warn(text, SfdistWarning, stacklevel=3)
-        return self._model.choose(to_tensors(records), w.expand(len(records), -1), named)
+            warnings.warn(text, SfdistWarning, stacklevel=stacklevel)
+        return w
 
     def _learned(self, what: str) -> LearnedPhi:
         if not isinstance(self._model.features, LearnedPhi):
@@ -167,18 +194,7 @@ class Agent:
             )
         return self._model.features
 
-    def _records(self, observations: Iterable[Any]) -> np.ndarray:
-        records = checked_records(self._env, observations)
-        if stray := self._env.observations.first_stray(records):
-            warnings.warn(f"the observation {stray}", SfdistWarning, stacklevel=3)
-        return records
-
     def _candidates(self, candidates: Candidates, batch: int) -> CandidateChoice | Tensor | None:
-        if candidates is None and not self._model.is_stateless:
-            raise InputError(
-                f"baseline={self._model.spec.baseline} has a memory, but act keeps no state. "
-                "Use sfdist evaluate, or pass candidates= for GPI over its policies"
-            )
         if candidates is None:
             return None
         if not isinstance(candidates, str):

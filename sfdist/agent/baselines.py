@@ -6,11 +6,12 @@ from torch import Tensor, nn
 
 from sfdist.agent.continuous import ActorModel, UvfaActorModel
 from sfdist.agent.encoders import build_encoder
+from sfdist.agent.memory import Carry
 from sfdist.agent.model import Candidates, Model, ModelSpec
 from sfdist.agent.policy import Choice, unit
-from sfdist.agent.psi import DuelingPsi, Psi, PsiNetwork, hidden_layers
+from sfdist.agent.psi import DuelingPsi, ScaledPsi, hidden_layers
 from sfdist.base.errors import InputError
-from sfdist.config.schema import Baseline, CandidateChoice, NetworkConfig
+from sfdist.config.schema import Baseline, NetworkConfig
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
 
@@ -36,35 +37,59 @@ class PerTaskPsi(DuelingPsi):
 class UvfaModel(Model):
     """q(s, a, w) (Schaul et al. 2015), held as the psi of one feature: the reward itself."""
 
+    _psi_dim = 1
+
     @torch.no_grad()
-    def choose(self, obs: Observations, w: Tensor, candidates: Candidates = None) -> Choice:
-        return self.policy.greedy(self._bounded_psi(obs, w[:, None]), torch.ones_like(w[:, :1]))
+    def choose(
+        self,
+        obs: Observations,
+        w: Tensor,
+        candidates: Candidates = None,
+        mask: Tensor | None = None,
+    ) -> Choice:
+        return self._gpi(obs, w[:, None], torch.ones_like(w[:, :1]), mask)
 
     def successor_features(self, obs: Observations, z: Tensor) -> Tensor:
         raise InputError("agent.successor_features: baseline=uvfa learns values, and no psi")
-
-    def _build_psi(self) -> Psi:
-        return PsiNetwork(self.spec.env, self.features.dim, 1, self.spec.network)
 
 
 class PerTaskModel(Model):
     """GPI over the successor features of the training tasks (Barreto et al. 2017)."""
 
-    def _build_psi(self) -> Psi:
-        return PerTaskPsi(self.spec.env, torch.tensor(self.spec.training_tasks), self.spec.network)
+    def _build_psi(self, env: EnvSpec) -> ScaledPsi:
+        return PerTaskPsi(env, torch.tensor(self.spec.training_tasks), self.spec.network)
 
 
 class BestAtStartModel(PerTaskModel):
     """Follows the one policy that is worth most for w at the episode's first observation."""
 
-    is_stateless, episode_candidates = False, "task"
+    def blank(self, count: int) -> Carry:
+        return super().blank(count) | {"z": torch.zeros(count, self.features.dim)}
 
-    @torch.no_grad()
-    def begin_episode(self, obs: Observations, w: Tensor, choice: CandidateChoice) -> Tensor:
-        z = self.training_tasks[nearest(self._candidates(w, choice), self.training_tasks)]
-        own = self.policy.greedy(self._bounded_psi(obs, z).flatten(0, 1)[:, None], z.flatten(0, 1))
-        best = self.policy.greedy(own.psi.view_as(z)[:, :, None], w)
-        return z[torch.arange(len(z)), best.candidate]
+    def _choose_in_episode(
+        self,
+        obs: Observations,
+        w: Tensor,
+        carry: Carry,
+        candidates: Candidates,
+        mask: Tensor | None,
+    ) -> tuple[Choice, Carry]:
+        z, has_begun = carry["z"], carry["z"].any(1, keepdim=True)
+        if not has_begun.all():
+            offered = self._candidates(
+                w, self.spec.candidates if candidates is None else candidates
+            )
+            z = z.where(has_begun, self._best_policy(obs, offered, w, mask))
+        choice = self.choose(obs, z, "task", mask)
+        return choice._replace(value=(choice.psi * w).sum(1)), carry | {"z": z}
+
+    def _best_policy(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Tensor:
+        z = self.training_tasks[nearest(z, self.training_tasks)]
+        masks = None if mask is None else mask.repeat_interleave(z.shape[1], 0)
+        own = self.policy.greedy(
+            self._bounded_psi(obs, z).flatten(0, 1)[:, None], z.flatten(0, 1), masks
+        )
+        return z[torch.arange(len(z)), (own.psi.view_as(z) * w[:, None]).sum(-1).argmax(1)]
 
 
 class TestTaskModel(PerTaskModel):
@@ -76,8 +101,14 @@ class TestTaskModel(PerTaskModel):
         if tasks is None or (unit(tasks) @ own).max(-1).min() < _SAME:
             raise InputError("baseline=test_task plays only the tasks that it was trained on")
 
-    def choose(self, obs: Observations, w: Tensor, candidates: Candidates = None) -> Choice:
-        return super().choose(obs, w, "task")
+    def choose(
+        self,
+        obs: Observations,
+        w: Tensor,
+        candidates: Candidates = None,
+        mask: Tensor | None = None,
+    ) -> Choice:
+        return super().choose(obs, w, "task", mask)
 
 
 _MODELS: dict[Baseline, type[Model]] = {

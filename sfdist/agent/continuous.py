@@ -6,11 +6,13 @@ from torch.nn import functional
 
 from sfdist.agent.actor_critic import Actor, Critics
 from sfdist.agent.model import Candidates, Model, ModelSpec
+from sfdist.agent.own_psi import OwnCritics
 from sfdist.agent.policy import Choice
 from sfdist.agent.region import is_outside
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
 from sfdist.data.tensors import Observations
+from sfdist.data.transitions import EnvSpec
 
 _REACH = 0.4  # of the way from w to a candidate; a critic misjudges actions far from its own
 _MARGIN = 0.05  # of a typical value; where an episode can end, a small gain is not worth the risk
@@ -44,22 +46,23 @@ class ActorModel(Model):
     def psi_of_action(self, obs: Observations, z: Tensor, action: Tensor) -> Tensor:
         return self.psi.bounded(self.psi.of_actions(self.psi.encode(obs), z, action).mean(0))
 
-    def _build_psi(self) -> Critics:
-        return Critics(self.spec.env, self.features.dim, self.features.dim, self.spec.network)
+    def _build_psi(self, env: EnvSpec) -> Critics:
+        kind = OwnCritics if ":" in self.spec.network.psi else Critics
+        return kind(env, self.features.dim, self._psi_dim, self.spec.network)
 
     def _proposals(self, obs: Observations, z: Tensor) -> tuple[Tensor, Tensor]:
         """The state and each candidate's action, as [batch, n, ...]."""
         state = self.psi.encode(obs)[:, None].expand(-1, z.shape[1], -1)
         return state, self.actor.act(state, z)
 
-    def _gpi(self, obs: Observations, z: Tensor, w: Tensor) -> Choice:
+    def _gpi(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
         """argmax_i w . psi(s, pi(s, z_i), z_i)"""
         state, actions = self._proposals(obs, z)
         psi = self.psi.bounded(self.psi.of_actions(state, z, actions).mean(0))
         best = self.policy.greedy(psi[:, :, None], w)
         return best._replace(action=actions[torch.arange(len(w)), best.candidate])
 
-    def _trusted(self, obs: Observations, z: Tensor, w: Tensor) -> Choice:
+    def _trusted(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Choice:
         """The task's own action, unless both of its own critics prefer that of a z nearby.
 
         A maximum over each candidate's own psi would pick up the error between different z. That
@@ -89,12 +92,17 @@ class ActorModel(Model):
 class UvfaActorModel(ActorModel):
     """TD3 with the task as an input: the critics' one feature is the reward itself."""
 
+    _psi_dim = 1
+
     @torch.no_grad()
-    def choose(self, obs: Observations, w: Tensor, candidates: Candidates = None) -> Choice:
+    def choose(
+        self,
+        obs: Observations,
+        w: Tensor,
+        candidates: Candidates = None,
+        mask: Tensor | None = None,
+    ) -> Choice:
         return self._gpi(obs, w[:, None], torch.ones_like(w[:, :1]))
 
     def psi_of_action(self, obs: Observations, z: Tensor, action: Tensor) -> Tensor:
         raise InputError("agent.successor_features: baseline=uvfa learns values, and no psi")
-
-    def _build_psi(self) -> Critics:
-        return Critics(self.spec.env, self.features.dim, 1, self.spec.network)

@@ -1,6 +1,8 @@
 """The `w` of a task that is known only by a user's rewarded steps, and the checks on those."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +11,8 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from sfdist.base.errors import InputError
-from sfdist.data.spaces import ObservationLayout
+from sfdist.data.actions import DiscreteActions
+from sfdist.data.observations import ObservationLayout
 from sfdist.data.transitions import EnvSpec, Transitions
 
 _RIDGE = 1e-5  # of each feature's summed square; given features have no noise to damp
@@ -82,10 +85,15 @@ def _explained(reward: np.ndarray, fitted: np.ndarray, spare_rows: int) -> float
     return max(1 - float(np.square((reward - fitted) / size).sum() / spare_rows / whole), 0.0)
 
 
-def checked_records(env: EnvSpec, observations: Iterable[Any]) -> np.ndarray:
+def checked_sequence(observations: Iterable[Any]) -> list[Any]:
+    """Copies, since a generator may give the same array again and again."""
     if not np.iterable(observations):
         raise InputError(f"observations must be a sequence, one a step, not {observations!r:.80}")
-    records = env.observations.pack(observations)
+    return list(map(deepcopy, observations) if isinstance(observations, Iterator) else observations)
+
+
+def checked_records(env: EnvSpec, observations: Iterable[Any]) -> np.ndarray:
+    records = env.observations.pack(checked_sequence(observations))
     if not env.observations.all_finite(records):
         raise InputError("the observation holds a NaN or infinity")
     return records
@@ -112,14 +120,14 @@ def checked_steps(
 
 def checked_actions(env: EnvSpec, values: ArrayLike, rows: int) -> np.ndarray:
     """From actions as the environment takes them."""
-    if not (env.is_continuous and rows):
+    if isinstance(env.actions, DiscreteActions) or not rows:
         return env.actions.from_env(checked_column(values, "action", rows)[:, None])
+    shape = env.actions.space.shape or ()
     try:
         entries = np.asarray(values, dtype=np.float64).reshape(rows, -1)
-        if entries.shape[1] != env.actions.size or not np.isfinite(entries).all():
+        if entries.shape[1] != math.prod(shape) or not np.isfinite(entries).all():
             raise ValueError
     except (TypeError, ValueError):
-        shape = env.actions.space.shape
         raise InputError(f"action must be finite numbers of shape {shape} for each step") from None
     return env.actions.from_env(entries)
 

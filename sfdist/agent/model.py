@@ -1,6 +1,6 @@
 """Everything that an agent has learned, and the description from which it is rebuilt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from sfdist.agent.encoders import AbstractionFirst
 from sfdist.agent.features.phi import LearnedPhi, build_features
 from sfdist.agent.features.rewarded import SampledModelFeatures
-from sfdist.agent.policy import Choice, EnumeratedPolicy, Policy
-from sfdist.agent.psi import Psi, PsiNetwork, of_action
+from sfdist.agent.memory import Carry, build_memory
+from sfdist.agent.own_psi import OwnPsi
+from sfdist.agent.policy import Choice, of_action, policy_for
+from sfdist.agent.psi import PsiNetwork, ScaledPsi
 from sfdist.agent.region import TrainedRegion, trust
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
@@ -67,21 +69,20 @@ class ModelSpec:
 class Model(nn.Module):
     """The one policy that collectors, RLlib and a loaded agent all run."""
 
-    is_stateless = True  # whether an action follows from the observation and w alone
-    episode_candidates: CandidateChoice | None = None  # if `begin_episode` has settled them
     training_tasks: Tensor
     centres: Tensor
 
     def __init__(self, spec: ModelSpec, seed: int = 0) -> None:
         super().__init__()
         self.spec = spec
-        self.policy: Policy = EnumeratedPolicy(spec.env.actions.size)
+        self.policy, memory = policy_for(spec.env.actions), build_memory(spec.env, spec.network)
         with seeded_globals(seed):
             self.features = build_features(spec.env, spec.features, spec.network, spec.gamma)
-            self.psi = self._build_psi()
-            if spec.features.source and (states := self.state_features):
-                dim, width = spec.features.dim or 0, self._encoded_width
-                self.psi.encoder = AbstractionFirst(states, dim, self.psi.encoder, width)
+            self.psi = self._build_psi(replace(spec.env, observations=memory.layout))
+            encoder, width, states = self.psi.encoder, self._encoded_width, self.state_features
+            if spec.features.source and states and memory.layout is spec.env.observations:
+                encoder = AbstractionFirst(states, spec.features.dim or 0, encoder, width)
+            self.psi.memory, self.psi.encoder = memory, memory.around(encoder, width)
         self.register_buffer("training_tasks", torch.tensor(spec.training_tasks), persistent=False)
         centres = torch.tensor(spec.region.centres if spec.region else [])
         self.register_buffer("centres", centres, persistent=False)
@@ -109,15 +110,48 @@ class Model(nn.Module):
     def training_candidates(self) -> Tensor:
         return self.features.directions(self.training_tasks)
 
+    def blank(self, count: int) -> Carry:
+        """Empty if an action follows from the observation and w alone."""
+        return self.psi.memory.blank(count)
+
     @torch.no_grad()
-    def choose(self, obs: Observations, w: Tensor, candidates: Candidates = None) -> Choice:
-        """GPI for unit w [batch, d], over the named candidates or over unit z [batch, n, d]."""
+    def step(
+        self,
+        obs: Observations,
+        w: Tensor,
+        carry: Carry,
+        candidates: Candidates,
+        mask: Tensor | None,
+    ) -> tuple[Choice, Carry]:
+        """One step of some episodes, and what they carry on if they take its action."""
+        seen, carry = self.psi.memory.step(obs, carry)
+        choice, carry = self._choose_in_episode(seen, w, carry, candidates, mask)
+        return choice, self.psi.memory.with_action(carry, choice.action)
+
+    @torch.no_grad()
+    def at_start(self, obs: Observations) -> Observations:
+        """What psi sees in episodes that begin with these."""
+        return self.psi.memory.step(obs, self.psi.memory.blank(len(obs[0])))[0]
+
+    @torch.no_grad()
+    def choose(
+        self,
+        obs: Observations,
+        w: Tensor,
+        candidates: Candidates = None,
+        mask: Tensor | None = None,
+    ) -> Choice:
+        """GPI for unit w [batch, d], over the named candidates or over unit z [batch, n, d].
+
+        Here and below, `obs` is what psi sees, which the memory gives.
+        """
+        assert mask is not None or not self.spec.env.action_mask
         candidates = self.spec.candidates if candidates is None else candidates
         z = self._candidates(w, candidates)
         is_trusted = isinstance(candidates, str) and candidates == "trusted"
         rule = self._trusted if is_trusted else self._gpi
         parts = [
-            rule([leaf[i] for leaf in obs], z[i], w[i])
+            rule([leaf[i] for leaf in obs], z[i], w[i], None if mask is None else mask[i])
             for i in self.row_chunks(len(z), candidates=z.shape[1])
         ]
         return parts[0] if len(parts) == 1 else Choice(*map(torch.cat, zip(*parts, strict=True)))
@@ -139,10 +173,6 @@ class Model(nn.Module):
         size = max(_MOST_FLOATS // (candidates * max(outputs, *self.spec.network.hidden)), 1)
         return [slice(start, start + size) for start in range(0, rows, size)]
 
-    def begin_episode(self, obs: Observations, w: Tensor, choice: CandidateChoice) -> Tensor:
-        """The w to act on for all of an episode that begins at `obs`."""
-        return w
-
     @torch.no_grad()
     def successor_features(self, obs: Observations, z: Tensor) -> Tensor:
         """z: [batch, d] -> [batch, actions, d]"""
@@ -150,7 +180,7 @@ class Model(nn.Module):
 
     def psi_of_action(self, obs: Observations, z: Tensor, action: Tensor) -> Tensor:
         """-> [batch, d]"""
-        return of_action(self.successor_features(obs, z), action)
+        return self.psi.bounded(of_action(self.successor_features(obs, z), action))
 
     def require_playable(self, tasks: np.ndarray | None) -> None:
         """Refuses weights [..., d] that it cannot play. None is a task yet to be inferred."""
@@ -171,19 +201,35 @@ class Model(nn.Module):
                 self.features.load_state_dict(shared | own)
             except RuntimeError as error:
                 raise InputError(f"features.source: its weights do not fit: {error}") from None
-            if isinstance(self.psi.encoder, AbstractionFirst) and self.state_features:
-                self.psi.encoder.states.load_state_dict(self.state_features.state_dict())
+            for each in self.psi.modules():
+                if isinstance(each, AbstractionFirst) and self.state_features:
+                    each.states.load_state_dict(self.state_features.state_dict())
 
-    def _build_psi(self) -> Psi:
-        return PsiNetwork(self.spec.env, self.features.dim, self.features.dim, self.spec.network)
+    @property
+    def _psi_dim(self) -> int:
+        return self.features.dim
+
+    def _build_psi(self, env: EnvSpec) -> ScaledPsi:
+        kind = OwnPsi if ":" in self.spec.network.psi else PsiNetwork
+        return kind(env, self.features.dim, self._psi_dim, self.spec.network)
+
+    def _choose_in_episode(
+        self,
+        obs: Observations,
+        w: Tensor,
+        carry: Carry,
+        candidates: Candidates,
+        mask: Tensor | None,
+    ) -> tuple[Choice, Carry]:
+        return self.choose(obs, w, candidates, mask), carry
 
     def _bounded_psi(self, obs: Observations, z: Tensor) -> Tensor:
-        return self.psi.bounded(self.psi(obs, z))
+        return self.policy.bounded(self.psi(obs, z), self.psi.bounds)
 
-    def _gpi(self, obs: Observations, z: Tensor, w: Tensor) -> Choice:
-        return self.policy.greedy(self._bounded_psi(obs, z), w)
+    def _gpi(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Choice:
+        return self.policy.greedy(self._bounded_psi(obs, z), w, mask)
 
-    def _trusted(self, obs: Observations, z: Tensor, w: Tensor) -> Choice:
+    def _trusted(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Choice:
         """GPI over the training candidates, averaged with the task's own psi as far as it holds.
 
         A maximum would take whichever of the two errs upwards, where a mean lets their errors
@@ -193,9 +239,9 @@ class Model(nn.Module):
         """
         psi = self._bounded_psi(obs, z)
         own, others, belief = psi[:, :1], psi[:, 1:], self.trust(w)[:, None]
-        choice = self.policy.greedy(others.lerp(own, _OWN_SHARE * belief[..., None, None]), w)
-        rows, action = torch.arange(len(w)), choice.action
-        forecast = others[rows, choice.candidate, action].lerp(own[rows, 0, action], belief)
+        choice = self.policy.greedy(others.lerp(own, _OWN_SHARE * belief[..., None, None]), w, mask)
+        best, action = others[torch.arange(len(w)), choice.candidate], choice.action
+        forecast = of_action(best, action).lerp(of_action(own[:, 0], action), belief)
         return Choice(action, choice.candidate + 1, forecast, (forecast * w).sum(1))
 
     def _candidates(self, w: Tensor, candidates: CandidateChoice | Tensor) -> Tensor:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sfdist.data.actions import Actions, FactoredActions
+
 _MOST_OF_RANGE = 0.15  # a temperature's limit, as a share of the range of the actions' values
 
 
@@ -19,10 +21,13 @@ class Choice(NamedTuple):
 
 
 class Policy(ABC):
-    """Chooses among listed actions: all of a Discrete space, or those that an actor proposes."""
+    """Chooses among listed actions: all of a discrete space, or those that an actor proposes.
+
+    A mask is [batch, actions], and true where an action is legal.
+    """
 
     @abstractmethod
-    def greedy(self, psi: Tensor, w: Tensor) -> Choice:
+    def greedy(self, psi: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
         """Generalised policy improvement (Barreto et al. 2017): argmax_a max_z w . psi(s, a, z).
 
         With w as the one candidate, this is the policy that psi(., ., w) describes.
@@ -31,33 +36,97 @@ class Policy(ABC):
         """
 
     @abstractmethod
-    def softened(self, psi: Tensor, w: Tensor, softness: float) -> Tensor:
+    def softened(
+        self, psi: Tensor, w: Tensor, softness: float, mask: Tensor | None = None
+    ) -> Tensor:
         """The mean psi [batch, d] of the actions within about this share of the best value.
 
         psi: [batch, actions, d], w: [batch, d]
         """
 
+    @abstractmethod
+    def bounded(self, psi: Tensor, bounds: Tensor) -> Tensor:
+        """Within [2, d]. A maximum seeks out errors, such as more treasure than there is."""
+
 
 class EnumeratedPolicy(Policy):
-    """For a Discrete space. Of equal actions it takes the first."""
+    """Each row of psi is a whole action's. Of equal actions it takes the first."""
 
     def __init__(self, num_actions: int) -> None:
         self._num_actions = num_actions
 
-    def greedy(self, psi: Tensor, w: Tensor) -> Choice:
+    def greedy(self, psi: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
         action_values, candidates = (psi * w[:, None, None]).sum(-1).max(1)
-        value, action = action_values.max(1)
+        value, action = _legal(action_values, mask).max(1)
         candidate = candidates.gather(1, action[:, None])[:, 0]
         return Choice(action, candidate, psi[torch.arange(psi.shape[0]), candidate, action], value)
 
-    def softened(self, psi: Tensor, w: Tensor, softness: float) -> Tensor:
+    def softened(
+        self, psi: Tensor, w: Tensor, softness: float, mask: Tensor | None = None
+    ) -> Tensor:
         values = (psi * w[:, None]).sum(-1)
-        worst, best = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
+        worst = _legal(values, mask, math.inf).amin(1, keepdim=True)
+        best = (values := _legal(values, mask)).amax(1, keepdim=True)
         # Neither a constant in every reward nor a crowd of poor actions may blur the choice.
         temperature = (softness * best.abs()).minimum(_MOST_OF_RANGE * (best - worst))
         temperature /= max(math.log(self._num_actions, 4), 1)
         chances = ((values - best) / temperature.clamp(min=1e-30)).softmax(1)
         return (chances[..., None] * psi).sum(1)
+
+    def bounded(self, psi: Tensor, bounds: Tensor) -> Tensor:
+        return psi.clamp(bounds[0], bounds[1])
+
+
+class FactoredPolicy(Policy):
+    """An action's psi is the mean of a row for each dimension, as in Sunehag et al. (2018).
+
+    Each dimension can then be maximised apart.
+    """
+
+    def __init__(self, actions: FactoredActions) -> None:
+        self._choices, self._is_value = (
+            torch.tensor(actions.choices),
+            torch.tensor(actions.is_value),
+        )
+        self._one_dimension = EnumeratedPolicy(max(actions.sizes))
+
+    def greedy(self, psi: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
+        values = _legal((psi * w[:, None, None]).sum(-1), None if mask is None else mask[:, None])
+        choices, rows = self._choices.to(w.device), torch.arange(len(w))
+        best, picked = values[..., choices].max(-1)  # [batch, candidates, dimensions]
+        value, candidate = best.mean(-1).max(1)
+        action = picked[rows, candidate] + choices[:, 0]
+        return Choice(action, candidate, of_action(psi[rows, candidate], action), value)
+
+    def softened(
+        self, psi: Tensor, w: Tensor, softness: float, mask: Tensor | None = None
+    ) -> Tensor:
+        choices, legal = self._choices.to(w.device), self._is_value.to(w.device)
+        legal = legal.expand(len(w), -1, -1) if mask is None else legal & mask[:, choices]
+        ws = w.repeat_interleave(len(choices), 0)
+        each = self._one_dimension.softened(
+            psi[:, choices].flatten(0, 1), ws, softness, legal.flatten(0, 1)
+        )
+        return each.unflatten(0, (len(w), -1)).mean(1)
+
+    def bounded(self, psi: Tensor, bounds: Tensor) -> Tensor:
+        """The bounds hold for an action's mean, and not for one dimension's row."""
+        return psi
+
+
+def policy_for(actions: Actions) -> Policy:
+    if isinstance(actions, FactoredActions):
+        return FactoredPolicy(actions)
+    return EnumeratedPolicy(actions.size)
+
+
+def of_action(psi: Tensor, action: Tensor) -> Tensor:
+    """psi: [batch, actions, d], action: [batch], or [batch, dimensions] -> [batch, d]"""
+    return psi.take_along_dim(action.reshape(len(psi), -1, 1), dim=1).mean(1)
+
+
+def _legal(values: Tensor, mask: Tensor | None, otherwise: float = -math.inf) -> Tensor:
+    return values if mask is None else values.where(mask, otherwise)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

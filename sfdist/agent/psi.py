@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from sfdist.agent.encoders import build_encoder, full_precision
+from sfdist.agent.memory import Memory
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
 
 
-class Psi(nn.Module, ABC):
+class ScaledPsi(nn.Module):
     """Encodes an observation once, and then gives psi for any number of `z`.
 
     It works in units of `scale`, one for each feature, so that features of very different sizes
@@ -23,6 +24,7 @@ class Psi(nn.Module, ABC):
 
     scale: Tensor
     bounds: Tensor  # [2, d], the least and the most that phi could sum to
+    memory: Memory  # turns observations into what `encoder` takes
     encoder: nn.Module
 
     def __init__(self, dim: int) -> None:
@@ -38,9 +40,9 @@ class Psi(nn.Module, ABC):
         """What a policy reads. A negative weight would take a count below zero for a gain."""
         return psi.clamp(self.bounds[0], self.bounds[1])
 
-    @abstractmethod
     def heads(self) -> list[nn.Linear]:
-        """The last layers. The features are innermost in their outputs."""
+        """The last layers, where they are known. The features are innermost in their outputs."""
+        return []
 
     @torch.no_grad()
     def rescale(self, scale: Tensor) -> None:
@@ -57,8 +59,19 @@ class Psi(nn.Module, ABC):
         super()._load_from_state_dict(state, prefix, *args)
 
 
-class DuelingPsi(Psi):
-    """For every discrete action at once, as a value and advantages (Wang et al. 2016)."""
+class DiscretePsi(ScaledPsi, ABC):
+    """For every choice of an action at once."""
+
+    def forward(self, obs: Observations, z: Tensor) -> Tensor:
+        return self.decode(self.encode(obs), z)
+
+    @abstractmethod
+    def decode(self, state: Tensor, z: Tensor) -> Tensor:
+        """state: [batch, width], unit z: [batch, n, d] -> psi: [batch, n, actions, d]"""
+
+
+class DuelingPsi(DiscretePsi):
+    """As a value and advantages (Wang et al. 2016)."""
 
     def __init__(self, width: int, actions: int, dim: int, heads: int = 1) -> None:
         super().__init__(dim)
@@ -67,13 +80,6 @@ class DuelingPsi(Psi):
         # A feature that has never been seen then predicts exactly zero, whatever its scale.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-
-    def forward(self, obs: Observations, z: Tensor) -> Tensor:
-        return self.decode(self.encode(obs), z)
-
-    @abstractmethod
-    def decode(self, state: Tensor, z: Tensor) -> Tensor:
-        """state: [batch, width], unit z: [batch, n, d] -> psi: [batch, n, actions, d]"""
 
     def heads(self) -> list[nn.Linear]:
         return [self.head]
@@ -116,8 +122,3 @@ def hidden_layers(hidden: list[int]) -> list[nn.Module]:
     for before, after in pairwise(hidden):
         layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(inplace=True)]
     return layers
-
-
-def of_action(psi: Tensor, action: Tensor) -> Tensor:
-    """psi: [batch, actions, d], action: [batch] -> [batch, d]"""
-    return psi.gather(1, action[:, None, None].expand(-1, 1, psi.shape[-1]))[:, 0]

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _CLIP = 5  # standard deviations
 _SAMPLED_ROWS, _FEWEST_ROWS, _TAIL = 128, 8, 0.05
@@ -51,6 +52,20 @@ class Standardiser(nn.Module):
         tail_factor = (2 / self.outlier_size).nan_to_num(posinf=0).to(values.dtype)
         tail = (centred * tail_factor).clamp(-_CLIP, _CLIP)
         return (scaled + tail * (scaled.abs() == _CLIP)).float()
+
+    def through(self, linear: nn.Linear, values: Tensor) -> Tensor:
+        """linear(standardised values), for many bytes: the weights are scaled in their place.
+
+        There is no clip, so an entry that has hardly varied is scaled no more than most.
+        """
+        if self.training and torch.is_grad_enabled():
+            self._observe(values[:: max(len(values) // _FEWEST_ROWS, 1)].flatten(0, -2).float())
+        factor = (self.variance + self.variance.mean() / 4 + 1).rsqrt().float()
+        with torch.autocast(values.device.type, enabled=False):
+            weight = linear.weight * factor
+            return functional.linear(
+                values.float(), weight, linear.bias - weight @ self.mean.float()
+            )
 
     def _observe(self, rows: Tensor) -> None:
         self.batches += 1

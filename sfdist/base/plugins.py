@@ -11,18 +11,26 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from sfdist.base import callables
 from sfdist.base.errors import InputError, SfdistError, suggestion, user_code_failed
 
 _NOT_TYPES = {"class", "None", "NoneType", "Optional", "Union", "typing", "pathlib", "os"}
 _TEXT, _LISTS = {"str", "Path", "PathLike"}, {"list", "List", "Sequence", "collections", "abc"}
+FACTORY_ID = "Factory"
+_MINIGRID_IDS = ("MiniGrid-", "BabyAI-")
 _NOT_TEXT = {"int", "float", "bool"}
 
 
 def resolve(path: str, key: str) -> Callable[..., Any]:
     """The callable at `module:name`. `key` is the setting to blame when there is none."""
     try:
-        found = pkgutil.resolve_name(path)
+        found = callables.local_ones().get(path) or pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        if callables.is_local(path):
+            raise InputError(
+                f"{key}: {path} exists only in the program that gave it. To use it from another, "
+                "define it at the top level of a module"
+            ) from None
         raise InputError(f"{key}: cannot import {path}: {error}") from None
     if not callable(found):
         raise InputError(f"{key}: {path} is not a class or function; write module:name")
@@ -52,6 +60,14 @@ def unquoted(kwargs: Mapping[str, Any], taker: Callable[..., Any]) -> dict[str, 
     return found
 
 
+def asks_for(function: Callable[..., Any], name: str, after: int) -> bool:
+    """Whether it has an argument of this name, beyond so many that are given by position."""
+    parameters = inspect.signature(function).parameters
+    return name in list(parameters)[after:] or (
+        name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
+    )
+
+
 def env_kwargs(registered: EnvSpec, kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return unquoted(kwargs, _creator(registered))
 
@@ -73,26 +89,45 @@ def import_registrations(env_id: str) -> None:
     importlib.import_module("mo_gymnasium")
     importlib.import_module("sfdist.tabular.env")
     module, _, _ = env_id.rpartition(":")
-    if not module:
+    if env_id.startswith(_MINIGRID_IDS) and env_id not in gym.registry:
+        module = "minigrid"
+    if not module or callables.is_local(env_id):
         return
     try:
         importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"env.id: cannot import {module}: {error}") from None
+        extra = ". Run pip install 'sfdist[minigrid]'" * (error.name == "minigrid")
+        raise InputError(f"env.id: cannot import {module}: {error}{extra}") from None
     except Exception as error:
         raise user_code_failed(f"env.id: importing {module}", error) from None
 
 
 def find_registration(env_id: str) -> EnvSpec:
+    """For the path of a class or function that makes the environment, one that calls it."""
     import_registrations(env_id)
-    name = env_id.rpartition(":")[2]
-    if name in gym.registry:
-        return gym.registry[name]
+    module, _, name = env_id.rpartition(":")
     versions = [spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}"]
-    if versions:  # as in gymnasium.make, no version means the newest
-        return max(versions, key=lambda spec: spec.version or 0)
-    hint = suggestion(name, gym.registry) or " For your own, write module:Id."
+    # As in gymnasium.make, no version means the newest.
+    found = gym.registry.get(name) or max(versions, key=lambda v: v.version or 0, default=None)
+    if (
+        found
+        and (given := callables.given.get(env_id))
+        and (found.kwargs or _creator(found) != given)
+    ):
+        raise InputError(
+            f"env.id: {name} is also the name of {found.id}, which makes something else. "
+            "Give that id, or a function with another name"
+        )
+    if found:
+        return found
+    if callables.is_local(env_id) or _defines(module, name):
+        return EnvSpec(FACTORY_ID, resolve(env_id, "env.id"))
+    hint = suggestion(name, gym.registry) or " For your own, write module:Id or module:function."
     raise InputError(f"env.id: no environment is registered as {name}.{hint}")
+
+
+def _defines(module: str, name: str) -> bool:
+    return bool(module) and hasattr(importlib.import_module(module), name.partition(".")[0])
 
 
 def text_arguments(path: str, is_env: bool) -> dict[str, bool]:

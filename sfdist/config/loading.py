@@ -28,6 +28,8 @@ _DEPENDENT_KEYS = {
     "tasks.kind": ("tasks.fixed", "tasks.kwargs"),
     "mdp": ("mdp_kwargs",),
     "network.encoder": ("network.encoder_kwargs",),
+    "network.psi": ("network.psi_kwargs",),
+    "network.memory": ("network.memory_steps",),
     "features.kind": ("features.kwargs",),
 } | {key: tuple(set(TASK_KEYS) - {key}) for key in TASK_KEYS}
 
@@ -39,6 +41,7 @@ _TAKERS = {
     "tasks.kwargs": "tasks.kind",
     "features.kwargs": "features.kind",
     "network.encoder_kwargs": "network.encoder",
+    "network.psi_kwargs": "network.psi",
 }
 
 
@@ -117,14 +120,21 @@ def _keep_text(schema: type[BaseModel], settings: dict[str, Any]) -> None:
             table[name] = table[name].text
     for key in _TAKERS.keys() & fields.keys():
         (table, name), (taker_table, taker) = place_of(key), place_of(_TAKERS[key])
-        kwargs = table.get(name)
-        if isinstance(kwargs, dict) and any(isinstance(v, Bare | list) for v in kwargs.values()):
-            path = taker_table.get(taker, fields[_TAKERS[key]].default)
-            from sfdist.base import plugins  # Gymnasium is slow to import
+        path = taker_table.get(taker, fields[_TAKERS[key]].default)
+        _keep_text_arguments(table.get(name), path, is_env=taker in ("id", "mdp"))
+    wrappers = place_of("env.wrappers")[0].get("wrappers")
+    for each in wrappers if isinstance(wrappers, list) else [wrappers]:
+        if isinstance(each, dict):
+            _keep_text_arguments(each.get("kwargs"), each.get("id"), is_env=False)
 
-            takes_text = plugins.text_arguments(str(path), is_env=taker in ("id", "mdp"))
-            for argument in takes_text.keys() & kwargs.keys():
-                kwargs[argument] = _as_text(kwargs[argument], is_declared=takes_text[argument])
+
+def _keep_text_arguments(kwargs: Any, taker: Any, is_env: bool) -> None:
+    if isinstance(kwargs, dict) and any(isinstance(v, Bare | list) for v in kwargs.values()):
+        from sfdist.base import plugins  # Gymnasium is slow to import
+
+        takes_text = plugins.text_arguments(str(taker), is_env)
+        for argument in takes_text.keys() & kwargs.keys():
+            kwargs[argument] = _as_text(kwargs[argument], is_declared=takes_text[argument])
 
 
 def _as_text(given: Any, is_declared: bool) -> Any:
@@ -141,7 +151,9 @@ def validate(schema: type[Schema], settings: Any) -> Schema:
     try:
         return schema.model_validate(settings)
     except ValidationError as failure:
-        raise InputError("\n".join(_explain(schema, e) for e in failure.errors())) from None
+        raise InputError(
+            "\n".join(dict.fromkeys(_explain(schema, e) for e in failure.errors()))
+        ) from None
 
 
 def presets() -> dict[str, Path]:
@@ -240,6 +252,8 @@ def _takes_text(annotation: Any) -> bool:
 
 def _explain(schema: type[BaseModel], error: Any) -> str:
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    if key.startswith("env.wrappers.") and error["type"] in ("extra_forbidden", "missing"):
+        return "env.wrappers: write each as module:Class or {id: module:Class, kwargs: {...}}"
     if error["type"] == "extra_forbidden":
         value = error["input"]
         while isinstance(value, dict) and value:

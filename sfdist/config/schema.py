@@ -1,15 +1,17 @@
 """Every key of every command. docs/configuration.md says what each one does."""
 
+import re
 from copy import copy
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from sfdist.config.values import (
     Count,
     Distribution,
     LocalPath,
+    Name,
     Natural,
     Positive,
     Real,
@@ -45,6 +47,18 @@ def _cumulant_source(source: str) -> str:
     return source
 
 
+def _mask_source(source: str) -> str:
+    if not re.fullmatch("(info|obs):.+", source):
+        raise ValueError(f"must be info:KEY or obs:KEY, not {source}")
+    return source
+
+
+def _wrappers(given: Any) -> Any:
+    """Each as a table, whether or not it has arguments."""
+    items = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    return [item if isinstance(item, dict | Wrapper) else {"id": item} for item in items]
+
+
 def _absolute(path: Path) -> Path:
     """`evaluate` reads the saved path again, perhaps from another folder."""
     return path.expanduser().absolute()
@@ -65,16 +79,25 @@ def _project_name(name: str) -> str:
     return name
 
 
-class EnvConfig(Section):
-    id: str = "four-room-v0"
+class Wrapper(Section):
+    id: Name
     kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+class EnvConfig(Section):
+    id: Name = "four-room-v0"
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    wrappers: Annotated[list[Wrapper], BeforeValidator(_wrappers), Field(max_length=100)] = Field(
+        default_factory=list
+    )
     max_episode_steps: Count | None = None
-    cumulants: Annotated[str, AfterValidator(_cumulant_source)] = "reward"
+    cumulants: Annotated[Name, AfterValidator(_cumulant_source)] = "reward"
+    action_mask: Annotated[str, AfterValidator(_mask_source)] | None = None
     single_instance: bool = False
 
 
 class TasksConfig(Section):
-    kind: Annotated[str, kind_of("sphere", "simplex", "fixed")] = "sphere"
+    kind: Annotated[Name, kind_of("sphere", "simplex", "fixed")] = "sphere"
     kwargs: dict[str, Any] = Field(default_factory=dict)
     fixed: TaskList | None = None
 
@@ -88,7 +111,7 @@ class TasksConfig(Section):
 
 
 class FeaturesConfig(Section):
-    kind: Annotated[str, kind_of("given", "reward", "model", "laplacian", "hilp")] = "given"
+    kind: Annotated[Name, kind_of("given", "reward", "model", "laplacian", "hilp")] = "given"
     kwargs: dict[str, Any] = Field(default_factory=dict)
     dim: Annotated[Count, Field(le=1024)] | None = None
     learning_rate: Positive = 2e-3
@@ -113,16 +136,24 @@ class FeaturesConfig(Section):
 
 
 class NetworkConfig(Section):
-    encoder: Annotated[str, kind_of("auto", "mlp")] = "auto"
+    encoder: Annotated[Name, kind_of("auto", "mlp")] = "auto"
     encoder_kwargs: dict[str, Any] = Field(default_factory=dict)
     hidden: list[Annotated[Count, Field(le=10**6)]] = Field(
         default=[128] * 3, min_length=1, max_length=100
     )
+    memory: Literal["none", "stack", "gru"] = "none"
+    memory_steps: Annotated[Count, Field(ge=2, le=1000)] | None = None
+    psi: Annotated[Name, kind_of("auto")] = "auto"
+    psi_kwargs: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _kwargs_have_a_taker(self) -> Self:
         if self.encoder_kwargs and ":" not in self.encoder:
             raise ValueError("network.encoder_kwargs is for your own network.encoder")
+        if self.psi_kwargs and ":" not in self.psi:
+            raise ValueError("network.psi_kwargs is for your own network.psi")
+        if self.memory_steps and self.memory == "none":
+            raise ValueError("network.memory_steps needs network.memory=stack or gru")
         return self
 
 
@@ -168,7 +199,7 @@ class EvaluationConfig(Section):
     tasks: TestTasks | None = None
     goals: Annotated[Any, AfterValidator(_goals)] = None
     goal_tolerance: NonNegative = 0.0
-    reward: str | None = None
+    reward: Name | None = None
     transitions: Annotated[LocalPath, AfterValidator(_absolute)] | None = None
     reference_point: Annotated[list[Real], Field(min_length=1)] | None = None
     num_tasks: Annotated[Count, Field(le=100_000)] = 50
@@ -284,6 +315,8 @@ class Config(RunConfig):
         needs_others = self.baseline in ("printed", "per_task", "best_at_start")
         if needs_others and self.gpi.candidates == "task":
             raise ValueError(f"baseline: {self.baseline} needs gpi.candidates=training or both")
+        if ":" in self.network.psi and self.baseline in ("per_task", "best_at_start", "test_task"):
+            raise ValueError(f"baseline: {self.baseline} has its own network, so unset network.psi")
         if self.learner.z_tasks and self.baseline not in ("none", "uvfa"):
             raise ValueError(f"baseline: {self.baseline} draws its own z, so unset learner.z_tasks")
         return self

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from sfdist.base.callables import as_path
 from sfdist.base.errors import InputError, suggestion
 from sfdist.base.paths import local_path
 from sfdist.config.files import plain, read_yaml
@@ -137,6 +138,7 @@ Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 LocalPath = Annotated[Path, BeforeValidator(local_path)]
 Text = Annotated[str, BeforeValidator(_text)]
+Name = Annotated[str, BeforeValidator(as_path)]  # from Python, a class or function serves too
 TaskList = Annotated[
     list[list[Real]], Field(min_length=1), BeforeValidator(_rows), AfterValidator(_directions)
 ]

@@ -1,18 +1,21 @@
 """A ring of observations, each stored once and linked to the one that followed it."""
 
-import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib import recfunctions
 
 from sfdist.base.state import State
-from sfdist.data.transitions import EnvSpec, Rollout, Transitions, TransitionsWithGoals
+from sfdist.data.transitions import EnvSpec, Rollout, Transitions
+
+if TYPE_CHECKING:
+    from sfdist.data.sampling import Sampler
 
 _NO_STEP = 0
 
 
 def bytes_per_row(spec: EnvSpec) -> int:
-    return _row_dtype(spec).itemsize + np.dtype(np.int32).itemsize
+    return _row_dtype(spec).itemsize + 2 * np.dtype(np.int32).itemsize
 
 
 def _row_dtype(spec: EnvSpec) -> np.dtype:
@@ -34,23 +37,18 @@ class Replay:
     """Uniform replay over the newest `capacity` observations.
 
     A step's next observation is always written after its first, and the oldest rows go first, so
-    no link can point at a row that has been overwritten.
+    no forward link can point at a row that has been overwritten.
     """
 
     def __init__(
-        self,
-        spec: EnvSpec,
-        capacity: int,
-        rng: np.random.Generator,
-        mean_steps_to_goal: float | None = None,
-        trace_steps: int = 1,
+        self, spec: EnvSpec, capacity: int, rng: np.random.Generator, sampler: "Sampler"
     ) -> None:
-        self._trace_steps, self._action_dtype = trace_steps, spec.actions.dtype
-        self._mean_steps_to_goal = mean_steps_to_goal
+        self._sampler, self._action_dtype = sampler, spec.actions.dtype
         self._rows = np.zeros(capacity, _row_dtype(spec))
         self._rows_to_next = np.full(capacity, _NO_STEP, np.int32)
+        self._rows_to_previous = np.full(capacity, _NO_STEP, np.int32)
         self._capacity = capacity
-        self._rng = rng
+        self.rng = rng
         self._written = 0  # positions count all rows ever written; the slot is the remainder
         self._newest_position: dict[int, int] = {}  # of each environment
 
@@ -70,7 +68,8 @@ class Replay:
         for name in ("action", "cumulants", "terminated", "truncated", "task"):
             self._rows[name][slot] = getattr(steps, name)
         self._rows_to_next[next_slot] = _NO_STEP
-        self._rows_to_next[slot] = next_position - position
+        self._rows_to_next[slot] = self._rows_to_previous[next_slot] = next_position - position
+        self._rows_to_previous[slot[is_new]] = _NO_STEP
 
         self._written = int(next_position[-1]) + 1
         self._newest_position.update(
@@ -78,20 +77,12 @@ class Replay:
         )
 
     def sample(self, count: int) -> Transitions:
-        """Rows to learn from, in runs of `trace_steps` neighbours. Each row is equally likely."""
-        runs = [self._draw(math.ceil(count / self._trace_steps), self._rng)]
-        while len(runs) < self._trace_steps:
-            runs.append(self._neighbours(runs[-1]))
-        slot = np.column_stack(runs).ravel()[:count]
-        rows = self._transitions(slot)
-        if self._mean_steps_to_goal is None:
-            return rows
-        goal = self._walk(slot, self._rng.geometric(1 / self._mean_steps_to_goal, count))
-        return TransitionsWithGoals(**vars(rows), later_obs=self._rows["obs"][goal])
+        """Rows to learn from."""
+        return self._sampler.sample(self, count)
 
     def peek(self, count: int, rng: np.random.Generator) -> Transitions:
-        """Rows drawn alike, but by another generator, so that training is not disturbed."""
-        return self._transitions(self._draw(count, rng))
+        """Drawn by another generator, so that training is not disturbed."""
+        return self.transitions(self.draw(count, rng))
 
     def state_dict(self) -> State:
         """Holds views of the ring, not copies."""
@@ -100,7 +91,7 @@ class Replay:
             "rows_to_next": self._rows_to_next[: self._written],
             "written": self._written,
             "newest_position": list(self._newest_position.items()),
-            "rng": self._rng.bit_generator.state,
+            "rng": self.rng.bit_generator.state,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -110,9 +101,10 @@ class Replay:
                 self._rows = rows
             self._rows[:filled], self._rows_to_next[:filled] = rows, state["rows_to_next"]
             self._written, self._newest_position = state["written"], dict(state["newest_position"])
+            self._link_back()
         else:  # the capacity has changed
             self.take_share(state, share=0, shares=1)
-        self._rng.bit_generator.state = state["rng"]
+        self.rng.bit_generator.state = state["rng"]
 
     def take_share(self, state: State, share: int, shares: int) -> None:
         """Add one of so many equal parts of a saved ring. Together they hold each step once."""
@@ -128,13 +120,20 @@ class Replay:
         self._rows[slot] = self._by_name(state["rows"][taken % filled])
         self._rows_to_next[slot] = rows_to_next
         self._written += len(taken)
+        self._link_back()
+
+    def _link_back(self) -> None:
+        steps = np.flatnonzero(self._rows_to_next)
+        self._rows_to_previous[:] = _NO_STEP
+        self._rows_to_previous[self.next(steps)] = self._rows_to_next[steps]
 
     def _by_name(self, saved: np.ndarray) -> np.ndarray:
         """numpy assigns records by position. A field that the saved ones lack is zero."""
         dtype = self._rows.dtype
         return saved if saved.dtype == dtype else recfunctions.require_fields(saved, dtype)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Slots that begin a step, each as likely as any other."""
         if not self._written:
             raise ValueError("the replay is empty")
         slot = np.empty(count, np.int64)
@@ -144,7 +143,7 @@ class Replay:
             redraw = redraw[self._rows_to_next[slot[redraw]] == _NO_STEP]
         return slot
 
-    def _neighbours(self, slot: np.ndarray) -> np.ndarray:
+    def neighbours(self, slot: np.ndarray) -> np.ndarray:
         """The next slots round the ring that begin a step, which is mostly the following step."""
         filled = min(self._written, self._capacity)
         slot = (slot + 1) % filled
@@ -152,19 +151,20 @@ class Replay:
             slot = (slot + is_empty) % filled
         return slot
 
-    def _next(self, slot: np.ndarray) -> np.ndarray:
+    def next(self, slot: np.ndarray) -> np.ndarray:
+        """Of the following observation. An episode's last is its own next."""
         return (slot + self._rows_to_next[slot]) % self._capacity
 
-    def _walk(self, slot: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """So many steps on from each slot, or as far as its episode goes."""
-        reached, walking = slot.copy(), np.arange(len(slot))
-        for taken in range(1, int(steps.max(initial=0)) + 1):
-            reached[walking] = self._next(reached[walking])
-            walking = walking[steps[walking] > taken]
-        return reached
+    def previous(self, slot: np.ndarray) -> np.ndarray:
+        """An episode's first observation is its own previous, as is the oldest that is left."""
+        back, older = self._rows_to_previous[slot], (slot - self._written) % self._capacity
+        return (slot - back * (back <= older)) % self._capacity
 
-    def _transitions(self, slot: np.ndarray) -> Transitions:
-        rows, following = self._rows.take(slot), self._rows.take(self._next(slot))
+    def observations(self, slot: np.ndarray) -> np.ndarray:
+        return self._rows["obs"][slot]
+
+    def transitions(self, slot: np.ndarray) -> Transitions:
+        rows, following = self._rows.take(slot), self._rows.take(self.next(slot))
         return Transitions(
             obs=rows["obs"].copy(),
             action=rows["action"].astype(self._action_dtype),
@@ -190,17 +190,3 @@ class Replay:
         position = next_position - 1
         position[list(continued)] = list(continued.values())
         return position, next_position, is_new
-
-
-def trace_starts(rows: Transitions, length: int) -> np.ndarray:
-    """For each row, the index of the first row of its trace, which has at most `length` rows.
-
-    A row goes on from the one before if it starts where that one ended. Two that fit by chance
-    are as good a sample of the dynamics as two of one episode.
-    """
-    index = np.arange(len(rows))
-    if length == 1:
-        return index
-    goes_on = (rows.obs[1:] == rows.next_obs[:-1]) & ~rows.terminated[:-1]
-    first = np.maximum.accumulate(index * np.append(False, ~goes_on))
-    return index - (index - first) % length

@@ -1,13 +1,14 @@
 """Between numpy arrays, which belong to no device, and tensors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sfdist.data.observations import MASK, masks_of
 from sfdist.data.transitions import Transitions, Weights
 
 Observations = list[Tensor]  # one tensor [batch, ...] for each array in an observation
@@ -15,35 +16,45 @@ Observations = list[Tensor]  # one tensor [batch, ...] for each array in an obse
 
 @dataclass(frozen=True)
 class Batch:
+    """As `Transitions`."""
+
     obs: Observations
     action: Tensor
     cumulants: Tensor
     next_obs: Observations
     terminated: Tensor
+    next_mask: Tensor | None = None
+    earlier_obs: Observations | None = None
+    follows: Tensor | None = None
+    is_burn_in: Tensor | None = None
 
     @classmethod
     def of(cls, rows: Transitions, device: torch.device | str) -> Self:
-        return cls(
-            obs=to_tensors(rows.obs, device),
-            action=on_device(rows.action, device),
-            cumulants=on_device(rows.cumulants, device),
-            next_obs=to_tensors(rows.next_obs, device),
-            terminated=on_device(rows.terminated, device),
-        )
+        def moved(column: np.ndarray | None) -> Any:
+            if column is None:
+                return None
+            return (to_tensors if column.dtype.names else on_device)(column, device)
+
+        columns = vars(rows) | {"next_mask": masks_of(rows.next_obs)}
+        return cls(*(moved(columns[field.name]) for field in fields(cls)))
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        return type(self)(
-            obs=[leaf[rows] for leaf in self.obs],
-            action=self.action[rows],
-            cumulants=self.cumulants[rows],
-            next_obs=[leaf[rows] for leaf in self.next_obs],
-            terminated=self.terminated[rows],
-        )
+        def some(column: Any) -> Any:
+            if isinstance(column, list):
+                return [leaf[rows] for leaf in column]
+            return None if column is None else column[rows]
+
+        return type(self)(*map(some, vars(self).values()))
 
 
 def to_tensors(records: np.ndarray, device: torch.device | str = "cpu") -> Observations:
     """A batch of observation records as one tensor for each leaf."""
-    return [on_device(records[name], device) for name in records.dtype.names or ()]
+    return [on_device(records[name], device) for name in records.dtype.names or () if name != MASK]
+
+
+def mask_tensor(records: np.ndarray) -> Tensor | None:
+    masks = masks_of(records)
+    return None if masks is None else on_device(masks, "cpu")
 
 
 def on_device(array: np.ndarray, device: torch.device | str) -> Tensor:

@@ -1,13 +1,14 @@
 """Transitions, and where they come from: what collectors, replay and learner share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from sfdist.data.actions import Actions, BoxActions, actions_from_json
-from sfdist.data.spaces import ObservationLayout, space_from_json, space_to_json
+from sfdist.data.observations import ObservationLayout
+from sfdist.data.spaces import space_from_json, space_to_json
 from sfdist.data.tally import Tally
 
 Weights = dict[str, np.ndarray]
@@ -20,6 +21,7 @@ class EnvSpec:
     observations: ObservationLayout
     actions: Actions
     num_cumulants: int
+    action_mask: str | None = None  # as `env.action_mask`
 
     @property
     def is_continuous(self) -> bool:
@@ -30,24 +32,36 @@ class EnvSpec:
             "observation_space": space_to_json(self.observations.space),
             **self.actions.to_json(),
             "num_cumulants": self.num_cumulants,
+            "action_mask": self.action_mask,
+            "encoder": {"frames": self.observations.frames, "encoding": self.observations.encoding},
         }
 
     def difference_from(self, other: "EnvSpec", rewards_too: bool) -> str | None:
         """The first aspect in which the two differ, with both values."""
         theirs = other.to_json()
-        if self.is_continuous != other.is_continuous:
+        if type(self.actions) is not type(other.actions):
             return f"action_space: {self.actions.space!s:.200}, not {other.actions.space!s:.200}"
+        free = ("encoder", *([] if rewards_too else ["num_cumulants"]))
         for aspect, mine in self.to_json().items():
-            if mine != theirs[aspect] and (rewards_too or aspect != "num_cumulants"):
+            if mine != theirs[aspect] and aspect not in free:
                 if aspect == "observation_space":
                     mine, theirs[aspect] = self.observations.space, other.observations.space
                 return f"{aspect}: {mine!s:.200}, not {theirs[aspect]!s:.200}"
         return None
 
+    def encoded_as(self, saved: "EnvSpec") -> Self:
+        """For a saved agent's weights, which keep the encoder that they were made for."""
+        return replace(self, observations=saved.observations)
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        layout = ObservationLayout(space_from_json(data["observation_space"]))
-        return cls(layout, actions_from_json(data), data["num_cumulants"])
+        actions, mask = actions_from_json(data), data.get("action_mask")
+        space, encoder = (
+            space_from_json(data["observation_space"]),
+            data.get("encoder", {"encoding": 1}),
+        )
+        layout = ObservationLayout(space, mask_size=actions.size if mask else 0, **encoder)
+        return cls(layout, actions, data["num_cumulants"], mask)
 
 
 @dataclass(frozen=True)
@@ -61,6 +75,11 @@ class Transitions:
     terminated: np.ndarray  # [rows]
     truncated: np.ndarray  # [rows]
     task: np.ndarray  # [rows, cumulants], the task that was played
+    # A replay adds these for a learner that needs them.
+    later_obs: np.ndarray | None = None  # [rows] records, from further on in the same episode
+    earlier_obs: np.ndarray | None = None  # [rows, steps] records that led to obs, oldest first
+    follows: np.ndarray | None = None  # [rows], whether it is the step after the row above
+    is_burn_in: np.ndarray | None = None  # [rows], whether it is there only to fill the memory
 
     @classmethod
     def empty(cls, spec: EnvSpec, rows: int) -> Self:
@@ -84,19 +103,17 @@ class Transitions:
 
     @staticmethod
     def concatenate(parts: "list[Transitions]") -> "Transitions":
-        kind = type(parts[0])
-        return kind(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(kind)))
+        names = parts[0].columns()
+        return Transitions(**{n: np.concatenate([getattr(p, n) for p in parts]) for n in names})
+
+    def columns(self) -> dict[str, Any]:
+        return {name: column for name, column in vars(self).items() if column is not None}
 
     def __len__(self) -> int:
         return len(self.action)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-
-@dataclass(frozen=True)
-class TransitionsWithGoals(Transitions):
-    later_obs: np.ndarray  # [rows] records, from one or more steps on in the same episode
+        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import torch
 from ray import cloudpickle
 
 from sfdist.agent.saved import Snapshot
+from sfdist.base import callables
 from sfdist.base.seeding import stream
 from sfdist.base.watchdog import clock, watchdog
 from sfdist.data.transitions import Rollout, RolloutReport, Source, Transitions
@@ -36,14 +37,16 @@ class Pickled(Generic[Content]):
     def __init__(self, content: Content) -> None:
         self._import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
         self._folder = Path.cwd()
-        self._content = cloudpickle.dumps(content)
+        self._content = cloudpickle.dumps((content, callables.local_ones()))
 
     def load(self) -> Content:
         sys.path[:0] = [entry for entry in self._import_path if entry not in sys.path]
         with contextlib.suppress(OSError):  # another node may have no such folder
             os.chdir(self._folder)
         torch.set_num_threads(1)
-        return cloudpickle.loads(self._content)
+        content, given = cloudpickle.loads(self._content)
+        callables.given.update(given)
+        return content
 
 
 class ShardActor:
@@ -91,9 +94,9 @@ class LearnerActor:
         self._shards = shards
         self._failure: Exception | None = None
         self._batch_size = plan.config.learner.batch_size
-        self._trace_steps = plan.trace_steps
+        self._unit = plan.method.sampler().unit
         block_rows = plan.pace.block_updates * self._batch_size
-        self._block_traces = math.ceil(block_rows / self._trace_steps)
+        self._block_units = math.ceil(block_rows / self._unit)
         self._rng = stream(plan.config.seed, "shard mix", plan.start.updates)
         self._prefetched: list[ray.ObjectRef[Transitions]] = []
 
@@ -107,8 +110,8 @@ class LearnerActor:
             parts = ray.get(ready)
             if len(parts) == 1:
                 return parts[0][: updates * self._batch_size]
-            order = self._rng.permutation(self._block_traces)
-            mixed = (order[:, None] * self._trace_steps + np.arange(self._trace_steps)).ravel()
+            order = self._rng.permutation(self._block_units)
+            mixed = (order[:, None] * self._unit + np.arange(self._unit)).ravel()
             return Transitions.concatenate(parts)[mixed[: updates * self._batch_size]]
 
         try:
@@ -126,8 +129,8 @@ class LearnerActor:
         return write_learner(draft, self._learner, env_steps)
 
     def _request_block(self, shard_sizes: list[int]) -> "list[ray.ObjectRef[Transitions]]":
-        shares = _shares(self._block_traces, self._shards, shard_sizes, self._rng)
-        return [shard.sample.remote(count * self._trace_steps) for shard, count in shares]
+        shares = _shares(self._block_units, self._shards, shard_sizes, self._rng)
+        return [shard.sample.remote(count * self._unit) for shard, count in shares]
 
 
 class EvaluatorActor:

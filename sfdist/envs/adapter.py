@@ -1,5 +1,6 @@
 """One Gymnasium environment that gives cumulants, with its contract checked at every step."""
 
+import copy
 import math
 import traceback
 from collections.abc import Callable, Mapping
@@ -7,15 +8,18 @@ from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import FrameStackObservation
 
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
 from sfdist.base.watchdog import clock
+from sfdist.config.schema import EnvConfig
 from sfdist.data.actions import actions_of
-from sfdist.data.spaces import ObservationLayout
+from sfdist.data.masks import checked_mask, find_mask
+from sfdist.data.observations import ObservationLayout
+from sfdist.envs.layers import layers
 
 Record = tuple[np.ndarray, ...]
-CumulantFunction = Callable[[Any, Any, Any, Any, dict[str, Any]], Any]
 
 _MOST_CUMULANTS = 10_000
 _LARGEST = float(np.finfo(np.float32).max)  # as the replay holds cumulants
@@ -32,8 +36,9 @@ class CumulantEnv:
     """Never resets by itself, takes the agent's form of actions and copies every observation."""
 
     def __init__(
-        self, make: Callable[[], gym.Env[Any, Any]], name: str, source: str, takes_scalar: bool
+        self, make: Callable[[], gym.Env[Any, Any]], config: EnvConfig, takes_scalar: bool
     ) -> None:
+        name, source = config.id, config.cumulants
         self._make, self.is_open = make, False
         self._open()
         env = self.gym_env
@@ -47,15 +52,23 @@ class CumulantEnv:
             self.actions = actions_of(env.action_space)
         except InputError as error:
             raise InputError(f"env.id: {name} {error}") from None
-        self.layout = ObservationLayout(env.observation_space)
+        self._mask_source = config.action_mask
+        stacks = (each for each in layers(env) if isinstance(each, FrameStackObservation))
+        self.layout = ObservationLayout(
+            env.observation_space,
+            frames=next((stack.stack_size for stack in stacks), 0),
+            mask_size=self.actions.size if config.action_mask else 0,
+        )
         self.num_cumulants: int | None = None  # the first step tells, and the rest must agree
         self._name = name
         self._source = source
         self._takes_scalar = takes_scalar
-        self._function: CumulantFunction | None = None
+        self._function: Callable[..., Any] | None = None
         if source != "reward" and not source.startswith("info:"):
             self._function = plugins.resolve(source, "env.cumulants")
+        self._takes_env = self._function and plugins.asks_for(self._function, "env", after=5)
         self._obs: Record = ()
+        self._whole_obs: Any = None  # for a cumulant function, if the record leaves some of it out
         self._seed = self._steps = 0
 
     def reset(self, seed: int) -> Record:
@@ -76,14 +89,26 @@ class CumulantEnv:
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise self._slip(slip.format(result))
         try:
-            self._obs = self._record(result[0])
+            self._obs = self._record(*result)
         except InputError:  # perhaps the pair is itself the observation
             if isinstance(result[1], Mapping):
                 raise
             raise self._slip(slip.format(result)) from None
         return self._obs
 
+    @property
+    def masks(self) -> np.ndarray | None:
+        """Of the legal actions now, as [1, size]."""
+        return self._obs[-1][None] if self._mask_source else None
+
+    def allows(self, action: Any) -> bool:
+        return not self._mask_source or self._obs[-1][action].all()
+
+    def random_action(self, rng: np.random.Generator) -> Any:
+        return self.actions.random_legal(rng, 1, self.masks)[0]
+
     def step(self, action: Any) -> Step:
+        assert self.allows(action), "an illegal action must never reach the environment"
         self._steps += 1
         env_action = self.actions.one_to_env(action)
         clock.begin(self._name, "step")
@@ -98,7 +123,7 @@ class CumulantEnv:
         finally:
             clock.end()
         cumulants = self._checked(self._cumulants(env_action, obs, reward, info))
-        self._obs = self._record(obs)
+        self._obs = self._record(obs, info, terminated)
         return Step(self._obs, cumulants, terminated, truncated)
 
     def close(self) -> None:
@@ -112,15 +137,25 @@ class CumulantEnv:
     def _slip(self, text: str) -> InputError:
         return InputError(f"env.id: in {self._name}, {' '.join(text.split())}")
 
-    def _record(self, obs: Any) -> Record:
+    def _record(self, obs: Any, info: Any, terminated: bool = False) -> Record:
+        if self._function and self.layout.left_out:
+            self._whole_obs = copy.deepcopy(obs)
         try:
-            record = self.layout.record(obs)
+            record = self.layout.record(obs, None if terminated else self._mask(obs, info))
         except InputError as error:
             kind = InputError if self._steps <= 1 else SfdistError
             raise kind(f"{self._name}, {self._where()}: {' '.join(str(error).split())}") from None
         if any(leaf.dtype.kind == "f" and not np.isfinite(leaf).all() for leaf in record):
             raise SfdistError(f"{self._name} gave a NaN or infinite observation {self._where()}")
         return record
+
+    def _mask(self, obs: Any, info: Any) -> np.ndarray | None:
+        if self._mask_source is None:
+            return None
+        try:
+            return checked_mask(self.actions, find_mask(self._mask_source, obs, info))
+        except InputError as error:
+            raise InputError(f"the mask at env.action_mask={self._mask_source} {error}") from None
 
     def _cumulants(self, action: Any, next_obs: Any, reward: Any, info: dict[str, Any]) -> Any:
         if self._source == "reward":
@@ -133,10 +168,11 @@ class CumulantEnv:
                     f"{self._where()}; it has {sorted(map(str, info))}"
                 )
             return info[key]
-        obs = self.layout.join(leaf[()] for leaf in self._obs)
+        obs = self._whole_obs or self.layout.join(leaf[()] for leaf in self._obs)
+        more = {"env": self.gym_env} if self._takes_env else {}
         clock.begin(self._source, "step")
         try:
-            return self._function(obs, action, next_obs, reward, info)
+            return self._function(obs, action, next_obs, reward, info, **more)
         except Exception as error:
             raise user_code_failed(f"env.cumulants={self._source}", error) from None
         finally:

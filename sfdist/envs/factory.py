@@ -16,6 +16,7 @@ from sfdist.base.seeding import GlobalRandomness, seeded_globals
 from sfdist.config.schema import EnvConfig
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import CumulantEnv, ExclusiveEnv
+from sfdist.envs.layers import time_limits
 
 DEFAULT_TIME_LIMIT = 500
 
@@ -29,6 +30,9 @@ class EnvFactory:
         self._registration = plugins.find_registration(config.id)
         if "max_episode_steps" in config.kwargs:
             raise InputError("env.kwargs.max_episode_steps: set env.max_episode_steps instead")
+        if self._registration.id == plugins.FACTORY_ID:  # it may set a time limit itself
+            with contextlib.closing(self._make_unwrapped(time_limit=None)) as env:
+                self._registration.max_episode_steps = min(time_limits(env), default=None)
         self.registered_time_limit = self._registration.max_episode_steps
         self.time_limit = (
             config.max_episode_steps or self.registered_time_limit or DEFAULT_TIME_LIMIT
@@ -36,9 +40,21 @@ class EnvFactory:
 
     def make(self) -> CumulantEnv:
         kind = ExclusiveEnv if self.config.single_instance else CumulantEnv
-        return kind(self._make_gym_env, self.config.id, self.config.cumulants, self._takes_scalar)
+        return kind(self._make_wrapped, self.config, self._takes_scalar)
 
-    def _make_gym_env(self) -> gym.Env[Any, Any]:
+    def _make_wrapped(self) -> gym.Env[Any, Any]:
+        env = self._make_unwrapped(self.time_limit)
+        for wrapper in self.config.wrappers:
+            with seeded_globals(0), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message=".*precision lowered")
+                env = plugins.construct(wrapper.id, "env.wrappers", env, wrapper.kwargs)
+            if not isinstance(env, gym.Env):
+                raise InputError(
+                    f"env.wrappers: {wrapper.id} must give a gymnasium.Env, not {env!r:.80}"
+                )
+        return env
+
+    def _make_unwrapped(self, time_limit: int | None) -> gym.Env[Any, Any]:
         plugins.import_registrations(self.config.id)
         # Gymnasium's checker objects to vector rewards; the adapter makes the checks that matter.
         registered = replace(self._registration, disable_env_checker=True)
@@ -47,7 +63,7 @@ class EnvFactory:
             with seeded_globals(0), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", message=".*precision lowered")
                 kwargs = plugins.env_kwargs(registered, self.config.kwargs)
-                return gym.make(registered, max_episode_steps=self.time_limit, **kwargs)
+                return gym.make(registered, max_episode_steps=time_limit, **kwargs)
         except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
             extra = ". Run pip install 'sfdist[mujoco]'" * ("mujoco" in str(error).lower())
             raise InputError(
@@ -70,8 +86,9 @@ class EnvFactory:
     def first_step(self) -> tuple[EnvSpec, Transitions]:
         """Take one step, to learn the spaces and to meet a broken environment early."""
         with GlobalRandomness(0).active(), contextlib.closing(self.make()) as env:
-            action = env.actions.zeros(1)
-            obs, step = env.reset(seed=0), env.step(action[0])
+            obs = env.reset(seed=0)
+            action = env.actions.zeros(1) if env.masks is None else env.actions.best(env.masks)
+            step = env.step(action[0])
         both = np.array([obs, step.obs], env.layout.dtype)
         row = Transitions.of_steps(both[:1], action, both[1:], step.cumulants[None])
-        return EnvSpec(env.layout, env.actions, len(step.cumulants)), row
+        return EnvSpec(env.layout, env.actions, len(step.cumulants), self.config.action_mask), row

@@ -6,37 +6,23 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.seeding import GlobalRandomness
 from sfdist.envs.adapter import CumulantEnv
 from sfdist.envs.factory import EnvFactory
+from sfdist.envs.layers import NEUTRAL_WRAPPERS, layers, time_limits
 from sfdist.tracking.console import say
 
 _STEPS = 10
 _SINGLE = "Set env.single_instance=true to keep one live copy in each process"
-NEUTRAL_WRAPPERS = (
-    *(gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker),
-    gym.wrappers.RecordEpisodeStatistics,
-)
 
 
 @dataclass(frozen=True)
 class Finding:
     text: str
     is_fatal: bool = False  # the results would surely be wrong
-
-
-def layers(env: gym.Env[Any, Any]) -> list[Any]:
-    """Its wrappers from the outermost in, and then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
-
-
-def shortest_time_limit(env: gym.Env[Any, Any]) -> int:
-    limits = (each for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit))
-    return min(limit._max_episode_steps for limit in limits)
 
 
 def inspect_or_refuse(factory: EnvFactory, may_refuse: bool) -> list[str]:
@@ -64,7 +50,7 @@ def is_random(factory: EnvFactory) -> bool:
 def _findings(factory: EnvFactory) -> Iterator[Finding]:
     name = factory.config.id
     with closing(factory.make()) as env:
-        if (inner := shortest_time_limit(env.gym_env)) < factory.time_limit:
+        if (inner := min(time_limits(env.gym_env))) < factory.time_limit:
             yield Finding(
                 f"{name} has a TimeLimit wrapper of its own, which ends episodes after {inner:,} "
                 f"steps. env.max_episode_steps={factory.time_limit} cannot lengthen them"
@@ -136,13 +122,14 @@ def _beside_another(
 def _play(
     env: CumulantEnv, seed: int, steps: int = _STEPS, between: Callable[[], object] = lambda: None
 ) -> list[bytes]:
-    """What the start of an episode shows and pays. The actions depend only on `steps`."""
+    """What the start of an episode shows and pays. The draws depend only on `steps`."""
+    rng = np.random.default_rng(steps)
     with GlobalRandomness(seed).active():
         seen = [leaf.tobytes() for leaf in env.reset(seed)]
-        for number, action in enumerate(env.actions.random(np.random.default_rng(steps), steps)):
+        for number in range(steps):
             if number < 3:
                 between()
-            obs, cumulants, terminated, truncated = env.step(action)
+            obs, cumulants, terminated, truncated = env.step(env.random_action(rng))
             seen += [part.tobytes() for part in (*obs, cumulants)]
             if terminated or truncated:
                 break

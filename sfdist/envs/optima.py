@@ -13,7 +13,7 @@ from sfdist.base.seeding import GlobalRandomness
 from sfdist.envs import tables
 from sfdist.envs.factory import DEFAULT_TIME_LIMIT, EnvFactory
 from sfdist.envs.four_room import FourRoomSolver
-from sfdist.envs.inspection import NEUTRAL_WRAPPERS, layers, shortest_time_limit
+from sfdist.envs.layers import NEUTRAL_WRAPPERS, layers, time_limits
 from sfdist.envs.linear_quadratic import LinearQuadratic, Regulator
 from sfdist.tabular.env import FiniteMDPEnv
 from sfdist.tabular.mdp import FiniteMDP
@@ -119,7 +119,7 @@ def _source_of_rewards(factory: EnvFactory) -> Iterator[tuple[Any, int]]:
         )
     with GlobalRandomness(0).active(), contextlib.closing(factory.make()) as adapter:
         env = next(each for each in layers(adapter.gym_env) if type(each) not in NEUTRAL_WRAPPERS)
-        yield env, shortest_time_limit(adapter.gym_env)
+        yield env, min(time_limits(adapter.gym_env))
 
 
 def _has_table(env: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -27,9 +27,22 @@ class Table:
     states: int
     actions: range
     start: np.ndarray | None
+    legal: np.ndarray | None = None  # [states, actions]
 
     def mdp(self, gamma: float, goal: int | None = None) -> FiniteMDP:
-        return table_mdp(self.outcomes, self.states, self.actions, gamma, self.start, goal)
+        outcomes = self.outcomes
+        if self.legal is not None:  # an illegal action is given the outcomes of a legal one
+            played = np.where(
+                self.legal, self.actions, self.actions[0] + self.legal.argmax(1)[:, None]
+            )
+            outcomes = [
+                {
+                    action: outcomes[state][other]
+                    for action, other in zip(self.actions, row, strict=True)
+                }
+                for state, row in enumerate(played.tolist())
+            ]
+        return table_mdp(outcomes, self.states, self.actions, gamma, self.start, goal)
 
 
 def checked_table(env: Any, factory: EnvFactory) -> Table:
@@ -44,8 +57,16 @@ def checked_table(env: Any, factory: EnvFactory) -> Table:
     if int(space.n) * int(env.action_space.n) > _MOST_PAIRS:
         raise InputError(f"its table P has more than {_MOST_PAIRS:,} pairs of state and action")
     actions = range(first, first + int(env.action_space.n))
+    if factory.config.action_mask and not callable(getattr(env, "action_mask", None)):
+        raise InputError(
+            "it has no method action_mask(state) to say which of P's actions are legal"
+        )
     table = Table(env.P, int(space.n), actions, getattr(env, "initial_state_distrib", None))
     try:
+        if factory.config.action_mask:
+            table = replace(
+                table, legal=np.array(list(map(env.action_mask, range(table.states)))) == 1
+            )
         is_followed = _is_followed(table, factory)
     except (SfdistError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"its P is not a table such as FrozenLake's ({error!s:.100})") from None
@@ -77,8 +98,11 @@ def _is_followed(table: Table, factory: EnvFactory) -> bool:
                 state = int(env.reset(seed)[0])
                 if table.start is not None and not table.start[state]:
                     return False
-            action = int(greedy[state] if rng.random() < 2 / 3 else rng.integers(env.actions.size))
-            (to,), pay, ends, is_cut = env.step(action)
+            if table.legal is not None and (table.legal[state] != env.masks).any():
+                return False
+            is_greedy = rng.random() < 2 / 3 and env.allows(greedy[state])
+            action = int(greedy[state] if is_greedy else env.random_action(rng))
+            (to, *_), pay, ends, is_cut = env.step(action)
             if not any(
                 chance > 0 and (following, bool(is_last)) == (to, ends) and np.allclose(reward, pay)
                 for chance, following, reward, is_last in table.outcomes[state][

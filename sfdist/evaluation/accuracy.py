@@ -24,7 +24,13 @@ def psi_check(
 ) -> Callable[[], dict[str, float]]:
     """Gives the errors of the model as it is then, or none if there is no exact psi."""
     # With a baseline or learned features, psi(., ., z) is no sum of the cumulants under z.
-    if tasks is None or model.spec.features.is_learned:
+    # With memory or masks, the policy is not one of the exact model's states alone.
+    if (
+        tasks is None
+        or model.spec.features.is_learned
+        or model.blank(0)
+        or model.spec.env.action_mask
+    ):
         return dict
     if type(model) is Model and (mdp := exact_mdp(factory, model.spec.gamma)):
         return partial(psi_errors, model, mdp, tasks)

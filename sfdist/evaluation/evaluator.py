@@ -16,8 +16,9 @@ from sfdist.agent.region import is_outside
 from sfdist.agent.saved import Snapshot
 from sfdist.base.seeding import GlobalRandomness, repeatable_torch, stream
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
+from sfdist.data.observations import masks_of
 from sfdist.data.tally import Tally
-from sfdist.data.tensors import to_tensors
+from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.data.transitions import Transitions
 from sfdist.envs.adapter import CumulantEnv, Record
 from sfdist.envs.factory import EnvFactory
@@ -59,8 +60,8 @@ class Episodes:
         count: int,
     ) -> None:
         self._envs, self._model, self._suite = envs, model, suite
-        self._attempts, self._choice, self._weights = attempts, choice, suite.weights
-        self.candidates = model.episode_candidates or choice
+        self._attempts, self.candidates, self._weights = attempts, choice, suite.weights
+        self.carry = model.blank(len(envs))  # whoever picks the actions updates it in place
         self.obs = np.zeros(len(envs), model.spec.env.observations.dtype)
         self.w = np.zeros((len(envs), model.features.dim), np.float32)
         shape, dim = (len(attempts), count), model.spec.env.num_cumulants
@@ -103,11 +104,13 @@ class Episodes:
         with randomness.active():
             self.obs[index] = first = self._envs[index].reset(seed)
         self._running[index] = _Episode((task, number), randomness, [first])
-        w, obs = self._attempts[task].w, to_tensors(self.obs[index : index + 1])
-        direction = torch.tensor(unit(w)).float()[None]
-        value = self._model.choose(obs, direction, self._choice).value
-        self.played.predicted[task, number] = value.item() * np.linalg.norm(w)
-        self.w[index] = self._model.begin_episode(obs, direction, self._choice)[0].numpy()
+        for part in self.carry.values():
+            part[index] = 0
+        w, obs, model = self._attempts[task].w, self.obs[index : index + 1], self._model
+        self.w[index] = unit(w)
+        direction, mask = torch.tensor(self.w[index : index + 1]), mask_tensor(obs)
+        choice, _ = model.step(to_tensors(obs), direction, model.blank(1), self.candidates, mask)
+        self.played.predicted[task, number] = choice.value.item() * np.linalg.norm(w)
 
     def _score(self, episode: _Episode, terminated: bool) -> None:
         obs, cumulants = np.array(episode.observations, self.obs.dtype), np.array(episode.cumulants)
@@ -209,10 +212,10 @@ class Evaluator(ABC):
         def lead_over_chance() -> np.ndarray:
             returns, rng = own.played.discounted, stream(0, "random actions")
             count = min(returns.shape[1], max(_RANDOM_EPISODES // len(attempts), 1))
-            aimless = self._episodes(attempts, "task", count)
+            aimless, actions = self._episodes(attempts, "task", count), self._model.spec.env.actions
             aimless.start()
             while not aimless.is_over:
-                aimless.step(self._model.spec.env.actions.random(rng, len(self._envs)))
+                aimless.step(actions.random_legal(rng, len(self._envs), masks_of(aimless.obs)))
             return (returns[:, :count] - aimless.played.discounted)[inside]
 
         optima = self._optima

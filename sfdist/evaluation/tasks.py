@@ -15,7 +15,8 @@ from sfdist.agent.inference import checked_column, checked_steps, require_in_spa
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
 from sfdist.base.watchdog import clock
-from sfdist.data.spaces import ObservationLayout, bounds
+from sfdist.data.observations import MASK, ObservationLayout
+from sfdist.data.spaces import bounds
 from sfdist.data.transitions import EnvSpec, Transitions
 
 _MOST_GOALS = 2000
@@ -51,7 +52,7 @@ class GoalTask:
 
     def rewards(self, rows: Transitions) -> np.ndarray:
         reached = np.ones(len(rows), bool)
-        for name in self.record.dtype.names or ():
+        for name in set(self.record.dtype.names or ()) - {MASK}:
             found, goal = rows.next_obs[name], self.record[name]
             near = (
                 np.abs(found - goal) <= self.tolerances[name]

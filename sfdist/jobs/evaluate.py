@@ -76,7 +76,7 @@ def _summary(
     except InputError:  # an older run's own sampler of tasks may be gone
         if config.gpi.candidates == "trusted":
             raise
-    spec = replace(spec, env=env, candidates=config.gpi.candidates)
+    spec = replace(spec, env=env.encoded_as(spec.env), candidates=config.gpi.candidates)
     suite, labelled = Suite.for_run(config, env, factory.time_limit), None
     model.require_playable(suite.weights)
     notes = inspect_or_refuse(factory, may_refuse=False)

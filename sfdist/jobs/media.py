@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from sfdist.agent.agent import Agent
-from sfdist.agent.baselines import build_model
 from sfdist.agent.model import ModelSpec
 from sfdist.agent.saved import Snapshot, write_agent
 from sfdist.base.seeding import GlobalRandomness
+from sfdist.data.masks import find_mask
 from sfdist.evaluation.scores import Evaluation
 from sfdist.reports.plots import task_map
 from sfdist.storage import checkpoint
@@ -40,7 +40,7 @@ def draw_pictures(
     (folder := run_dir / "figures").mkdir(exist_ok=True)
     rows = [row for row in evaluation.task_rows() if row["candidates"] == evaluation.default_choice]
     task_map(rows).savefig(map_path := folder / "task_map.png")
-    if not plan.config.wandb.video or not build_model(plan.spec).is_stateless:
+    if not plan.config.wandb.video:
         return [map_path]
     task = int(np.argmax([row["return"] for row in rows]))
     try:
@@ -67,10 +67,11 @@ def _frames(plan: Plan, snapshot: Snapshot, w: list[float], task: int) -> Iterat
     agent = Agent(snapshot.to_model(plan.spec), snapshot.env_steps)
     seed = plan.suite.reset_seed(task, episode=0)
     with GlobalRandomness(seed).active(), contextlib.closing(factory.make().gym_env) as env:
-        obs, _ = env.reset(seed=seed)
+        (obs, info), episode = env.reset(seed=seed), agent.episode(w)
         yield _small(env.render())
         for _ in range(_MOST_FRAMES - 1):
-            obs, _, terminated, truncated, _ = env.step(agent.act(obs, w))
+            mask = find_mask(source, obs, info) if (source := plan.spec.env.action_mask) else None
+            obs, _, terminated, truncated, info = env.step(episode.act(obs, mask))
             yield _small(env.render())
             if terminated or truncated:
                 return

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sfdist.agent.baselines import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.watchdog import watchdog
@@ -104,8 +103,7 @@ def _run(
 
     from sfdist.rllib.module import export  # RLlib takes seconds to import
 
-    if build_model(plan.spec).is_stateless:  # as the module is
-        export(plan.spec, snapshot.weights, run_dir / "rllib")
+    export(plan.spec, snapshot.weights, run_dir / "rllib")
     run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
     return summary
 
@@ -160,6 +158,8 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
         f"{config.features.kind} features) "
         f"with {where} and the learner on {device}, into {config.run_dir}"
     )
+    if plan.left_out:
+        say(f"Left out of the observation, as it cannot be encoded: {', '.join(plan.left_out)}.")
     if plan.saved:
         say(f"Resuming from step {plan.start.env_steps:,}, in {plan.saved.folder.name}.")
     has_limit = config.env.max_episode_steps or plan.factory.registered_time_limit

@@ -60,15 +60,16 @@ class CriticObjective(Usfa):
 
     def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
         if not self._online.learns_encoder:  # its moments cost half an update, so once is enough
-            self._online.encode(block.batch[: self._group_rows].obs)
+            self._online.encode(self._online.memory.before(block.batch[: self._group_rows]))
         self._online.can_end |= block.batch.terminated.any()
         return super().gradients(block)
 
     @torch.no_grad()
     def _targets(self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor) -> Tensor:
         """TD3's noise on that action is left out: psi would count a cost that no one pays."""
+        seen = self._target.memory.after(rows)
         with self._target_passes.precision(z):
-            state = self._target.encode(rows.next_obs)
+            state = self._target.encode(seen)
             best = taken = self._following_psi(state, z, w, self._model.actor.act(state, z))
             if self._hyper.trace_steps > 1:
                 taken = self._following_psi(state, z, w, rows.action.roll(-1, 0))
@@ -108,13 +109,15 @@ class ActorObjective(Objective):
             return
         z, w = self._critic.draw_z_and_w(block)
         direction = w / (w * critics.scale).norm(dim=1, keepdim=True).clamp(min=1e-30)
+        with torch.no_grad():
+            seen = critics.memory.before(block.batch)
         for update in due:
             i = slice(update - block.updates.start, None, count)
             # One twin at a time, in turn, costs half as much as their mean.
             twin = slice(turn := update // hyper.every % TWINS, turn + 1)
             with self._passes.precision(z):
                 with torch.no_grad():
-                    state = critics.encode([leaf[i] for leaf in block.batch.obs])
+                    state = critics.encode([leaf[i] for leaf in seen])
                 raw = self._model.actor.unsquashed(state, z[i])
                 (psi,) = critics.of_actions(state, z[i], raw.tanh(), twin)
             excess = (raw.abs() - hyper.saturation).relu().square().mean()

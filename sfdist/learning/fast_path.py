@@ -5,8 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sfdist.agent.psi import Psi, PsiNetwork, of_action
+from sfdist.agent.policy import of_action
+from sfdist.agent.psi import PsiNetwork, ScaledPsi
 from sfdist.config.schema import Config
+from sfdist.data.actions import Actions
 from sfdist.data.tensors import Observations
 
 _LARGE_BLOCK_BYTES = 16 << 20
@@ -19,7 +21,7 @@ Predict = Callable[[slice], tuple[Tensor, Backward]]  # the psi [rows, d] of som
 class Passes:
     """By the network's own modules, with autograd."""
 
-    def __init__(self, network: Psi, precision: torch.dtype) -> None:
+    def __init__(self, network: ScaledPsi, precision: torch.dtype) -> None:
         self._network, self._uses_bf16 = network, precision == torch.bfloat16
 
     def precision(self, beside: Tensor) -> torch.autocast:
@@ -41,7 +43,7 @@ class Passes:
 class CompiledPasses(Passes):
     """Compiled for the usual number of rows, and eager for any other."""
 
-    def __init__(self, network: Psi, precision: torch.dtype, rows: int) -> None:
+    def __init__(self, network: ScaledPsi, precision: torch.dtype, rows: int) -> None:
         super().__init__(network, precision)
         mode = "reduce-overhead" if network.scale.is_cuda else None
         self._compiled, self._rows = torch.compile(super().psi, dynamic=False, mode=mode), rows
@@ -53,7 +55,7 @@ class CompiledPasses(Passes):
         return self._compiled(obs, z).clone()  # the next replay of a CUDA graph overwrites it
 
 
-def precision_for(config: Config, network: Psi) -> torch.dtype:
+def precision_for(config: Config, network: ScaledPsi) -> torch.dtype:
     # Emulated bf16 is many times slower than fp32, so `auto` takes it only where it is native.
     if network.scale.is_cuda:
         is_native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -64,7 +66,7 @@ def precision_for(config: Config, network: Psi) -> torch.dtype:
     return torch.bfloat16 if wanted == "bf16" or (wanted == "auto" and pays) else torch.float32
 
 
-def passes_for(config: Config, network: Psi, rows: int) -> Passes:
+def passes_for(config: Config, actions: Actions, network: ScaledPsi, rows: int) -> Passes:
     precision = precision_for(config, network)
     # glibc keeps up to twice the largest freed block of under 32 MiB. Without this, it hands an
     # update's tensors back to the system, and faults them in again for the next.
@@ -72,7 +74,8 @@ def passes_for(config: Config, network: Psi, rows: int) -> Passes:
     if config.learner.compile:
         return CompiledPasses(network, precision, rows)
     # The kernels never call `forward`, so they would train a subclass as if it were this class.
-    if type(network) is not PsiNetwork or network.scale.is_cuda:
+    # They read one row of psi for an action, where a factored one has several.
+    if type(network) is not PsiNetwork or network.scale.is_cuda or actions.shape:
         return Passes(network, precision)
     from sfdist.learning.fused import FusedPasses  # only a learner pays for importing Numba
 

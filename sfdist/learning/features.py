@@ -15,7 +15,7 @@ from sfdist.agent.policy import unit
 from sfdist.base.errors import SfdistError, user_code_failed
 from sfdist.base.state import State
 from sfdist.data.tensors import Batch, to_tensors
-from sfdist.data.transitions import Transitions, TransitionsWithGoals
+from sfdist.data.transitions import Transitions
 from sfdist.learning.objective import Block, FallingRate, Objective, Schedule, cause_of_nan
 
 _RANK_THRESHOLD = 0.01  # of the largest singular value
@@ -86,7 +86,7 @@ class FeatureObjective(Objective):
             if self._phi.has_tasks:
                 batch: FeatureBatch = self._rewarded(block.batch, task, reward, chance)
             else:
-                batch = self._unrewarded(block, slice(place * size, (place + 1) * size))
+                batch = self._unrewarded(block, place)
             yield (self._refit_rate if is_frozen else self._rate).at(update), self._backward(batch)
         self._phi.eval()
 
@@ -181,10 +181,15 @@ class FeatureObjective(Objective):
             rows.obs, rows.action, rows.next_obs, rows.terminated, w, rewards, weight
         )
 
-    def _unrewarded(self, block: Block, chosen: slice) -> FeatureBatch:
-        rows, batch = block.rows, block.batch[chosen]
+    def _unrewarded(self, block: Block, place: int) -> FeatureBatch:
+        """These losses need independent rows, which those of a sequence are not."""
+        rows, size = block.rows, self._hyper.batch_size
+        chosen: slice | np.ndarray = slice(place * size, (place + 1) * size)
+        if rows.is_burn_in is not None:
+            chosen = self._rng.choice(len(rows), size, replace=False)
+        batch = block.batch[chosen]
         step = (batch.obs, batch.action, batch.next_obs, batch.terminated)
-        if isinstance(rows, TransitionsWithGoals):
+        if rows.later_obs is not None:
             return GoalBatch(*step, to_tensors(rows.later_obs[chosen], batch.action.device))
         return FeatureBatch(*step)
 

@@ -12,10 +12,11 @@ from torch.nn import functional
 
 from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.model import Model
-from sfdist.agent.psi import Psi, of_action
+from sfdist.agent.policy import of_action
+from sfdist.agent.psi import ScaledPsi
 from sfdist.base.errors import SfdistError
 from sfdist.base.state import State
-from sfdist.data.replay import trace_starts
+from sfdist.data.sampling import trace_starts
 from sfdist.data.tensors import Batch, as_arrays, as_tensors, on_device
 from sfdist.learning.fast_path import Passes
 from sfdist.learning.objective import Block, FallingRate, Objective, Schedule, cause_of_nan
@@ -59,7 +60,7 @@ class Usfa(Objective):
         schedule: Schedule,
         tasks: TaskSampler,
         rng: np.random.Generator,
-        passes_for: Callable[[Psi, int], Passes],
+        passes_for: Callable[[ScaledPsi, int], Passes],
     ) -> None:
         self._model, self._hyper, self._tasks, self._rng = model, hyper, tasks, rng
         psi = model.psi
@@ -96,14 +97,15 @@ class Usfa(Objective):
             group = slice(start, start + self._group_rows)
             rows, zs, ws = block.batch[group], z[group], w[group]
             target = self._targets(rows, zs, ws, phi[group], trace[group])
-            predict = self._online_passes.taken(rows.obs, zs, rows.action)
+            predict = self._online_passes.taken(self._online.memory.before(rows), zs, rows.action)
             direction, count = value_direction(ws, scale), math.ceil(len(zs) / hyper.batch_size)
             for offset in range(count):
                 i = slice(offset, None, count)  # so that each trace is spread over the batches
                 psi, backward = predict(i)
-                *losses, grad = td_losses(
-                    psi, target[i], direction[i], scale, hyper.value_loss_weight
-                )
+                wanted = target[i]
+                if rows.is_burn_in is not None:
+                    wanted = psi.where(rows.is_burn_in[i, None], wanted)
+                *losses, grad = td_losses(psi, wanted, direction[i], scale, hyper.value_loss_weight)
                 backward(grad)
                 value = (psi * ws[i]).sum(-1).mean()
                 yield self._rate.at(update + offset), torch.stack([*losses, value])
@@ -119,14 +121,14 @@ class Usfa(Objective):
 
     @torch.no_grad()
     def _targets(self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor) -> Tensor:
-        hyper, (lowest, highest), next_action = self._hyper, self._bounds, rows.action.roll(-1)
+        seen, next_action = self._target.memory.after(rows), rows.action.roll(-1, 0)
         parts = []
         for i in self._model.row_chunks(len(z)):
-            next_psi = self._target_passes.psi([leaf[i] for leaf in rows.next_obs], z[i])
-            # The maximum over actions seeks out errors, such as more treasure than there is.
-            next_psi = next_psi.clamp(lowest - hyper.bounds_margin, highest + hyper.bounds_margin)
-            parts.append((self._following(next_psi, w[i]), of_action(next_psi, next_action[i])))
-        best, taken = map(torch.cat, zip(*parts, strict=True))
+            next_psi = self._target_passes.psi([leaf[i] for leaf in seen], z[i])
+            next_psi = self._model.policy.bounded(next_psi, self._online.bounds)
+            best = self._following(next_psi, w[i], rows[i].next_mask)
+            parts.append((best, of_action(next_psi, next_action[i])))
+        best, taken = (self._online.bounded(torch.cat(each)) for each in zip(*parts, strict=True))
         return self._returns(rows, w, phi, trace, best, taken)
 
     def _returns(
@@ -139,11 +141,11 @@ class Usfa(Objective):
         discount = hyper.gamma * ~rows.terminated  # after a time-out the future keeps its value
         return td_target(phi, discount, best, taken, goes_on & is_greedy, hyper.trace_steps)
 
-    def _following(self, next_psi: Tensor, w: Tensor) -> Tensor:
+    def _following(self, next_psi: Tensor, w: Tensor, mask: Tensor | None) -> Tensor:
         """psi of the next action. Among near ties a maximum picks the errors, and they add up."""
         if softness := self._hyper.softness * (1 - self._hyper.gamma):
-            return self._model.policy.softened(next_psi, w, softness)
-        return self._model.policy.greedy(next_psi[:, None], w).psi
+            return self._model.policy.softened(next_psi, w, softness, mask)
+        return self._model.policy.greedy(next_psi[:, None], w, mask).psi
 
     @torch.no_grad()
     def _update_target(self, polyak_rate: float) -> None:

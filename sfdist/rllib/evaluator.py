@@ -16,10 +16,11 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from sfdist.agent.memory import Carry
 from sfdist.agent.model import ModelSpec
 from sfdist.base.errors import SfdistError
 from sfdist.base.seeding import seeded_globals
-from sfdist.data.tensors import to_tensors
+from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.evaluator import Episodes, Evaluator
 from sfdist.evaluation.suite import Suite
@@ -33,7 +34,7 @@ class RLlibEvaluator(Evaluator):
         super().__init__(spec, factory, suite)
         self._batch = _EpisodeBatch(spec, self._model.features.dim, len(self._envs))
         self._runner = _build_runner(spec, self._batch)
-        self._module = cast(GPIModule, self._runner.module)
+        self._module = cast(_BatchGPIModule, self._runner.module)
         self._module.model = self._model
 
     def close(self) -> None:
@@ -42,7 +43,7 @@ class RLlibEvaluator(Evaluator):
 
     def _play(self, episodes: Episodes) -> None:
         self._batch.episodes, self._batch.failure = episodes, None
-        self._module.candidates = episodes.candidates
+        self._module.candidates, self._module.carry = episodes.candidates, episodes.carry
         episodes.start()
         while not episodes.is_over:
             self._runner.sample(num_episodes=1, explore=False)
@@ -85,15 +86,23 @@ class _EpisodeBatch(gym.Env[tuple[np.ndarray, ...], np.ndarray]):
 
 
 class _BatchGPIModule(GPIModule):
+    carry: Carry  # the episodes', which begin and end unknown to the runner
+
+    def get_initial_state(self) -> dict[str, np.ndarray]:
+        return {}
+
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         records, w = (part[0].numpy() for part in batch[Columns.OBS])
-        # In a deterministic environment, a task's episodes are all in the same state.
-        seen: dict[bytes, int] = {}
-        keys = np.hstack([records, w.view(np.uint8)])
-        twins = [seen.setdefault(key.tobytes(), i) for i, key in enumerate(keys)]
-        first, place = np.unique(twins, return_inverse=True)
-        leaves = to_tensors(records[first].view(self.model.spec.env.observations.dtype)[:, 0])
-        return {Columns.ACTIONS: self._actions(leaves, w[first])[None, place]}
+        first = place = np.arange(len(w))
+        if not self.carry:  # in a deterministic environment, a task's episodes are in one state
+            seen: dict[bytes, int] = {}
+            keys = np.hstack([records, w.view(np.uint8)])
+            twins = [seen.setdefault(key.tobytes(), i) for i, key in enumerate(keys)]
+            first, place = np.unique(twins, return_inverse=True)
+        obs = records[first].view(self.model.spec.env.observations.dtype)[:, 0]
+        actions, carry = self._step(to_tensors(obs), w[first], self.carry, mask_tensor(obs))
+        self.carry |= carry
+        return {Columns.ACTIONS: actions[None, place]}
 
 
 class _Config(AlgorithmConfig):

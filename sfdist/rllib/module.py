@@ -10,11 +10,18 @@ from pyarrow.fs import LocalFileSystem
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.numpy import convert_to_numpy
+from torch import Tensor
 from torch.nn import functional
 
 from sfdist.agent.baselines import build_model
+from sfdist.agent.memory import Carry
 from sfdist.agent.model import ModelSpec
+from sfdist.base.errors import InputError
+from sfdist.data.masks import checked_masks, find_mask
 from sfdist.data.transitions import EnvSpec, Weights
+
+ACTION_MASK = "action_mask"
 
 
 class GPIModule(TorchRLModule):
@@ -28,20 +35,70 @@ class GPIModule(TorchRLModule):
         """RLlib switches to training after each inference, which would wake a user's dropout."""
         return super().train(False) if self.training else self
 
-    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        layout, obs = self.model.spec.env.observations, batch[Columns.OBS]
-        chosen = self._actions(layout.split(obs["observation"]), obs["w"])
-        taken = self.model.spec.env.actions.to_env(chosen.cpu().numpy())
-        return {Columns.ACTIONS: torch.as_tensor(taken, device=chosen.device)}
+    def get_initial_state(self) -> dict[str, np.ndarray]:
+        return {name: part[0].numpy() for name, part in self.model.blank(1).items()}
 
-    def _actions(self, leaves: list[Any], w: Any) -> torch.Tensor:
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        """With memory, RLlib's batches have a second axis for time."""
+        if not self.is_stateful():
+            return {Columns.ACTIONS: self._act(batch[Columns.OBS], {})[0]}
+        obs, actions = batch[Columns.OBS], []
+        carry = {name: torch.as_tensor(part) for name, part in batch[Columns.STATE_IN].items()}
+        for time in range(obs["w"].shape[1]):
+            action, carry = self._act(_at(obs, time), carry)
+            actions.append(action)
+        return {Columns.ACTIONS: torch.stack(actions, dim=1), Columns.STATE_OUT: carry}
+
+    def _act(self, obs: dict[str, Any], carry: Carry) -> tuple[Tensor, Carry]:
+        env = self.model.spec.env
+        chosen, carry = self._step(
+            env.observations.split(obs["observation"]), obs["w"], carry, _mask(env, obs)
+        )
+        return torch.as_tensor(
+            env.actions.to_env(chosen.cpu().numpy()), device=chosen.device
+        ), carry
+
+    def _step(
+        self, leaves: list[Any], w: Any, carry: Carry, mask: Tensor | None
+    ) -> tuple[Tensor, Carry]:
         w = functional.normalize(torch.as_tensor(w).double(), dim=-1, eps=1e-300).float()
-        return self.model.choose(list(map(torch.as_tensor, leaves)), w, self.candidates).action
+        choice, carry = self.model.step(
+            list(map(torch.as_tensor, leaves)), w, carry, self.candidates, mask
+        )
+        return choice.action, carry
+
+
+def _at(tree: Any, time: int) -> Any:
+    if isinstance(tree, dict):
+        return {key: _at(item, time) for key, item in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(_at(item, time) for item in tree)
+    return tree[:, time] if isinstance(tree, np.ndarray | Tensor) else tree
+
+
+def _mask(env: EnvSpec, obs: dict[str, Any]) -> Tensor | None:
+    source, w = env.action_mask or "", torch.as_tensor(obs["w"])
+    if not source and ACTION_MASK not in obs:
+        return None
+    try:
+        is_inside = source.startswith("obs:") and ACTION_MASK not in obs
+        given = (
+            find_mask(source, obs["observation"], {})
+            if is_inside
+            else find_mask(f"obs:{ACTION_MASK}", obs, {})
+        )
+        return torch.as_tensor(
+            checked_masks(env.actions, convert_to_numpy(given), len(w)), device=w.device
+        )
+    except InputError as error:
+        raise InputError(f"the module's {ACTION_MASK} {error}") from None
 
 
 def observation_space(env: EnvSpec, dim: int) -> spaces.Dict:
-    w = spaces.Box(-np.inf, np.inf, (dim,))
-    return spaces.Dict(observation=env.observations.space, w=w)
+    parts = {"observation": env.observations.space, "w": spaces.Box(-np.inf, np.inf, (dim,))}
+    if (env.action_mask or "").startswith("info:"):
+        parts[ACTION_MASK] = spaces.Box(0, 1, (env.actions.size,))
+    return spaces.Dict(parts)
 
 
 def export(spec: ModelSpec, weights: Weights, path: Path) -> None:
@@ -51,7 +108,7 @@ def export(spec: ModelSpec, weights: Weights, path: Path) -> None:
         observation_space=observation_space(spec.env, build_model(spec).features.dim),
         action_space=spec.env.actions.space,
         inference_only=True,
-        model_config={"agent": spec.to_json()},
+        model_config={"agent": spec.to_json(), "max_seq_len": 1},
     ).build()
     module.model.load_weights(weights)
     # Without a file system, RLlib reads the path as a URI, which a space or an accent breaks.

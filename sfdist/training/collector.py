@@ -12,8 +12,9 @@ from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.base.seeding import GlobalRandomness, draw_seed, global_state, set_global_state
 from sfdist.base.state import State
+from sfdist.data.observations import masks_of
 from sfdist.data.tally import Tally
-from sfdist.data.tensors import Observations, to_tensors
+from sfdist.data.tensors import Observations, as_arrays, as_tensors, mask_tensor, to_tensors
 from sfdist.data.transitions import Rollout, RolloutReport, Source, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.learning.tasks import TaskSampler
@@ -60,6 +61,7 @@ class Collector(Source):
         self._env_ids = index * count + np.arange(count)
 
         self._obs = np.zeros(count, self.spec.observations.dtype)
+        self._memory, self._carry = model.psi.memory, model.psi.memory.blank(count)
         self._task = np.zeros((count, dim), np.float32)  # stays zero if phi knows no reward
         # As tasks, the one played first. Their z follow from the current weights at each step.
         self._candidates = np.zeros((count, 1 + hyper.sampled_candidates, tasks.dim), np.float32)
@@ -116,6 +118,7 @@ class Collector(Source):
             "reset_seeds": list(self._reset_seeds),
             "actions": [list(actions) for actions in self._episode_actions],
             "obs": self._obs.copy(),
+            "carry": as_arrays(self._carry),
             "task": self._task.copy(),
             "candidates": self._candidates.copy(),
             "episode_return": self._episode_return.copy(),
@@ -130,6 +133,7 @@ class Collector(Source):
         self._episode_length[:] = list(map(len, self._episode_actions))
         self._obs[:], self._episode_return[:] = state["obs"], state["episode_return"]
         self._task[:], self._candidates[:] = state["task"], state["candidates"]
+        self._carry = as_tensors(state.get("carry", {}))
         self._exploration.load_state_dict(state["exploration"])
         self._rng.bit_generator.state = state["rng"]
         with self._global_randomness.active():
@@ -147,13 +151,14 @@ class Collector(Source):
         """Fill `rows` with a step of each of the first environments. Returns those that ended."""
         count = len(rows)
         rows.obs[:], rows.task[:] = self._obs[:count], self._task[:count]
-        rows.action[:] = self._exploration.choose(self._greedy_actions())[:count]
+        rows.action[:] = self._choose_actions(count)
         for i, action in enumerate(rows.action.tolist()):
             step = self._envs[i].step(action)
             self._episode_actions[i].append(action)
             rows.next_obs[i], rows.cumulants[i], rows.terminated[i], rows.truncated[i] = step
         self._obs[:count] = rows.next_obs
-        still = np.flatnonzero(rows.obs == rows.next_obs)
+        # With memory, equal observations need not be equal states, as along a corridor.
+        still = np.flatnonzero((rows.obs == rows.next_obs) & (not self._carry))
         self._draw_tasks(self._idling(still))
         self._exploration.cut_short(still, self._hyper.idle_repeats)
         self._episode_return[:count] += (rows.cumulants * rows.task).sum(1)
@@ -176,21 +181,28 @@ class Collector(Source):
         """Whether the episode so far leads to the same observation."""
         obs = self._envs[i].reset(self._reset_seeds[i])
         for action in self._episode_actions[i]:
+            if not self._envs[i].allows(action):
+                return False
             obs, _, terminated, truncated = self._envs[i].step(action)
             if terminated or truncated:
                 return False
         return bool(np.array([obs], self._obs.dtype) == self._obs[i : i + 1])
 
-    def _greedy_actions(self) -> np.ndarray | None:
-        if self.weights_version <= self._warmup_updates:
-            return None
-        with torch.no_grad():
+    @torch.no_grad()
+    def _choose_actions(self, count: int) -> np.ndarray:
+        """For the first environments. Their memory moves on, and that of the others waits."""
+        (seen, carry), greedy = self._memory.step(to_tensors(self._obs), self._carry), None
+        if self.weights_version > self._warmup_updates:
             z = self._model.features.directions(torch.from_numpy(self._candidates))
-        return self._act(to_tensors(self._obs), z).numpy()
+            greedy = self._act(seen, z).numpy()
+        actions = self._exploration.choose(greedy, masks_of(self._obs))
+        for name, part in self._memory.with_action(carry, torch.from_numpy(actions)).items():
+            self._carry[name][:count] = part[:count]
+        return actions[:count]
 
     def _act(self, obs: Observations, z: Tensor) -> Tensor:
         """z: [envs, candidates, d], with the task first"""
-        return self._model.choose(obs, z[:, 0], z).action
+        return self._model.choose(obs, z[:, 0], z, mask_tensor(self._obs)).action
 
     def _draw_tasks(self, envs: np.ndarray) -> None:
         if not len(envs):
@@ -211,6 +223,8 @@ class Collector(Source):
         for i in envs:
             self._reset_seeds[i], self._episode_actions[i] = draw_seed(self._rng), []
             self._obs[i] = self._envs[i].reset(self._reset_seeds[i])
+        for part in self._carry.values():
+            part[envs] = 0
         self._exploration.cut_short(envs)
 
 

@@ -24,6 +24,7 @@ _FOR_CONTINUOUS_ACTIONS = {
 }
 # The sphere is then 1 and -1, so half of the run would seek the worst return.
 _FOR_A_SCALAR_REWARD = {"tasks.kind": "simplex"}
+_STACKED, _UNROLLED = 4, 32  # steps of memory
 
 
 def fill_in_defaults(config: Config, env: EnvSpec) -> None:
@@ -33,6 +34,10 @@ def fill_in_defaults(config: Config, env: EnvSpec) -> None:
         defaults |= _FOR_CONTINUOUS_ACTIONS
     if env.num_cumulants == 1 and features.is_learned and learned_kind(features).needs_rewards:
         defaults |= _FOR_A_SCALAR_REWARD
+    if config.network.memory != "none":
+        batch_size = config.learner.batch_size
+        steps = _STACKED if config.network.memory == "stack" else min(_UNROLLED, batch_size // 2)
+        defaults["network.memory_steps"] = max(steps, 2)
     for key in [key for key in defaults if not config.is_given(key)]:
         section, name = key.split(".")
         setattr(config, section, getattr(config, section).model_copy(update={name: defaults[key]}))
@@ -40,7 +45,10 @@ def fill_in_defaults(config: Config, env: EnvSpec) -> None:
 
 def kept_settings(config: RunConfig, resumed: RunConfig) -> list[str]:
     """As `kept_values`, less those that the environment would fill in again."""
-    kept, keys = kept_values(config, resumed), (*_FOR_CONTINUOUS_ACTIONS, *_FOR_A_SCALAR_REWARD)
+    kept, keys = (
+        kept_values(config, resumed),
+        (*_FOR_CONTINUOUS_ACTIONS, *_FOR_A_SCALAR_REWARD, "network.memory_steps"),
+    )
     if (
         isinstance(config, Config)
         and isinstance(resumed, Config)

@@ -24,16 +24,22 @@ class Exploration:
     def is_repeating(self) -> np.ndarray:
         return self._steps_left > 0
 
-    def choose(self, greedy: np.ndarray | None) -> np.ndarray:
+    def choose(self, greedy: np.ndarray | None, masks: np.ndarray | None = None) -> np.ndarray:
         """One action for each environment. With no greedy actions yet, all explore."""
+        if masks is not None:
+            self._steps_left *= self._actions.are_legal(self._action, masks)
         chance = self._rng.random(len(self._epsilons))
         begins = (self._steps_left == 0) & ((chance < self._epsilons) | (greedy is None))
         count = int(begins.sum())
-        self._action[begins] = self._actions.random(self._rng, count)
+        self._action[begins] = self._actions.random_legal(
+            self._rng, count, None if masks is None else masks[begins]
+        )
         self._steps_left[begins] = self._rng.zipf(_ZIPF_EXPONENT, count).clip(max=self._longest)
         explores = self._steps_left > 0
         self._steps_left -= explores
-        return self._action.copy() if greedy is None else np.where(explores, self._action, greedy)
+        if greedy is None:
+            return self._action.copy()
+        return np.where(explores, self._action.T, greedy.T).T
 
     def cut_short(self, envs: np.ndarray, repeats: int = 0) -> None:
         """Leave these environments' random actions at most so many more repeats."""
@@ -49,7 +55,7 @@ class Exploration:
 class NoisyExploration(Exploration):
     """Adds Gaussian noise of size epsilon to continuous actions. It drifts, or it would cancel."""
 
-    def choose(self, greedy: np.ndarray | None) -> np.ndarray:
+    def choose(self, greedy: np.ndarray | None, masks: np.ndarray | None = None) -> np.ndarray:
         if greedy is None:
             return self._actions.random(self._rng, len(self._epsilons))
         fresh = self._rng.standard_normal(greedy.shape, dtype=np.float32)

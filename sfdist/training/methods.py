@@ -11,14 +11,15 @@ from numpy.random import Generator
 
 from sfdist.agent.baselines import build_model
 from sfdist.agent.continuous import ActorModel
-from sfdist.agent.features.phi import LearnedPhi
+from sfdist.agent.features.phi import LearnedPhi, learned_kind
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.policy import unit
-from sfdist.agent.psi import Psi
+from sfdist.agent.psi import ScaledPsi
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import draw_seed, repeatable_torch, stream
 from sfdist.config.schema import Baseline, Config, TasksConfig
+from sfdist.data.sampling import Sampler, SequenceSampler, StackSampler, TraceSampler
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
@@ -42,6 +43,9 @@ _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
 Changes = Mapping[str, Mapping[str, Any]]  # for a part of Hyperparameters, some of its values
 # Their rewards are often dense, with small gaps between actions, which a softmax would blur.
 _WITH_LEARNED_FEATURES: Changes = {"psi": {"softness": 0}}
+# What psi sees then changes with each update, and batches that share a pass would tear sequences.
+_WITH_A_GRU: Changes = {"psi": {"updates_per_target_pass": 1}}
+_LONGEST_GOAL_HORIZON = 100
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,19 @@ class Method:
     def __init__(self, config: Config, changes: Changes) -> None:
         self._config = config
         learned = _WITH_LEARNED_FEATURES if config.features.is_learned else {}
-        self.hyperparameters = Hyperparameters.of(config, learned, self.changes, changes)
+        recurrent = _WITH_A_GRU if config.network.memory == "gru" else {}
+        self.hyperparameters = Hyperparameters.of(config, learned, recurrent, self.changes, changes)
+
+    def sampler(self) -> Sampler:
+        config, features, hyper = self._config, self._config.features, self.hyperparameters.psi
+        needs_goals = features.is_learned and learned_kind(features).needs_goals
+        to_goal = 1 / max(1 - config.gamma, 1 / _LONGEST_GOAL_HORIZON) if needs_goals else None
+        steps = config.network.memory_steps or 1
+        return {
+            "none": TraceSampler(hyper.trace_steps, to_goal),
+            "stack": StackSampler(hyper.trace_steps, to_goal, steps),
+            "gru": SequenceSampler(hyper.batch_size, to_goal, steps),
+        }[config.network.memory]
 
     def training_tasks(self, model: Model, suite: Suite) -> np.ndarray:
         """Those that are saved as GPI's candidates."""
@@ -144,7 +160,10 @@ class Method:
     def _policy_objectives(
         self, model: Model, schedule: Schedule, rng: Generator
     ) -> dict[str, Objective]:
-        tasks, passes = self.z_sampler(model), partial(passes_for, self._config)
+        tasks, passes = (
+            self.z_sampler(model),
+            partial(passes_for, self._config, model.spec.env.actions),
+        )
         return {
             "psi": self.objective(model, self.hyperparameters.psi, schedule, tasks, rng, passes)
         }
@@ -166,7 +185,7 @@ class ActorMethod(Method):
         assert isinstance(model, ActorModel)
         hyper, precision = self.hyperparameters, precision_for(self._config, model.psi)
 
-        def passes(critics: Psi, rows: int = 0) -> CriticPasses:
+        def passes(critics: ScaledPsi, rows: int = 0) -> CriticPasses:
             return CriticPasses(critics, precision)
 
         critic = self.objective(model, hyper.psi, schedule, self.z_sampler(model), rng, passes)

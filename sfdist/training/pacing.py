@@ -79,9 +79,14 @@ def _affordable_call_steps(config: Config, shard_capacity: int) -> int:
     return min(steps, between_agents // 2)  # a block can leave only one agent
 
 
+def observations_in_a_row(config: Config) -> int:
+    """Of a batch."""
+    return 1 + ((config.network.memory == "stack" and config.network.memory_steps) or 1)
+
+
 def pace_for(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
     envs, batch_size = config.collectors.envs, config.learner.batch_size
-    rows_per_message = _MESSAGE_BYTES // (2 * row_bytes)
+    rows_per_message = _MESSAGE_BYTES // (observations_in_a_row(config) * row_bytes)
     collectors = max(config.collectors.count, 1)
     call_steps = _affordable_call_steps(config, shard_capacity)
     rounds = max(call_steps // (collectors * envs), _STEPS_PER_ENV_IN_ROLLOUT)

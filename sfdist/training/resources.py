@@ -15,8 +15,9 @@ from sfdist.agent.features.phi import learned_kind
 from sfdist.agent.model import ModelSpec
 from sfdist.base.errors import InputError
 from sfdist.config.schema import Config, FeaturesConfig, NetworkConfig
-from sfdist.data.spaces import ObservationLayout
+from sfdist.data.observations import ObservationLayout
 from sfdist.data.transitions import EnvSpec
+from sfdist.training.pacing import observations_in_a_row
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _COPIES_TO_PLAN = 4  # of each weight, in the checks before a run
@@ -28,7 +29,7 @@ _FLOAT_BYTES = 4
 
 @dataclass(frozen=True)
 class Footprint:
-    """An estimate. It leaves out a user's encoder, and counts a learned phi as a second psi."""
+    """An estimate. It leaves out a user's networks, and counts a learned phi as a second psi."""
 
     weights: int
     outputs: int  # of psi for one row: actions times features
@@ -42,6 +43,7 @@ class Footprint:
         if features.is_learned and features.kind != "model":
             dim = features.dim or learned_kind(features).default_dim or dim
         outputs, plain = (1 + env.actions.size) * dim, replace(env, num_cumulants=dim)
+        network = network.model_copy(update={"psi": "auto"})
         if ":" in network.encoder:
             network = NetworkConfig(hidden=hidden)
             plain = replace(plain, observations=ObservationLayout(spaces.Discrete(1)))
@@ -54,7 +56,9 @@ class Footprint:
             with torch.device("meta"):
                 weights = sum(each.numel() for each in build_model(spec).parameters())
         floats = (sum(hidden) + outputs // 2) * _COPIES_OF_AN_ACTIVATION
-        row_bytes = floats * _FLOAT_BYTES + 2 * env.observations.dtype.itemsize
+        row_bytes = (
+            floats * _FLOAT_BYTES + observations_in_a_row(config) * env.observations.dtype.itemsize
+        )
         return cls(
             weights * (1 + features.is_learned), outputs, config.learner.batch_size, row_bytes
         )

@@ -93,7 +93,8 @@ class SavedRun:
             model.load_weights(self.weights)
         except RuntimeError as error:
             raise InputError(
-                f"network.encoder or features.kind: the code has changed since the run: {error}"
+                f"network.psi, network.encoder or features.kind: the code has changed since "
+                f"the run: {error}"
             ) from None
 
 
@@ -112,7 +113,7 @@ def write_learner(draft: checkpoint.Draft, learner: Learner, env_steps: int) -> 
 
 def save_labelled(run_dir: Path, rows: Transitions) -> None:
     partial = run_dir / f".{_LABELLED}"
-    np.savez_compressed(partial, **vars(rows))
+    np.savez_compressed(partial, **rows.columns())
     partial.replace(run_dir / _LABELLED)
 
 

@@ -1,5 +1,6 @@
 """Each baseline on the Trip MDP, where hand arithmetic says what it must earn."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import runs
@@ -53,6 +54,15 @@ def test_gpi_changes_policy_on_the_way_and_the_best_at_the_start_does_not(
     if baseline == "best_at_start":
         with pytest.raises(InputError, match="act keeps no state"):
             sfdist.load(tmp_path).act(0, [1, 1])
+    env, episode = (
+        gym.make("TwoCourses-v0", disable_env_checker=True),
+        sfdist.load(tmp_path).episode([1, 1]),
+    )
+    obs, total, is_over = env.reset()[0], 0, False
+    while not is_over:
+        obs, reward, is_over, *_ = env.step(episode.act(obs))
+        total += sum(reward)
+    assert total == earned
 
 
 def test_a_baseline_is_refused_what_would_change_its_method():

@@ -4,17 +4,21 @@ import runs
 import torch
 from gymnasium import spaces
 
+from sfdist.agent.baselines import build_model
 from sfdist.agent.encoders import build_encoder
+from sfdist.agent.encoders.grids import GridEncoder, ImageEncoder, TileEncoder
+from sfdist.agent.model import ModelSpec
 from sfdist.agent.standardiser import Standardiser
+from sfdist.base.errors import InputError
 from sfdist.config.schema import NetworkConfig
-from sfdist.data.spaces import ObservationLayout
+from sfdist.data.observations import ObservationLayout
 from sfdist.data.tensors import to_tensors
 
 
 def encode(space, observations, **settings):
     layout = ObservationLayout(space)
     encoder = build_encoder(layout, NetworkConfig(hidden=[8], **settings))
-    has_cnn = any(isinstance(module, torch.nn.Conv2d) for module in encoder.modules())
+    has_cnn = any(isinstance(each, GridEncoder | ImageEncoder | TileEncoder) for each in encoder)
     return encoder(to_tensors(layout.pack(observations))), has_cnn
 
 
@@ -23,6 +27,8 @@ def encode(space, observations, **settings):
     [
         (spaces.Box(0, 255, (200, 120, 3), np.uint8), True),
         (spaces.Box(0, 255, (4, 84, 84), np.uint8), True),
+        (spaces.Box(0, 255, (4, 20, 30, 3), np.uint8), True),
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), True),
         (spaces.Box(0, 1, (7, 7, 12)), True),
         (spaces.Box(0, 5, (6, 9), np.uint16), True),
         (spaces.MultiBinary((5, 5)), True),
@@ -76,3 +82,25 @@ def test_a_penalty_on_the_gradient_in_the_observation_trains_the_knots():
     torch.testing.assert_close(encoded, encoder([obs.detach()]))
     torch.autograd.grad(encoded.sum(), obs, create_graph=True)[0].square().sum().backward()
     assert encoder[0].knot_codes.grad.any(1).sum() == 8  # two knots for each of four values
+
+
+def test_gymnasiums_stack_of_vectors_shows_its_speeds_and_a_saved_agent_keeps_its_encoder():
+    stack = "env.wrappers=[{id: gymnasium.wrappers:FrameStackObservation, kwargs: {stack_size: 4}}]"
+    spec = runs.plan("env.id=sfdist/LinearQuadratic-v0", stack).spec
+    leaf = torch.tensor([1.0, 2, 4, 7])[None, :, None].expand(1, 4, 4)
+    assert build_model(spec).psi.encode([leaf])[0, ::4].tolist() == [1, 2, 3, 5]  # 7 is clipped
+    older = spec.to_json()
+    del older["env"]["encoder"]
+    assert isinstance(build_model(ModelSpec.from_json(older)).psi.encoder[0][0], GridEncoder)
+    with pytest.raises(InputError, match="stacks its frames already"):
+        runs.plan("env.id=sfdist/LinearQuadratic-v0", stack, "network.memory=stack")
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 17, 30), (17, 30), (2, 17, 30, 3), (2, 3, 17, 30), (5, 6, 2)]
+)
+def test_every_pixel_of_a_picture_counts(shape):
+    torch.manual_seed(0)
+    pictures = 200 * np.eye(np.prod(shape) + 1, np.prod(shape), dtype=np.uint8).reshape(-1, *shape)
+    encoded, _ = encode(spaces.Box(0, 255, shape, np.uint8), pictures)
+    assert (encoded[:-1] != encoded[-1]).any(1).all()

@@ -1,9 +1,16 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import tensor
+from torch.testing import assert_close
 
-from sfdist.agent.policy import EnumeratedPolicy
+from sfdist.agent.policy import EnumeratedPolicy, FactoredPolicy
+from sfdist.data.actions import FactoredActions
 
 
 def test_gpi_by_hand():
@@ -39,3 +46,25 @@ def test_a_softened_choice_by_hand(values, share_of_first):
     psi = torch.tensor([values, np.arange(len(values)) == 0], dtype=torch.float64).T[None]
     found = EnumeratedPolicy(len(values)).softened(psi, torch.tensor([[1.0, 0]]), softness=0.01)
     assert found[0, 1].item() == pytest.approx(share_of_first)
+
+
+def test_an_illegal_action_is_neither_chosen_nor_blended_in():
+    psi, mask = tensor([[[9.0], [2.0], [1.0], [-99.0]]]), tensor([[False, True, True, False]])
+    policy, w = EnumeratedPolicy(4), torch.ones(1, 1)
+    assert policy.greedy(psi[:, None], w, mask).action.item() == 1
+    assert policy.softened(psi, w, 1, mask).item() == pytest.approx(1 + 1 / (1 + np.exp(-1 / 0.15)))
+
+
+@given(st.integers(0, 999))
+def test_factored_gpi_is_the_best_of_every_legal_combination(seed):
+    torch.manual_seed(seed)
+    actions = FactoredActions(spaces.MultiDiscrete([3, 1, 4]))
+    psi, w, mask = torch.randn(5, 3, 8, 2), torch.randn(5, 2), torch.rand(5, 8) < 0.5
+    mask[:, [2, 3, 5]] = True
+    every = tensor(list(itertools.product(range(3), [3], range(4, 8))))
+    whole, legal = psi[:, :, every].mean(3), mask[:, every].all(2)
+    expected = EnumeratedPolicy(12).greedy(whole, w, legal)
+    policy = FactoredPolicy(actions)
+    assert_close(policy.greedy(psi, w, mask), expected._replace(action=every[expected.action]))
+    alone = EnumeratedPolicy(12).greedy(whole[:, :1], w, legal).psi
+    assert_close(policy.softened(psi[:, 0], w, 1e-6, mask), alone)

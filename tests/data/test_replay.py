@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from numpy.lib import recfunctions
 
 from sfdist.data.actions import DiscreteActions
-from sfdist.data.replay import Replay, trace_starts
-from sfdist.data.spaces import ObservationLayout
+from sfdist.data.observations import ObservationLayout
+from sfdist.data.replay import Replay
+from sfdist.data.sampling import TraceSampler, trace_starts
 from sfdist.data.transitions import EnvSpec, Rollout, Transitions
 
 SPEC = EnvSpec(ObservationLayout(spaces.Discrete(10**6)), DiscreteActions(300), 1)
@@ -52,7 +53,7 @@ def as_steps(rows):
 )
 def test_every_sampled_row_happened_and_the_newest_are_all_there(rollouts, capacity, end_chance):
     rng = np.random.default_rng(0)
-    replay, streams = Replay(SPEC, capacity, rng), Streams(rng, end_chance)
+    replay, streams = Replay(SPEC, capacity, rng, TraceSampler(1)), Streams(rng, end_chance)
     for env_ids in rollouts:
         rollout = streams.rollout(sorted(env_ids))
         replay.add(rollout)
@@ -63,7 +64,7 @@ def test_every_sampled_row_happened_and_the_newest_are_all_there(rollouts, capac
 
 def test_traces_keep_every_step_equally_likely_and_join_only_true_neighbours():
     rng = np.random.default_rng(0)
-    replay, streams = Replay(SPEC, 60, rng, trace_steps=4), Streams(rng, end_chance=0.2)
+    replay, streams = Replay(SPEC, 60, rng, TraceSampler(4)), Streams(rng, end_chance=0.2)
     for _ in range(9):
         replay.add(streams.rollout([0] * 6 + [1] * 6))
     rows = replay.sample(100_000)
@@ -79,7 +80,7 @@ def test_traces_keep_every_step_equally_likely_and_join_only_true_neighbours():
 
 def test_an_observation_takes_one_row_even_across_rollouts():
     rng = np.random.default_rng(0)
-    replay, streams = Replay(SPEC, 1000, rng), Streams(rng, end_chance=0)
+    replay, streams = Replay(SPEC, 1000, rng, TraceSampler(1)), Streams(rng, end_chance=0)
     for _ in range(400):
         replay.add(streams.rollout([0, 1]))
     assert len(replay) == 800  # 1,600 rows, were each step to hold both its observations
@@ -88,7 +89,10 @@ def test_an_observation_takes_one_row_even_across_rollouts():
 @given(st.integers(16, 200), st.sampled_from([0, 0.2]))
 def test_a_goal_lies_later_in_the_same_episode(capacity, end_chance):
     rng = np.random.default_rng(0)
-    replay, streams = Replay(SPEC, capacity, rng, mean_steps_to_goal=4), Streams(rng, end_chance)
+    replay, streams = (
+        Replay(SPEC, capacity, rng, TraceSampler(1, mean_steps_to_goal=4)),
+        Streams(rng, end_chance),
+    )
     for _ in range(20):
         replay.add(streams.rollout([0, 0, 0, 1, 1]))
     rows, distances = replay.sample(300), set()
@@ -104,10 +108,10 @@ def test_a_goal_lies_later_in_the_same_episode(capacity, end_chance):
 @given(st.integers(16, 120), st.integers(1, 4), st.sampled_from([0, 0.3]))
 def test_the_shares_of_a_saved_ring_hold_each_of_its_steps_once(capacity, shares, end_chance):
     rng = np.random.default_rng(0)
-    replay, streams = Replay(SPEC, capacity, rng), Streams(rng, end_chance)
+    replay, streams = Replay(SPEC, capacity, rng, TraceSampler(1)), Streams(rng, end_chance)
     for _ in range(12):
         replay.add(streams.rollout([0, 0, 1, 2, 2, 2]))
-    parts = [Replay(SPEC, 200, rng) for _ in range(shares)]
+    parts = [Replay(SPEC, 200, rng, TraceSampler(1)) for _ in range(shares)]
     for share, part in enumerate(parts):
         part.take_share(replay.state_dict(), share, shares)
     found = [as_steps(part.sample(3000)) for part in parts if len(part)]
@@ -118,10 +122,10 @@ def test_the_shares_of_a_saved_ring_hold_each_of_its_steps_once(capacity, shares
 @given(st.integers(16, 120), st.integers(16, 120))
 def test_a_ring_loaded_at_another_size_holds_true_steps_and_goes_on(before, after):
     rng = np.random.default_rng(0)
-    replay, streams = Replay(SPEC, before, rng), Streams(rng, end_chance=0.2)
+    replay, streams = Replay(SPEC, before, rng, TraceSampler(1)), Streams(rng, end_chance=0.2)
     for _ in range(12):
         replay.add(streams.rollout([0, 0, 1, 2]))
-    resized = Replay(SPEC, after, rng)
+    resized = Replay(SPEC, after, rng, TraceSampler(1))
     resized.load_state_dict(replay.state_dict())
     assert len(resized) == len(replay) or after < before
     resized.add(rollout := streams.rollout([0, 1, 2]))
@@ -131,7 +135,7 @@ def test_a_ring_loaded_at_another_size_holds_true_steps_and_goes_on(before, afte
 
 def test_sampling_is_uniform_over_steps():
     rng = np.random.default_rng(0)
-    replay = Replay(SPEC, 100, rng)
+    replay = Replay(SPEC, 100, rng, TraceSampler(1))
     replay.add(Streams(rng, end_chance=0.5).rollout([0] * 20))
     _, counts = np.unique(replay.sample(200_000).obs["leaf0"], return_counts=True)
     np.testing.assert_allclose(counts, np.full(20, 10_000), rtol=0.04)
@@ -139,11 +143,13 @@ def test_sampling_is_uniform_over_steps():
 
 def test_a_saved_ring_is_read_by_the_names_of_its_fields():
     rng = np.random.default_rng(0)
-    replay, streams = Replay(SPEC, 16, rng), Streams(rng, end_chance=0.3)
+    replay, streams = Replay(SPEC, 16, rng, TraceSampler(1)), Streams(rng, end_chance=0.3)
     for _ in range(9):
         replay.add(streams.rollout([0, 1]))
     state = replay.state_dict()
     reordered = recfunctions.repack_fields(state["rows"][list(state["rows"].dtype.names[::-1])])
     for capacity in (16, 99):
-        (loaded := Replay(SPEC, capacity, rng)).load_state_dict(state | {"rows": reordered})
+        (loaded := Replay(SPEC, capacity, rng, TraceSampler(1))).load_state_dict(
+            state | {"rows": reordered}
+        )
         assert as_steps(loaded.sample(999)) == as_steps(replay.sample(999))

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfdist.base.errors import InputError
-from sfdist.data.spaces import ObservationLayout, space_from_json, space_to_json
+from sfdist.data.observations import ObservationLayout
+from sfdist.data.spaces import space_from_json, space_to_json
 
 leaves = st.sampled_from(
     [
@@ -72,3 +73,11 @@ def test_an_observation_that_would_be_mangled_is_refused(space, obs, cause):
 def test_other_spaces_are_refused():
     with pytest.raises(InputError, match="Text observations are not supported"):
         ObservationLayout(spaces.Dict(mission=spaces.Text(9)))
+
+
+def test_what_cannot_be_encoded_is_left_out_and_the_rest_keeps_its_place():
+    inner = spaces.Tuple([spaces.Text(3), spaces.Discrete(5)])
+    layout = ObservationLayout(spaces.Dict(a=inner, b=spaces.Sequence(spaces.Discrete(2))))
+    assert layout.left_out == ["a.0 (Text)", "b (Sequence)"]
+    loaded = ObservationLayout(space_from_json(space_to_json(layout.space)))
+    assert list(loaded.unpack(loaded.pack([{"a": ("abc", 4), "b": ()}]))) == [{"a": ((), 4)}]

@@ -1,8 +1,10 @@
 """Real Ray actors."""
 
+import functools
 import os
 
 import gymnasium as gym
+import kit
 import numpy as np
 import pytest
 import ray
@@ -25,6 +27,20 @@ def cluster():
 
 def train(run_dir, *settings):
     return sfdist.train(runs.small(f"run_dir={run_dir}", *ON_RAY, *settings))
+
+
+def test_classes_and_functions_that_only_this_program_has_reach_the_actors(tmp_path):
+    class Corridor(toys.Fork):
+        pass
+
+    class Own(kit.Bilinear):
+        pass
+
+    config = runs.small(f"run_dir={tmp_path}", *ON_RAY, "evaluation.tasks=[[1, 0]]")
+    config.env.id, config.network.psi = Corridor, Own
+    config.env.wrappers = [functools.partial(toys.Affine, times=3)]
+    config.env.cumulants = lambda obs, action, next_obs, reward, info: 2 * reward
+    assert sfdist.train(config).summary["eval/return"] == 3
 
 
 def test_a_short_run_learns_with_the_users_own_parts(tmp_path):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from sfdist.agent.psi import PsiNetwork
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.actions import DiscreteActions
-from sfdist.data.spaces import ObservationLayout
+from sfdist.data.observations import ObservationLayout
 from sfdist.data.tensors import to_tensors
 from sfdist.data.transitions import EnvSpec
 from sfdist.learning.fast_path import Passes, passes_for
@@ -86,9 +86,9 @@ def test_a_subclass_is_trained_by_its_own_forward_pass():
             return 2 * super().decode(state, z)
 
     network, obs, z, _ = case(SPACES["index"], [8], 2, 2, rows=8)
-    single = passes_for(runs.small(), network, 8).psi(obs, z)
+    single = passes_for(runs.small(), DiscreteActions(3), network, 8).psi(obs, z)
     network.__class__ = Doubled
-    assert_close(passes_for(runs.small(), network, 8).psi(obs, z), 2 * single)
+    assert_close(passes_for(runs.small(), DiscreteActions(3), network, 8).psi(obs, z), 2 * single)
 
 
 @pytest.mark.slow

@@ -323,6 +323,19 @@ class Lookup(torch.nn.Module):
         return self.layers(obs - self.start)
 
 
+class Affine(gym.RewardWrapper):
+    def __init__(self, env, plus=0, times=1, label: str = ""):
+        super().__init__(env)
+        self.plus, self.times = plus, times
+
+    def reward(self, reward):
+        return np.multiply(reward, self.times) + self.plus
+
+
+def endless_for(steps=10):
+    return gym.wrappers.TimeLimit(OneState(), steps)
+
+
 for kind in (
     *(Fork, Counter, OneState, Nested, Scalar, Wage, Dial, Faulty, Lottery),
     *(MirroredFork, TrappedFork, Drifting, Dice, Wide, Raffle, Ring, TwoCourses),

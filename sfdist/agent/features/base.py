@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from sfdist.agent.encoders import build_encoder
 from sfdist.agent.psi import hidden_layers
 from sfdist.config.schema import NetworkConfig
+from sfdist.data.actions import FactoredActions
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
 
@@ -21,6 +22,7 @@ class FeatureSpec:
         self.dim, self.gamma = dim, gamma
         self.num_actions, self.task_dim = env.actions.size, env.num_cumulants
         self.is_continuous = env.is_continuous  # then `num_actions` counts an action's entries
+        self.is_factored = isinstance(env.actions, FactoredActions)  # then, all dimensions' values
         self.width = network.hidden[0]
 
     def encoder(self) -> nn.Module:
@@ -29,7 +31,8 @@ class FeatureSpec:
 
     def action_encoder(self) -> nn.Module:
         """Actions -> [batch, width]"""
-        return (nn.Linear if self.is_continuous else nn.Embedding)(self.num_actions, self.width)
+        kind = nn.EmbeddingBag if self.is_factored else nn.Embedding
+        return (nn.Linear if self.is_continuous else kind)(self.num_actions, self.width)
 
     def head(self, size: int) -> nn.Sequential:
         """[batch, width] -> [batch, size]"""

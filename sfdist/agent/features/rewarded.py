@@ -56,6 +56,11 @@ class SampledModelFeatures(Features):
     def __init__(self, spec: FeatureSpec, successor_weight: float = 0.1) -> None:
         super().__init__(spec)
         self.dim = spec.task_dim
+        if spec.is_factored:
+            raise InputError(
+                "features.kind: model needs a matrix for each action, but there are too many joint "
+                "actions to list. Use reward"
+            )
         if not (isinstance(successor_weight, int | float) and successor_weight >= 0):
             raise InputError(
                 f"features.kwargs: successor_weight must be 0 or more, not {successor_weight}"

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sfdist.agent.encoders import Codes, LeafSum, VectorEncoder
+from sfdist.agent.encoders import LeafSum
+from sfdist.agent.encoders.vectors import Codes, VectorEncoder
 from sfdist.agent.psi import PsiNetwork
 from sfdist.learning.fast_path import Backward, Passes, Predict
 from sfdist.learning.fused import kernels

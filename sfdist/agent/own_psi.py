@@ -1,0 +1,97 @@
+"""A user's own network for psi. docs/extending.md shows a whole one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sfdist.agent.actor_critic import Critics
+from sfdist.agent.encoders import build_encoder, full_precision
+from sfdist.agent.psi import DiscretePsi
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, user_code_failed
+from sfdist.config.schema import NetworkConfig
+from sfdist.data.transitions import EnvSpec
+
+
+@dataclass(frozen=True)
+class PsiSpec:
+    """The sizes that a network is built for."""
+
+    width: int  # of the state
+    z_dim: int
+    dim: int  # of psi
+    num_actions: int  # the choices, or for continuous actions their entries
+    is_continuous: bool
+
+
+class Psi(nn.Module, ABC):
+    """From the encoded observation to successor features, each in units of its typical size."""
+
+    def __init__(self, spec: PsiSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    @abstractmethod
+    def forward(self, state: Tensor, z: Tensor) -> Tensor:
+        """state: [batch, width], z: [batch, z_dim] -> [batch, num_actions, dim]
+
+        With continuous actions it also gets action: [batch, num_actions], and gives [batch, dim].
+        """
+
+
+class OwnPsi(DiscretePsi):
+    def __init__(self, env: EnvSpec, z_dim: int, dim: int, config: NetworkConfig) -> None:
+        super().__init__(dim)
+        self.encoder = build_encoder(env.observations, config)
+        self.network = _Checked(
+            PsiSpec(config.hidden[0], z_dim, dim, env.actions.size, False), config
+        )
+
+    def decode(self, state: Tensor, z: Tensor) -> Tensor:
+        return self.network(state[:, None].expand(-1, z.shape[1], -1), z) * self.scale
+
+
+class OwnCritics(Critics):
+    """Two copies of the network are the twins."""
+
+    def _build_twin(self, z_dim: int, entries: int, dim: int, config: NetworkConfig) -> nn.Module:
+        return _Checked(PsiSpec(self.width, z_dim, dim, entries, True), config)
+
+    def of_actions(
+        self, state: Tensor, z: Tensor, action: Tensor, twins: slice = slice(None)
+    ) -> Tensor:
+        return (
+            torch.stack([twin(state, z, action) for twin in list(self.twins)[twins]]) * self.scale
+        )
+
+    def heads(self) -> list[nn.Linear]:
+        return []
+
+
+class _Checked(nn.Module):
+    """Gives the user's network one batch axis and float32, and names it in any failure."""
+
+    def __init__(self, spec: PsiSpec, config: NetworkConfig) -> None:
+        super().__init__()
+        self._path = config.psi
+        self._shape = [spec.dim] if spec.is_continuous else [spec.num_actions, spec.dim]
+        self.module = plugins.construct(config.psi, "network.psi", spec, config.psi_kwargs)
+        if not isinstance(self.module, Psi):
+            raise InputError(f"network.psi: {self._path} must be a subclass of sfdist.Psi")
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        rows = [each.flatten(0, -2).float() for each in inputs]
+        try:
+            with full_precision(rows[0]):
+                psi = self.module(*rows)
+        except Exception as error:
+            raise user_code_failed(f"network.psi={self._path}", error) from None
+        if not isinstance(psi, Tensor) or list(psi.shape) != [len(rows[0]), *self._shape]:
+            found = list(psi.shape) if isinstance(psi, Tensor) else type(psi).__name__
+            raise InputError(
+                f"network.psi: for a batch of {len(rows[0])}, {self._path} must return a tensor "
+                f"{[len(rows[0]), *self._shape]}, not {found}"
+            )
+        return psi.unflatten(0, inputs[0].shape[:-1])

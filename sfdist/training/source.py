@@ -1,0 +1,47 @@
+"""A run that starts from the features of another."""
+
+from sfdist.agent.saved import read_agent
+from sfdist.base.errors import InputError
+from sfdist.config.schema import Config
+from sfdist.data.transitions import EnvSpec, Weights
+
+_SHARED = "encoder", "encoder_kwargs", "hidden"  # phi is built from these
+
+
+def adopt_source(config: Config, env: EnvSpec) -> tuple[EnvSpec, Weights]:
+    """The environment as `features.source` encodes it, and that run's weights of phi.
+
+    Their kind, size and arguments are put into the config.
+    """
+    features, source = config.features, config.features.source
+    if source is None:
+        return env, {}
+    try:
+        spec, snapshot = read_agent(source.expanduser())
+    except InputError as error:
+        raise InputError(f"features.source: {error}") from None
+    if not spec.features.is_learned:
+        raise InputError(f"features.source: {source} has given features, so it learned none")
+    if difference := env.difference_from(spec.env, rewards_too=False):
+        raise InputError(
+            f"features.source: {config.env.id} differs from the environment of {source} "
+            f"in {difference}"
+        )
+    asked = {f"network.{key}": getattr(config.network, key) for key in _SHARED}
+    asked |= {"features.kind": features.kind} if features.is_learned else {}
+    asked |= {"features.dim": features.dim} if features.dim else {}
+    for key, value in asked.items():
+        section, name = key.split(".")
+        if value != (theirs := getattr(getattr(spec, section), name)):
+            raise InputError(f"{key}: must be {theirs}, as in features.source, not {value}")
+    config.features = features.model_copy(
+        update={
+            "kind": spec.features.kind,
+            "dim": spec.features.dim,
+            "kwargs": spec.features.kwargs | features.kwargs,
+            "source": source.expanduser().resolve(),
+        }
+    )
+    prefix = "features."
+    own = {k.removeprefix(prefix): v for k, v in snapshot.weights.items() if k.startswith(prefix)}
+    return env.encoded_as(spec.env), own

@@ -11,7 +11,6 @@ from sfdist.data.tensors import Batch, Observations, to_tensors
 from sfdist.data.transitions import EnvSpec
 
 Carry = dict[str, Tensor]  # from step to step, with a row for each episode; zero at its start
-_MOST_UNITS = 128
 
 
 class Memory(nn.Module):
@@ -82,7 +81,7 @@ class Gru(Memory):
     """
 
     def around(self, encoder: nn.Module, width: int) -> nn.Module:
-        self.encoder, self._units = encoder, min(width, _MOST_UNITS)
+        self.encoder, self._units = encoder, max(width // 2, min(width, 64))
         self.action = nn.Linear(self._env.actions.size, width, bias=False)
         self.norm, self.gru = nn.LayerNorm(width), nn.GRU(width, self._units)
         # Units start with time scales of up to a sequence (Tallec and Ollivier 2018).

@@ -9,6 +9,7 @@ from torch.nn import functional
 _CLIP = 5  # standard deviations
 _SAMPLED_ROWS, _FEWEST_ROWS, _TAIL = 128, 8, 0.05
 _OUTLIER_RANGES = 10  # from the centre; for a Gaussian, over 30 standard deviations
+_SAMPLING_PRIME = 61  # so that a sample of patches is from all parts of the pictures
 _RANGE_MEMORY = 20  # batches
 _MOST_SENTINELS = 3  # on each side
 _NEWER_BUFFERS = "usual_range", "outlier_size"
@@ -59,7 +60,7 @@ class Standardiser(nn.Module):
         There is no clip, so an entry that has hardly varied is scaled no more than most.
         """
         if self.training and torch.is_grad_enabled():
-            self._observe(values[:: max(len(values) // _FEWEST_ROWS, 1)].flatten(0, -2).float())
+            self._observe(values[::_SAMPLING_PRIME].float())
         factor = (self.variance + self.variance.mean() / 4 + 1).rsqrt().float()
         with torch.autocast(values.device.type, enabled=False):
             weight = linear.weight * factor

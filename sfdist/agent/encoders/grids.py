@@ -17,6 +17,8 @@ _MOST_GRID_LEVELS = 16
 _SMALLEST_GRID_SIDE = 4
 _LARGEST_SMALL_SIDE = 16
 _LARGEST_IMAGE_SIDE = 96
+_MOST_CELLS = 7  # along each side of a picture
+_PATCH_UNITS, _CELL_UNITS, _TILE_UNITS = 16, 32, 16
 
 
 class Axes:
@@ -74,59 +76,57 @@ class GridEncoder(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """For pictures. Its kernels do not overlap, so each layer is one large matrix product."""
+    """A CNN for pictures whose kernels do not overlap, so each layer is one matrix product.
+
+    The first layer reads small patches, and the second a few neighbouring patches: a cell.
+    """
 
     def __init__(self, axes: Axes, width: int) -> None:
         super().__init__()
-        self._axes, (rows, columns, channels) = axes, axes.shape
-        self._sides, layers = list[tuple[int, int]](), list[nn.Linear]()
-        for most, size in ((H["most1"], H["c1"]), (H["most2"], H["c2"])):
-            self._sides.append(side := (math.ceil(rows / most), math.ceil(columns / most)))
-            layers.append(nn.Linear(side[0] * side[1] * channels, size))
-            rows, columns, channels = math.ceil(rows / side[0]), math.ceil(columns / side[1]), size
-        self.first, self.second = layers
-        self.linear = nn.Linear(rows * columns * channels, width)
-        self.standardise = Standardiser(self.first.in_features, is_bounded=True)
+        self._axes, (*sides, channels) = axes, axes.shape
+        # For the rows and for the columns: the cells, the patches in one, and a patch's pixels.
+        pixels = [math.ceil(side / (2 * _MOST_CELLS)) for side in sides]
+        cells = [math.ceil(side / (2 * size)) for side, size in zip(sides, pixels, strict=True)]
+        self._shape = cells[0], 2, pixels[0], cells[1], 2, pixels[1], channels
+        rows, columns = (2 * cells[i] * pixels[i] - sides[i] for i in range(2))
+        self._padding = 0, 0, 0, columns, 0, rows
+        self.standardise = Standardiser(inputs := math.prod(pixels) * channels, is_bounded=True)
+        self.patch = nn.Linear(inputs, _PATCH_UNITS)
+        self.cell = nn.Linear(4 * _PATCH_UNITS, _CELL_UNITS)
+        self.linear = nn.Linear(math.prod(cells) * _CELL_UNITS, width)
 
     def forward(self, leaf: Tensor) -> Tensor:
-        pixels = _patches(self._axes.channels_last(leaf), *self._sides[0])
-        hidden = self.standardise.through(self.first, pixels).relu_()
-        return self.linear(self.second(_patches(hidden, *self._sides[1])).relu_().flatten(1))
-
-
-H = dict(most1=14, most2=7, c1=16, c2=32, t1=16, t2=0)
-
-
-def _patches(grid: Tensor, height: int, width: int) -> Tensor:
-    """[batch, rows, columns, channels] -> the same of its patches, padded with zeros."""
-    if any(padding := (0, 0, 0, -grid.shape[2] % width, 0, -grid.shape[1] % height)):
-        grid = functional.pad(grid, padding)
-    return grid.unflatten(2, (-1, width)).unflatten(1, (-1, height)).transpose(2, 3).flatten(3)
+        grid = self._axes.channels_last(leaf)
+        if any(self._padding):
+            grid = functional.pad(grid, self._padding)
+        patches = grid.reshape(-1, *self._shape).permute(0, 1, 4, 2, 5, 3, 6, 7)
+        hidden = self.standardise.through(self.patch, patches.reshape(-1, self.patch.in_features))
+        hidden = self.cell(hidden.relu_().view(-1, self.cell.in_features))
+        return self.linear(hidden.relu_().view(len(leaf), -1))
 
 
 class TileEncoder(nn.Module):
     """For a small grid of bytes, which are often symbols whose declared range says nothing.
 
-    Each value of each channel has a code of its own, beside its part as a quantity.
+    Each value of each channel has a code of its own, beside a part that grows with the value.
     """
-
-    offset: Tensor
 
     def __init__(self, axes: Axes, width: int) -> None:
         super().__init__()
         self._axes, (rows, columns, channels) = axes, axes.shape
-        size = H["t1"]
-        self.register_buffer("offset", _BYTE_VALUES * torch.arange(channels), persistent=False)
-        self.codes = nn.Parameter(torch.randn(_BYTE_VALUES * channels, size) * 0.5)
-        self.standardise, self.values = Standardiser(channels, True), nn.Linear(channels, size)
+        size = _TILE_UNITS
+        self.codes = nn.Parameter(0.5 * torch.randn(channels * _BYTE_VALUES, size))
+        self.slopes = nn.Parameter(torch.randn(channels, size))
         self.linear = nn.Linear(rows * columns * size, width)
 
     def forward(self, leaf: Tensor) -> Tensor:
-        cells = self._axes.channels_last(leaf).flatten(0, 2)
-        codes = functional.embedding_bag(cells + self.offset, self.codes, mode="sum")
-        return self.linear(
-            (codes + self.values(self.standardise(cells))).relu_().view(len(leaf), -1)
-        )
+        values = torch.linspace(0, 4, _BYTE_VALUES, device=leaf.device)[:, None]
+        tables = self.codes.unflatten(0, (-1, _BYTE_VALUES)) + values * self.slopes[:, None]
+        channels = self._axes.channels_last(leaf).flatten(0, 2).T.contiguous().long()
+        first, *others = map(torch.index_select, tables, [0] * len(tables), channels)
+        for codes in others:
+            first += codes
+        return self.linear(first.relu_().view(len(leaf), -1))
 
 
 def grid_encoder(leaf: spaces.Space[Any], axes: Axes, width: int) -> nn.Module:

@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         (_model_features, "[CONFIG] [key=value ...]", "mdp=FrozenLake-v1"),
         (_sweep, "SWEEP [key=value ...]", "configs/sweeps/features.yaml run_dir=runs/features"),
         (_evaluate, "RUN [key=value ...]", "runs/a 'evaluation.tasks=[[1, 0, -1]]'"),
+        (_collect, "[RUN] out=FOLDER steps=N [key=value ...]", "runs/a out=data/a steps=1e5"),
         (_report, "RUN_OR_SWEEP ... [out=FOLDER]", "runs/a runs/b out=comparison"),
         (_dashboard, "[key=value ...]", "wandb.entity=my-team wandb.project=sfdist"),
     ):
@@ -104,6 +105,13 @@ def _evaluate(words: list[str]) -> None:
     from sfdist.jobs.evaluate import evaluate
 
     evaluate(words[0], words[1:])
+
+
+def _collect(words: list[str]) -> None:
+    """Write a Minari data set, from a run's agent or from random play."""
+    from sfdist.jobs.collect import collect
+
+    collect(*_split(words))
 
 
 def _sweep(words: list[str]) -> None:

@@ -41,7 +41,7 @@ SMALL = Course(
 CHEETAH = Course(
     ("Continuous GPI-LS", "CAPQL"),
     *("expected_utility", "act_batch", 25, "Expected utility", ".0f"),  # its starts are random
-    ("total_steps=110_000", "evaluation.episodes=1"),
+    ("total_steps=110_000", "network.hidden=[128, 128]", "evaluation.episodes=1"),
 )
 COURSES = {"deep-sea-treasure": SMALL, "fruit-tree": SMALL, "half-cheetah": CHEETAH}
 TIMES_OUR_CPU, SNAPSHOTS = 10, 6

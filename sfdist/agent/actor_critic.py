@@ -64,9 +64,6 @@ class Actor(Perceptron):
         """state: [..., width], z: [..., d] -> [..., entries]"""
         return self(torch.cat([state, z], dim=-1))
 
-    def act(self, state: Tensor, z: Tensor) -> Tensor:
-        return self.unsquashed(state, z).tanh()
-
 
 class Critics(ScaledPsi):
     """Two estimates of psi (Fujimoto et al. 2018), on one encoder that the actor reads too."""

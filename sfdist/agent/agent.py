@@ -15,6 +15,7 @@ from torch import Tensor
 from sfdist.agent import inference
 from sfdist.agent.episode import Episode, leaves_of, legal_in
 from sfdist.agent.features.phi import LearnedPhi
+from sfdist.agent.features.reward_free import StateFeatures
 from sfdist.agent.inference import checked_actions, checked_column, checked_sequence, checked_steps
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
@@ -138,9 +139,16 @@ class Agent:
             if cumulants is None:
                 raise InputError("this agent's features are given, so infer_task needs cumulants=")
             phi = self._vectors(cumulants, "cumulants", 2)
+        elif next_obs is not None and isinstance(self._model.features.kind, StateFeatures):
+            listed = checked_sequence(next_obs)
+            if action is None:
+                action = self._env.actions.to_env(self._env.actions.zeros(len(listed)))
+            steps = checked_steps(self._env, listed if obs is None else obs, action, listed)
+            phi = self._model.phi(steps)
         elif obs is None or action is None or next_obs is None:
             raise InputError(
-                "this agent's features are learned, so infer_task needs obs=, action= and next_obs="
+                "this agent's features are learned, so infer_task needs obs=, action= and "
+                "next_obs=, or next_obs= alone for features of the state"
             )
         else:
             phi = self._model.phi(checked_steps(self._env, obs, action, next_obs))
@@ -152,7 +160,7 @@ class Agent:
         features = self._learned("agent.goal_task")
         if features.has_tasks:
             raise InputError(
-                "agent.goal_task needs features learned with no reward, such as laplacian or hilp"
+                "agent.goal_task needs features learned with no reward, such as fb or laplacian"
             )
         actions = self._env.actions.to_env(self._env.actions.examples())
         staying = checked_steps(self._env, [obs] * len(actions), actions, [obs] * len(actions))
@@ -166,8 +174,8 @@ class Agent:
         # A baseline that keeps to one policy can still do plain GPI over given candidates.
         if (model if candidates is None else model.psi.memory).blank(0):
             raise InputError(
-                "this agent has a memory, but act keeps no state. For each episode, make "
-                "episode = agent.episode(w), and call episode.act(obs)"
+                "this agent has a memory or keeps to one policy, but act keeps no state. For each "
+                "episode, make episode = agent.episode(w), and call episode.act(obs)"
             )
         leaves, legal = leaves_of(self._env, observations), legal_in(self._env, observations, masks)
         w, named = self._directions(weights, stacklevel=4), self._candidates(candidates, count)

@@ -35,7 +35,11 @@ class ActorModel(Model):
     @torch.no_grad()
     def own_actions(self, obs: Observations, z: Tensor) -> Tensor:
         """With no GPI, and so no critic. z: [batch, d] -> [batch, entries]"""
-        return self.actor.act(self.psi.encode(obs), z)
+        return self.act(self.psi.encode(obs), z)
+
+    def act(self, state: Tensor, z: Tensor) -> Tensor:
+        """state: [..., width], z: [..., d] -> [..., entries]"""
+        return self.support.confine(state, self.actor.unsquashed(state, z).tanh())
 
     @torch.no_grad()
     def successor_features(self, obs: Observations, z: Tensor) -> Tensor:
@@ -53,7 +57,7 @@ class ActorModel(Model):
     def _proposals(self, obs: Observations, z: Tensor) -> tuple[Tensor, Tensor]:
         """The state and each candidate's action, as [batch, n, ...]."""
         state = self.psi.encode(obs)[:, None].expand(-1, z.shape[1], -1)
-        return state, self.actor.act(state, z)
+        return state, self.act(state, z)
 
     def _gpi(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
         """argmax_i w . psi(s, pi(s, z_i), z_i)"""
@@ -72,7 +76,7 @@ class ActorModel(Model):
         state, own = self._proposals(obs, z[:, :1])
         near = functional.normalize(w[:, None].lerp(z[:, 1:], _REACH), dim=-1)
         state, rows = state.expand(-1, z.shape[1], -1), torch.arange(len(w))
-        actions = torch.cat([own, self.actor.act(state[:, 1:], near)], dim=1)
+        actions = torch.cat([own, self.act(state[:, 1:], near)], dim=1)
         psi = self.psi.bounded(self.psi.of_actions(state, w[:, None].expand_as(z), actions))
         values = (psi * w[:, None]).sum(-1)
         gain, best = (values - values[..., :1]).amin(0).max(1)

@@ -93,7 +93,11 @@ def checked_sequence(observations: Iterable[Any]) -> list[Any]:
 
 
 def checked_records(env: EnvSpec, observations: Iterable[Any]) -> np.ndarray:
-    records = env.observations.pack(checked_sequence(observations))
+    listed = checked_sequence(observations)
+    try:
+        records = env.observations.pack(listed)
+    except InputError as error:
+        raise InputError(f"{error}. If the run had env.wrappers, apply them here too") from None
     if not env.observations.all_finite(records):
         raise InputError("the observation holds a NaN or infinity")
     return records

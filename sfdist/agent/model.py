@@ -15,6 +15,7 @@ from sfdist.agent.own_psi import OwnPsi
 from sfdist.agent.policy import Choice, of_action, policy_for
 from sfdist.agent.psi import PsiNetwork, ScaledPsi
 from sfdist.agent.region import TrainedRegion, trust
+from sfdist.agent.support import build_support
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
 from sfdist.config.schema import Baseline, CandidateChoice, FeaturesConfig, NetworkConfig
@@ -37,6 +38,7 @@ class ModelSpec:
     training_tasks: list[list[float]]  # unit vectors; without rewards, in phi's own space
     baseline: Baseline = "none"
     region: TrainedRegion | None = None  # checkpoints before format 4 do not say
+    support: float = 0  # as `data.support`
 
     @property
     def outside_text(self) -> str:
@@ -83,6 +85,7 @@ class Model(nn.Module):
             if spec.features.source and states and memory.layout is spec.env.observations:
                 encoder = AbstractionFirst(states, spec.features.dim or 0, encoder, width)
             self.psi.memory, self.psi.encoder = memory, memory.around(encoder, width)
+            self.support = build_support(spec.env.actions, width, spec.network.hidden, spec.support)
         self.register_buffer("training_tasks", torch.tensor(spec.training_tasks), persistent=False)
         centres = torch.tensor(spec.region.centres if spec.region else [])
         self.register_buffer("centres", centres, persistent=False)
@@ -147,7 +150,7 @@ class Model(nn.Module):
         """
         assert mask is not None or not self.spec.env.action_mask
         candidates = self.spec.candidates if candidates is None else candidates
-        z = self._candidates(w, candidates)
+        z, mask = self._candidates(w, candidates), self.support.mask(self.psi, obs, mask)
         is_trusted = isinstance(candidates, str) and candidates == "trusted"
         rule = self._trusted if is_trusted else self._gpi
         parts = [

@@ -46,7 +46,7 @@ class _Recurrence(torch.autograd.Function):
         return hidden
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         weight, g, n, before = ctx.saved_tensors
         (r, u, g_n), grad = g.chunk(3, dim=1), grad.clone()
         by_n = (1 - u) * (1 - n * n)

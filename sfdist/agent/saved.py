@@ -18,7 +18,7 @@ AGENT_FILES = _SPEC, _WEIGHTS = "agent.json", "agent.safetensors"
 @dataclass(frozen=True)
 class Snapshot:
     weights: Weights
-    env_steps: int  # how many had been collected when the learner was last given work
+    env_steps: int  # the run's clock when the learner was last given work; on a data set, updates
 
     def to_model(self, spec: ModelSpec) -> Model:
         (model := build_model(spec)).load_weights(self.weights)

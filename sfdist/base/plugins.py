@@ -18,6 +18,7 @@ _NOT_TYPES = {"class", "None", "NoneType", "Optional", "Union", "typing", "pathl
 _TEXT, _LISTS = {"str", "Path", "PathLike"}, {"list", "List", "Sequence", "collections", "abc"}
 FACTORY_ID = "Factory"
 _MINIGRID_IDS = ("MiniGrid-", "BabyAI-")
+_STOCK_PACKAGES = {"gymnasium", "mo_gymnasium", "minigrid"}
 _NOT_TEXT = {"int", "float", "bool"}
 
 
@@ -109,11 +110,7 @@ def find_registration(env_id: str) -> EnvSpec:
     versions = [spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}"]
     # As in gymnasium.make, no version means the newest.
     found = gym.registry.get(name) or max(versions, key=lambda v: v.version or 0, default=None)
-    if (
-        found
-        and (given := callables.given.get(env_id))
-        and (found.kwargs or _creator(found) != given)
-    ):
+    if found and _is_another(found, env_id):
         raise InputError(
             f"env.id: {name} is also the name of {found.id}, which makes something else. "
             "Give that id, or a function with another name"
@@ -122,8 +119,23 @@ def find_registration(env_id: str) -> EnvSpec:
         return found
     if callables.is_local(env_id) or _defines(module, name):
         return EnvSpec(FACTORY_ID, resolve(env_id, "env.id"))
-    hint = suggestion(name, gym.registry) or " For your own, write module:Id or module:function."
-    raise InputError(f"env.id: no environment is registered as {name}.{hint}")
+    if module:
+        known = [*gym.registry, *vars(importlib.import_module(module))]
+        hint = f", and {module} defines no such name.{suggestion(name, known)}"
+    else:
+        own = " For your own, write module:Id or module:function."
+        hint = f".{suggestion(name, gym.registry) or own}"
+    raise InputError(f"env.id: no environment is registered as {name}{hint}")
+
+
+def _is_another(registered: EnvSpec, env_id: str) -> bool:
+    """Whether the user's own class or function only shares its name, as a `Taxi` might."""
+    module, _, name = env_id.rpartition(":")
+    if given := callables.given.get(env_id):
+        return bool(registered.kwargs) or _creator(registered) != given
+    if not _defines(module, name) or (creator := _creator(registered)) == resolve(env_id, "env.id"):
+        return False
+    return creator.__module__.partition(".")[0] in _STOCK_PACKAGES - {module.partition(".")[0]}
 
 
 def _defines(module: str, name: str) -> bool:

@@ -11,11 +11,13 @@ from sfdist.config.values import Section
 Run = TypeVar("Run", bound=RunConfig)
 
 # These may differ when a run goes on. Any other would make its state or its record wrong.
+_LENGTHS = "total_steps", "total_updates"
 _FREE = (
-    *("run_dir", "total_steps", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
+    *(*_LENGTHS, "run_dir", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
     *("collectors.count", "collectors.cpus", "replay.capacity", "replay.shards"),
     *("learner.device", "learner.cpus", "learner.precision", "learner.compile"),
 )
+_MOVABLE = "evaluation.transitions", "data.path"  # these are compared by their contents
 
 
 def given_settings(config: RunConfig) -> dict[str, Any]:
@@ -35,8 +37,9 @@ def given_settings(config: RunConfig) -> dict[str, Any]:
 def continuing(config: Run, earlier: Run) -> Run:
     """A key that is not given keeps the run's value, so a newer default cannot change the run."""
     saved, given = (dict(dotted(given_settings(each))) for each in (earlier, config))
-    if "collectors.count" in given and "replay.shards" in saved:  # each shard needs a collector
-        saved["replay.shards"] = min(saved["replay.shards"], given["collectors.count"] or 1)
+    count = given.get("collectors.count")
+    if count is not None and "replay.shards" in saved and not (count and saved.get("data.path")):
+        saved["replay.shards"] = min(saved["replay.shards"], count or 1)  # each needs a collector
     return merge(type(config), saved, given)
 
 
@@ -44,7 +47,7 @@ def require_same_run(config: RunConfig, earlier: RunConfig) -> None:
     changes = []
     for key, _ in fields_of(type(config)):
         was, now = map(attrgetter(key), (earlier, config))
-        if (was != now and not key.startswith(_FREE)) or (key == "total_steps" and now < was):
+        if (was != now and not key.startswith(_FREE)) or (key in _LENGTHS and was and now < was):
             where = f"in the run in {config.run_dir}"
             changes.append(f"{key}: was {was!s:.200} {where}, so it cannot be {now!s:.200}")
     if changes:
@@ -54,7 +57,7 @@ def require_same_run(config: RunConfig, earlier: RunConfig) -> None:
 def fixed_settings(config: RunConfig) -> dict[str, Any]:
     """By dotted key, those that a checkpoint records: the length, and all that may not change."""
     settings = dotted(config.model_dump(mode="json"))
-    return {k: v for k, v in settings if k == "total_steps" or not k.startswith(_FREE)}
+    return {k: v for k, v in settings if k in _LENGTHS or not k.startswith(_FREE)}
 
 
 def kept_values(config: RunConfig, resumed: RunConfig) -> list[str]:
@@ -62,4 +65,4 @@ def kept_values(config: RunConfig, resumed: RunConfig) -> list[str]:
     alone, kept = fixed_settings(config), fixed_settings(resumed)
     filled_in = ("env.max_episode_steps", *["features."] * bool(alone.get("features.source")))
     changed = (k for k in kept if kept[k] != alone.get(k) and not k.startswith(filled_in))
-    return [f"{key}={kept[key]!s:.40}" for key in changed if key != "evaluation.transitions"]
+    return [f"{key}={kept[key]!s:.40}" for key in changed if key not in _MOVABLE]

@@ -34,6 +34,8 @@ _LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that dr
     "learner.batch_size": 256,
     "learner.learning_rate": 2e-3,
 }
+_DATA_DEFAULTS: dict[str, Any] = {"env.id": None, "total_updates": 20_000}
+_LEARNED_DATA_DEFAULTS = {"total_updates": 100_000}
 _BASELINE_DEFAULTS: dict[str, Any] = {"gpi.candidates": "both"}  # plain GPI, as in their papers
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
@@ -85,7 +87,7 @@ class Wrapper(Section):
 
 
 class EnvConfig(Section):
-    id: Name = "four-room-v0"
+    id: Name | None = "four-room-v0"
     kwargs: dict[str, Any] = Field(default_factory=dict)
     wrappers: Annotated[list[Wrapper], BeforeValidator(_wrappers), Field(max_length=100)] = Field(
         default_factory=list
@@ -94,6 +96,11 @@ class EnvConfig(Section):
     cumulants: Annotated[Name, AfterValidator(_cumulant_source)] = "reward"
     action_mask: Annotated[str, AfterValidator(_mask_source)] | None = None
     single_instance: bool = False
+
+
+class DataConfig(Section):
+    path: LocalPath | None = None
+    support: Probability = 0.1
 
 
 class TasksConfig(Section):
@@ -111,7 +118,9 @@ class TasksConfig(Section):
 
 
 class FeaturesConfig(Section):
-    kind: Annotated[Name, kind_of("given", "reward", "model", "laplacian", "hilp")] = "given"
+    kind: Annotated[
+        Name, kind_of("given", "reward", "model", "laplacian", "hilp", "fb", "random")
+    ] = "given"
     kwargs: dict[str, Any] = Field(default_factory=dict)
     dim: Annotated[Count, Field(le=1024)] | None = None
     learning_rate: Positive = 2e-3
@@ -244,6 +253,14 @@ class AgentChoice(Section):
     step: Natural | None = None
 
 
+class CollectConfig(AgentChoice):
+    """The keys of `sfdist collect` that no run has."""
+
+    out: LocalPath | None = None
+    steps: Count | None = None
+    epsilon: Probability = 0.0
+
+
 class _Notes(dict[str, Any]):
     """Configs with the same values are equal, however they came by them."""
 
@@ -276,9 +293,11 @@ class RunConfig(Section):
 class Config(RunConfig):
     gamma: Probability = 0.95
     total_steps: Annotated[Count, Field(le=10**13)] = 700_000
+    total_updates: Annotated[Count, Field(le=10**13)] | None = None
     timeout_s: Positive | None = None
     baseline: Baseline = "none"
     env: EnvConfig = EnvConfig()
+    data: DataConfig = DataConfig()
     tasks: TasksConfig = TasksConfig()
     features: FeaturesConfig = FeaturesConfig()
     network: NetworkConfig = NetworkConfig()
@@ -290,6 +309,24 @@ class Config(RunConfig):
     checkpoint: CheckpointConfig = CheckpointConfig()
 
     @property
+    def length_key(self) -> str:
+        """A run on a data set takes no steps, so its clock and its intervals count updates."""
+        return "total_updates" if self.data.path else "total_steps"
+
+    @property
+    def length(self) -> int:
+        return int(getattr(self, self.length_key))
+
+    @property
+    def unit(self) -> str:
+        return self.length_key.removeprefix("total_")
+
+    @property
+    def collector_count(self) -> int:
+        """With a data set, `collectors.count` only says whether to use Ray."""
+        return 0 if self.data.path else self.collectors.count
+
+    @property
     def trace_steps(self) -> int:
         """The losses of learned features need independent rows."""
         return 1 if self.features.is_learned else self.learner.trace_steps
@@ -297,13 +334,19 @@ class Config(RunConfig):
     @model_validator(mode="after")
     def _resolve_dependent_defaults(self) -> Self:
         """Those that follow from other keys. They are set so that they do not count as given."""
-        own = _LEARNED_DEFAULTS if self.features.is_learned or self.features.source else {}
+        is_learned = self.features.is_learned or self.features.source
+        own = _LEARNED_DEFAULTS if is_learned else {}
+        if self.data.path:
+            own = own | _DATA_DEFAULTS | (_LEARNED_DATA_DEFAULTS if is_learned else {})
         own = own | (_BASELINE_DEFAULTS if self.baseline != "none" else {})
-        for key in (k for k in _LEARNED_DEFAULTS | _BASELINE_DEFAULTS if not self.is_given(k)):
+        dependent = _LEARNED_DEFAULTS | _DATA_DEFAULTS | _BASELINE_DEFAULTS
+        for key in (k for k in dependent if not self.is_given(k)):
             section, name = self._place_of(key)
             value = own.get(key, type(section).model_fields[name].default)
             self._filled_in = _Notes(self._filled_in | {key: value})
             vars(section)[name] = copy(value)
+        if self.data.path and self.total_updates is None:  # as in the config.yaml of another run
+            vars(self)["total_updates"] = own["total_updates"]
         if self.env.single_instance:  # whatever a preset says
             vars(self)["collectors"] = self.collectors.model_copy(update={"envs": 1})
         return self
@@ -323,7 +366,8 @@ class Config(RunConfig):
 
     @model_validator(mode="after")
     def _every_shard_is_fed(self) -> Self:
-        if self.replay.shards > max(self.collectors.count, 1):
+        is_fed_by_files = self.data.path and self.collectors.count
+        if self.replay.shards > max(self.collectors.count, 1) and not is_fed_by_files:
             raise ValueError(
                 f"replay.shards: {self.replay.shards} shards need as many collectors, "
                 f"but collectors.count is {self.collectors.count}"

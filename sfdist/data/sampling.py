@@ -63,21 +63,24 @@ class SequenceSampler(Sampler):
     """Up to `steps` of an episode, after a burn-in of as many (Kapturowski et al. 2019).
 
     It is as if each episode were cut every `steps` steps from a random offset, and the pieces were
-    drawn evenly. They are laid end to end, and one that would cross a `unit` is cut short there.
+    drawn evenly. They are laid end to end. One that would cross a `unit` only pads it, as burn-in,
+    and begins again in the next: to cut it short would slight the last steps of every episode.
     """
 
     steps: int = 32
 
     def _rows(self, replay: Replay, count: int) -> tuple[np.ndarray, Transitions]:
-        slots, burn_ins, places = list[np.ndarray](), list[int](), list[np.ndarray]()
-        filled = 0
+        pieces, filled = list[tuple[np.ndarray, int]](), 0
         while filled < count:
             for sequence, burn_in in self._sequences(replay, count - filled + self.steps):
-                slots.append(sequence[: self.unit - filled % self.unit])
-                burn_ins.append(burn_in)
-                places.append(np.arange(len(slots[-1])))
-                if (filled := filled + len(slots[-1])) >= count:
+                if len(sequence) > (room := self.unit - filled % self.unit):
+                    pieces += [(sequence[:room], room)]
+                    filled += room
+                pieces += [(sequence, burn_in)]
+                if (filled := filled + len(sequence)) >= count:
                     break
+        slots, burn_ins = zip(*pieces, strict=True)
+        places = [np.arange(len(each)) for each in slots]
         slot, place = np.concatenate(slots)[:count], np.concatenate(places)[:count]
         is_burn_in = place < np.repeat(burn_ins, list(map(len, slots)))[:count]
         return slot, replace(replay.transitions(slot), follows=place > 0, is_burn_in=is_burn_in)

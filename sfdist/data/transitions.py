@@ -8,7 +8,7 @@ import numpy as np
 
 from sfdist.data.actions import Actions, BoxActions, actions_from_json
 from sfdist.data.observations import ObservationLayout
-from sfdist.data.spaces import space_from_json, space_to_json
+from sfdist.data.spaces import bounds, space_from_json, space_to_json
 from sfdist.data.tally import Tally
 
 Weights = dict[str, np.ndarray]
@@ -48,6 +48,18 @@ class EnvSpec:
                     mine, theirs[aspect] = self.observations.space, other.observations.space
                 return f"{aspect}: {mine!s:.200}, not {theirs[aspect]!s:.200}"
         return None
+
+    def can_host(self, seen: "EnvSpec") -> bool:
+        """Whether an agent can act here that took its spaces from a data set."""
+        mine, theirs = (
+            (each.suffixes, [leaf.shape for leaf in each.leaves])
+            for each in (self.observations, seen.observations)
+        )
+        space, used = self.actions.space, seen.actions.space
+        if mine != theirs or (type(space), space.shape) != (type(used), used.shape):
+            return False
+        (low, high), (least, most) = bounds(space), bounds(used)
+        return bool((low <= least).all() and (most <= high).all())
 
     def encoded_as(self, saved: "EnvSpec") -> Self:
         """For a saved agent's weights, which keep the encoder that they were made for."""
@@ -142,7 +154,3 @@ class Source(ABC):
 
     @abstractmethod
     def collect(self, steps: int) -> tuple[Rollout, RolloutReport]: ...
-
-    @abstractmethod
-    def load_weights(self, weights: Weights, version: int) -> None:
-        """The agent after `version` updates, for a source that plays it."""

@@ -20,8 +20,8 @@ from sfdist.agent.saved import Snapshot
 from sfdist.base import callables
 from sfdist.base.seeding import stream
 from sfdist.base.watchdog import clock, watchdog
-from sfdist.data.transitions import Rollout, RolloutReport, Source, Transitions
-from sfdist.evaluation.scores import Evaluation
+from sfdist.data.transitions import Rollout, RolloutReport, Transitions
+from sfdist.evaluation.judge import Findings
 from sfdist.learning.learner import LearnerReport
 from sfdist.storage.checkpoint import Digests, Draft
 from sfdist.training.plan import Plan
@@ -37,7 +37,9 @@ class Pickled(Generic[Content]):
     def __init__(self, content: Content) -> None:
         self._import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
         self._folder = Path.cwd()
-        self._content = cloudpickle.dumps((content, callables.local_ones()))
+        alone, local = cloudpickle.dumps(content), callables.local_ones()
+        named = {path: each for path, each in local.items() if path.encode() in alone}
+        self._content = cloudpickle.dumps((content, named))
 
     def load(self) -> Content:
         sys.path[:0] = [entry for entry in self._import_path if entry not in sys.path]
@@ -73,7 +75,7 @@ class CollectorActor:
         self, pickled_plan: Pickled[Plan], index: int, after_steps: int, shard: Handle
     ) -> None:
         plan = _watched(pickled_plan.load())
-        self._collector: Source = plan.collector(index, after_steps)
+        self._collector = plan.collector(index, after_steps)
         self._shard, self._timeout_s = shard, plan.config.timeout_s
 
     def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> RolloutReport:
@@ -136,16 +138,14 @@ class LearnerActor:
 class EvaluatorActor:
     def start(self, pickled_plan: Pickled[Plan], shards: list[Handle]) -> None:
         os.nice(10)  # it reserves no CPU, so it yields to the learner
-        from sfdist.rllib.evaluator import RLlibEvaluator  # the other actors are spared RLlib
-
         plan = _watched(pickled_plan.load())
         self._timeout_s = plan.config.timeout_s
         with watchdog(self._timeout_s):  # it takes a few steps, to see if episodes are random
-            self._evaluator = RLlibEvaluator(plan.spec, plan.factory, plan.suite)
-        self._shards, self._labelled_steps = shards, plan.suite.labelled_steps
+            self._evaluator = plan.judge()
+        self._shards, self._labelled_steps = shards, plan.labelled_steps
         self._rng = stream(plan.config.seed, "labelled")
 
-    def evaluate(self, snapshot: Snapshot, final: bool, shard_sizes: list[int]) -> Evaluation:
+    def evaluate(self, snapshot: Snapshot, final: bool, shard_sizes: list[int]) -> Findings:
         shares = _shares(self._labelled_steps, self._shards, shard_sizes, self._rng)
         parts = ray.get([shard.peek.remote(n, self._rng.spawn(1)[0]) for shard, n in shares])
         labelled = None

@@ -125,7 +125,7 @@ def check_fit(config: Config, nodes: list[NodeGroup], resumes: bool = False) -> 
     for key, cpus in (("learner.cpus", learner_cpus), ("collectors.cpus", collectors.cpus)):
         if cpus > largest:
             raise InputError(f"{key}: {cpus:g} CPUs fit on no node; the largest has {largest:g}")
-    if not (collectors.count and collectors.cpus):
+    if not (config.collector_count and collectors.cpus):
         return
 
     def room(cpus: float) -> int:

@@ -17,7 +17,7 @@ from sfdist.distributed import cluster
 from sfdist.distributed.actors import LearnerActor, ShardActor
 from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
 from sfdist.distributed.pools import ActorPool, CollectorPool, RemoteEvaluator
-from sfdist.evaluation.scores import Evaluation
+from sfdist.evaluation.judge import Findings
 from sfdist.learning.learner import LearnerReport
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
@@ -34,7 +34,7 @@ class Driver:
         config = pool.plan.config
         self._pool, self._plan, self._device = pool, pool.plan, device
         self.pacer, self._calls = pool.pacer, pool.calls
-        reserved_collectors = config.collectors.count if group else 1
+        reserved_collectors = config.collector_count if group else min(config.collector_count, 1)
         self._reservation = cluster.Reservation(
             cluster.needs_of(config, device, reserved_collectors), group
         )
@@ -52,16 +52,17 @@ class Driver:
         self._learner = pool.spawn(LearnerActor, **self._reservation.options(0))
         started = self._learner.start.remote(pool.pickled_plan, self._device, pool.shards)
         self._calls.expect(started, "starting the learner", pool.timeouts.start_s)
-        self._snapshot: Any = self._learner.snapshot.remote(self.pacer.steps)  # the latest
+        self._snapshot: Any = self._learner.snapshot.remote(self.pacer.clock)  # the latest
         self._snapshot_steps = 0
         self._collectors = CollectorPool(pool, self._reservation)
-        self._collectors.add(0)
+        if collectors := self._plan.config.collector_count:
+            self._collectors.add(0)
         self._calls.settle_all()
         self._evaluator = RemoteEvaluator(pool)  # the slowest to start, and not needed yet
-        for index in range(1, self._plan.config.collectors.count):
+        for index in range(1, collectors):
             self._collectors.add(index)
 
-    def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Evaluation]:
+    def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Findings]:
         self._recorder, self._saver, self._stop = recorder, saver, stop
         with stop:
             while not (self.pacer.finished or stop.is_asked):
@@ -71,8 +72,8 @@ class Driver:
                 self._calls.settle_one()
             self._save()
         recorder.finished()
-        snapshot = self._fetch(self._learner.snapshot.remote(self.pacer.steps))
-        final: list[Evaluation] = []
+        snapshot = self._fetch(self._learner.snapshot.remote(self.pacer.clock))
+        final: list[Findings] = []
         while not final:
             if self._evaluator.is_idle:
                 self._evaluator.evaluate(snapshot, True, self._shard_sizes, final.append)
@@ -100,8 +101,8 @@ class Driver:
     def _hand_out_work(self) -> None:
         pacer = self.pacer
         while updates := pacer.grant_updates():
-            report, snapshot = self._learner.train.remote(updates, pacer.steps, self._shard_sizes)
-            then = partial(self._on_learned, snapshot, pacer.steps)
+            report, snapshot = self._learner.train.remote(updates, pacer.clock, self._shard_sizes)
+            then = partial(self._on_learned, snapshot, pacer.clock)
             self._calls.expect(report, "a block of the learner's updates", "block", then)
         self._collectors.hand_out_work(self._snapshot, self._on_collected)
         if self._evaluator.is_idle and self._recorder.evaluation_is_due(self._snapshot_steps):
@@ -115,7 +116,7 @@ class Driver:
             return
         started, saves = time.monotonic(), Calls(self._pool.timeouts)
         with self._saver.saving(progress) as draft:
-            learned = self._learner.save.remote(draft, progress.env_steps)
+            learned = self._learner.save.remote(draft, progress.clock)
             saves.expect(learned, "saving the learner", "save", draft.digests.update)
             for index, shard in enumerate(self._pool.shards):
                 what = f"saving shard {index}"
@@ -155,13 +156,13 @@ class Supervisor:
         self._plan, self._run_dir, self._group = plan, run_dir, group
         self._timeouts = Timeouts(plan.config.timeout_s)
         self._timeouts.foresee("rollout", plan.step_s * plan.pace.rollout_steps)
-        self._faults = FaultLog(plan.config.total_steps)
+        self._faults = FaultLog(plan.config.length)
         self._driver = self._new_driver()
 
     def start(self) -> None:
         self._driver.start(self._run_dir)
 
-    def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Evaluation]:
+    def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Findings]:
         is_started = True
         while True:
             try:
@@ -171,9 +172,9 @@ class Supervisor:
             except Fault as fault:
                 self.close()
                 self._plan = replace(self._plan, saved=SavedRun.latest(self._run_dir))
-                remedy = f"Going back to step {self._plan.start.env_steps:,}."
+                remedy = f"Going back to step {self._plan.start.clock:,}."
                 self._faults.record(
-                    "the learner or replay", fault, self._driver.pacer.steps, remedy
+                    "the learner or replay", fault, self._driver.pacer.clock, remedy
                 )
                 recorder.go_back_to(self._plan.start)
                 self._driver, is_started = self._new_driver(), False

@@ -13,7 +13,7 @@ from sfdist.data.transitions import RolloutReport
 from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled
 from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
 from sfdist.distributed.cluster import Reservation
-from sfdist.evaluation.scores import Evaluation
+from sfdist.evaluation.judge import Findings
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 
@@ -57,7 +57,7 @@ class ActorPool:
         """Raises if it has failed too often to be replaced."""
         ray.kill(actor)
         self._actors.remove(actor)
-        self._faults.record(who, fault, self.pacer.steps, "Replacing it.")
+        self._faults.record(who, fault, self.pacer.clock, "Replacing it.")
 
     def close(self) -> None:
         while self._actors:
@@ -102,7 +102,7 @@ class CollectorPool:
 
     def _require_one(self) -> None:
         allowed_s = 2 * self._pool.timeouts.start_s  # to be placed, and to start
-        if self._versions:
+        if self._versions or not self._pool.plan.pace.collectors:
             self._last_had_one = time.monotonic()
         elif time.monotonic() - self._last_had_one > allowed_s:
             raise SfdistError(
@@ -140,7 +140,7 @@ class RemoteEvaluator:
         self._add()
 
     def evaluate(
-        self, snapshot: Any, final: bool, shard_sizes: list[int], then: Callable[[Evaluation], None]
+        self, snapshot: Any, final: bool, shard_sizes: list[int], then: Callable[[Findings], None]
     ) -> None:
         """If it fails, `then` is not called, and a new evaluator becomes idle.
 
@@ -158,7 +158,7 @@ class RemoteEvaluator:
     def _on_ready(self, _: object) -> None:
         self.is_idle = True
 
-    def _on_evaluated(self, then: Callable[[Evaluation], None], evaluation: Evaluation) -> None:
+    def _on_evaluated(self, then: Callable[[Findings], None], evaluation: Findings) -> None:
         self.is_idle = True
         then(evaluation)
 

@@ -38,7 +38,7 @@ class CumulantEnv:
     def __init__(
         self, make: Callable[[], gym.Env[Any, Any]], config: EnvConfig, takes_scalar: bool
     ) -> None:
-        name, source = config.id, config.cumulants
+        name, source = str(config.id), config.cumulants
         self._make, self.is_open = make, False
         self._open()
         env = self.gym_env
@@ -174,6 +174,11 @@ class CumulantEnv:
         try:
             return self._function(obs, action, next_obs, reward, info, **more)
         except Exception as error:
+            if isinstance(error, TypeError) and _is_ours_or_gymnasiums(error):
+                form = "(obs, action, next_obs, reward, info), and then perhaps env"
+                raise InputError(
+                    f"env.cumulants: {self._source} must take {form}: {error}"
+                ) from None
             raise user_code_failed(f"env.cumulants={self._source}", error) from None
         finally:
             clock.end()

@@ -14,6 +14,7 @@ from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
 from sfdist.base.seeding import GlobalRandomness, seeded_globals
 from sfdist.config.schema import EnvConfig
+from sfdist.data.actions import Actions
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import CumulantEnv, ExclusiveEnv
 from sfdist.envs.layers import time_limits
@@ -25,9 +26,12 @@ class EnvFactory:
     """Carries the registration with it, so an id registered in the driver works in every actor."""
 
     def __init__(self, config: EnvConfig, takes_scalar: bool = False) -> None:
-        self.config = config
+        if config.id is None:
+            raise InputError("env.id: is needed here, but is not set")
+        self.config, self.id = config, config.id
+        self._actions: Actions | None = None
         self._takes_scalar = takes_scalar  # a scalar reward then counts as one cumulant
-        self._registration = plugins.find_registration(config.id)
+        self._registration = plugins.find_registration(self.id)
         if "max_episode_steps" in config.kwargs:
             raise InputError("env.kwargs.max_episode_steps: set env.max_episode_steps instead")
         if self._registration.id == plugins.FACTORY_ID:  # it may set a time limit itself
@@ -40,7 +44,9 @@ class EnvFactory:
 
     def make(self) -> CumulantEnv:
         kind = ExclusiveEnv if self.config.single_instance else CumulantEnv
-        return kind(self._make_wrapped, self.config, self._takes_scalar)
+        env = kind(self._make_wrapped, self.config, self._takes_scalar)
+        env.actions = self._actions or env.actions
+        return env
 
     def _make_wrapped(self) -> gym.Env[Any, Any]:
         env = self._make_unwrapped(self.time_limit)
@@ -55,7 +61,7 @@ class EnvFactory:
         return env
 
     def _make_unwrapped(self, time_limit: int | None) -> gym.Env[Any, Any]:
-        plugins.import_registrations(self.config.id)
+        plugins.import_registrations(self.id)
         # Gymnasium's checker objects to vector rewards; the adapter makes the checks that matter.
         registered = replace(self._registration, disable_env_checker=True)
         try:
@@ -81,6 +87,12 @@ class EnvFactory:
     def with_kwargs(self, **more: Any) -> Self:
         other = copy.copy(self)
         other.config = self.config.model_copy(update={"kwargs": self.config.kwargs | more})
+        return other
+
+    def with_actions(self, actions: Actions) -> Self:
+        """For an agent that knows only some of the environment's."""
+        other = copy.copy(self)
+        other._actions = actions
         return other
 
     def first_step(self) -> tuple[EnvSpec, Transitions]:

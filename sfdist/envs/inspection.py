@@ -50,7 +50,9 @@ def is_random(factory: EnvFactory) -> bool:
 def _findings(factory: EnvFactory) -> Iterator[Finding]:
     name = factory.config.id
     with closing(factory.make()) as env:
-        if (inner := min(time_limits(env.gym_env))) < factory.time_limit:
+        if (
+            inner := min(time_limits(env.gym_env), default=factory.time_limit)
+        ) < factory.time_limit:
             yield Finding(
                 f"{name} has a TimeLimit wrapper of its own, which ends episodes after {inner:,} "
                 f"steps. env.max_episode_steps={factory.time_limit} cannot lengthen them"

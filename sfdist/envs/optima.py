@@ -119,7 +119,7 @@ def _source_of_rewards(factory: EnvFactory) -> Iterator[tuple[Any, int]]:
         )
     with GlobalRandomness(0).active(), contextlib.closing(factory.make()) as adapter:
         env = next(each for each in layers(adapter.gym_env) if type(each) not in NEUTRAL_WRAPPERS)
-        yield env, min(time_limits(adapter.gym_env))
+        yield env, min(time_limits(adapter.gym_env), default=factory.time_limit)
 
 
 def _has_table(env: Any) -> bool:

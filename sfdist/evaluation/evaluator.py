@@ -1,7 +1,7 @@
 """Plays a suite's episodes, several at a time, and scores them. A subclass picks the actions."""
 
 import random
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,6 +27,7 @@ from sfdist.envs.optima import solvable_mdp
 from sfdist.evaluation.accuracy import psi_check
 from sfdist.evaluation.ceiling import exact_gpi_returns
 from sfdist.evaluation.diagnosis import why_not_learned
+from sfdist.evaluation.judge import Judge
 from sfdist.evaluation.scores import Evaluation, Front, Played, scores
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
 
@@ -128,7 +129,7 @@ class Episodes:
             )
 
 
-class Evaluator(ABC):
+class Evaluator(Judge):
     def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
         self._model, self._factory, self._suite = build_model(spec), factory, suite
         self.choices = [c for c in CANDIDATE_CHOICES if spec.region or c != "trusted"]

@@ -22,6 +22,7 @@ from sfdist.storage import run_folder
 from sfdist.tracking.console import say
 from sfdist.tracking.results import show_results
 from sfdist.training.methods import collect_labelled, method_for
+from sfdist.training.probe import hosting
 from sfdist.training.saved_run import read_labelled
 
 _CHANGEABLE = ("evaluation.", "env.", "gpi.candidates=")
@@ -50,7 +51,7 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
                 setattr(config.evaluation, key.removeprefix("evaluation."), None)
     with watchdog(config.timeout_s):
         summary = _summary(run_dir, config, spec, snapshot, any(k.startswith("env.") for k in keys))
-    show_results(summary)
+    show_results(summary, config.unit)
     if config.evaluation.transitions:
         say("These are returns of the fitted reward w . phi, as the file gives no other.")
     path = (
@@ -65,18 +66,14 @@ def _summary(
     run_dir: Path, config: Config, spec: ModelSpec, snapshot: Snapshot, is_other_env: bool
 ) -> dict[str, Any]:
     factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
-    env = factory.first_step()[0]
+    factory, env = hosting(run_dir, factory, factory.first_step()[0], spec)
     model = build_model(spec)
-    if difference := env.difference_from(spec.env, rewards_too=model.features.has_tasks):
-        raise InputError(
-            f"env.id: {config.env.id} differs from the training environment in {difference}"
-        )
     try:
         spec = method_for(config, env, {}).with_region(spec)
     except InputError:  # an older run's own sampler of tasks may be gone
         if config.gpi.candidates == "trusted":
             raise
-    spec = replace(spec, env=env.encoded_as(spec.env), candidates=config.gpi.candidates)
+    spec = replace(spec, env=env, candidates=config.gpi.candidates)
     suite, labelled = Suite.for_run(config, env, factory.time_limit), None
     model.require_playable(suite.weights)
     notes = inspect_or_refuse(factory, may_refuse=False)

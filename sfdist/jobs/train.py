@@ -14,7 +14,7 @@ from sfdist.base.watchdog import watchdog
 from sfdist.config.changes import given_settings
 from sfdist.config.loading import load_config, validate
 from sfdist.config.schema import Config
-from sfdist.envs.inspection import inspect_or_refuse
+from sfdist.evaluation.judge import Findings
 from sfdist.evaluation.scores import Evaluation
 from sfdist.jobs import media
 from sfdist.reports.page import write_report
@@ -28,20 +28,20 @@ from sfdist.training.inputs import match_earlier_run
 from sfdist.training.local import LocalRunner
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
-from sfdist.training.resources import require_memory, why_no_gpu
+from sfdist.training.resources import why_no_gpu
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saving import Saver, Stop, Watch
 
-Run = Callable[[Recorder, Saver, Stop], tuple[Snapshot, Evaluation]]
+Run = Callable[[Recorder, Saver, Stop], tuple[Snapshot, Findings]]
 
 
 def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.Result:
     """Train or resume, from a Config, a preset's name or the path of a YAML file."""
     config = _checked_copy(config) if isinstance(config, Config) else load_config(config)
-    config.run_dir = run_dir = run_folder.choose(config.run_dir, config.env.id)
+    config.run_dir = run_dir = run_folder.choose(config.run_dir, config.env.id or "data")
     with run_folder.hold(run_dir):
         summary = train_in(run_dir, config)
-    show_results(summary)
+    show_results(summary, "steps" if summary["env_steps"] else "updates")
     say(f"Run folder: {run_dir}")
     return run_folder.Result(run_dir, summary)
 
@@ -54,19 +54,22 @@ def train_in(
     An ablation changes hyperparameters that have no key, as in `psi={"nearly_greedy": 0.1}`.
     """
     given, (config, earlier) = config, match_earlier_run(config, run_dir)
+    key = config.length_key
+    if config.data.path and given.is_given("total_steps") and not earlier:
+        say(f"A data set has no use for total_steps. The run is total_updates={config.length:,}.")
     if kept := kept_settings(given, config):
         say(f"The run in this folder keeps its own {', '.join(kept)}.")
     if summary := _finished_summary(config, run_dir):
-        say("This run is already finished, so nothing was changed. Raise total_steps to go on.")
+        say(f"This run is already finished, so nothing was changed. Raise {key} to go on.")
         return summary
     saved = SavedRun.latest(run_dir) if earlier else None
     if earlier and not saved:
         say("Warning: this run has no checkpoint, so it starts again from step 0.")
-    elif earlier and config.total_steps > earlier.total_steps:  # a preset's may have grown
-        say(f"total_steps is raised from {earlier.total_steps:,} to {config.total_steps:,}.")
+    elif earlier and config.length > earlier.length:  # a preset's may have grown
+        say(f"{key} is raised from {earlier.length:,} to {config.length:,}.")
     with watchdog(config.timeout_s):
         plan = Plan.check(config, saved, changes)
-        notes = inspect_or_refuse(plan.factory, may_refuse=saved is None)
+        notes = plan.inspect(may_refuse=saved is None)
         summary = _run(plan, run_dir, watch, group, notes)
     write_report(Study.of_folder(run_dir))
     return summary
@@ -82,22 +85,27 @@ def _run(
         else:
             run, device = _start_here(plan, stack)
         _announce(plan, device, notes)
-        config.env.max_episode_steps = plan.factory.time_limit
+        if plan.world:
+            config.env.max_episode_steps = plan.factory.time_limit
         record_start(run_dir, plan.start.env_steps)
         run_folder.write_config(run_dir, config)
         _reopen(run_dir)
-        display = ProgressDisplay(config.total_steps)
-        tracker = stack.enter_context(Tracker(config, run_dir, display, step="env_steps"))
+        display = ProgressDisplay(config.length, config.unit)
+        step = "updates" if plan.data else "env_steps"
+        tracker = stack.enter_context(Tracker(config, run_dir, display, step))
         recorder = Recorder(plan, run_dir, tracker)
         snapshot, evaluation = run(
             recorder, Saver(plan, run_dir, recorder.saved), Stop(plan, watch)
         )
-        pictures = media.draw_pictures(plan, snapshot, evaluation, run_dir) if tracker.wandb else []
+        pictures = []
+        if tracker.wandb and isinstance(evaluation, Evaluation):
+            pictures = media.draw_pictures(plan, snapshot, evaluation, run_dir)
         recorder.evaluated(evaluation, pictures)
         summary = recorder.summary(evaluation)
         summary["notes"] += notes
         if tracker.wandb:  # last, since nothing is sent to W&B after it has failed once
-            tracker.wandb.log_table("test_tasks", evaluation.task_rows())
+            if summary["tasks"]:
+                tracker.wandb.log_table("test_tasks", summary["tasks"])
             with media.agent_alone(plan.spec, snapshot) as folder:
                 tracker.wandb.log_agent(folder)
 
@@ -118,16 +126,14 @@ def _checked_copy(config: Config) -> Config:
         raise
     except ValueError as error:
         raise InputError(
-            f"settings may hold only numbers, UTF-8 text, lists and dicts: {error}"
+            f"settings may hold only numbers, UTF-8 text, lists and dicts: {error}. A function "
+            "cannot go in kwargs, so give one that makes the whole environment, wrapper or network"
         ) from None
 
 
 def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
     runner = LocalRunner(plan)
-
-    from sfdist.rllib.evaluator import RLlibEvaluator
-
-    evaluator = stack.enter_context(closing(RLlibEvaluator(plan.spec, plan.factory, plan.suite)))
+    evaluator = stack.enter_context(closing(plan.judge()))
     return partial(runner.run, evaluator=evaluator), runner.device
 
 
@@ -138,8 +144,7 @@ def _start_on_ray(plan: Plan, run_dir: Path, group: Any, stack: ExitStack) -> tu
     if cluster.is_to_be_started():  # on this machine, so its limits are known now
         here = cluster.NodeGroup(os.cpu_count() or 1, gpus=1, count=1)
         cluster.check_fit(plan.config, [here], resumes=plan.saved is not None)
-        needed = plan.config.replay.shards * plan.shard_bytes
-        require_memory(needed, "replay.capacity: the replay needs")
+        plan.require_room_for(plan.config.replay.shards)
         if plan.config.learner.device == "cpu" or why_no_gpu():
             plan.footprint.require_room_to_train("cpu")
     stack.enter_context(cluster.connection())
@@ -153,15 +158,20 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
     config, env = plan.config, plan.spec.env
     count = config.collectors.count
     where = f"{count} Ray collector(s)" if count else "one process"
+    if plan.data:
+        where = f"{config.replay.shards} replay shard(s) on Ray" if count else where
+        say(f"Read {plan.data}")
     say(
-        f"Training on {config.env.id} ({env.actions}, {env.num_cumulants} cumulants, "
-        f"{config.features.kind} features) "
+        f"Training on {config.data.path or config.env.id} ({env.actions}, "
+        f"{env.num_cumulants} cumulants, {config.features.kind} features) "
         f"with {where} and the learner on {device}, into {config.run_dir}"
     )
     if plan.left_out:
         say(f"Left out of the observation, as it cannot be encoded: {', '.join(plan.left_out)}.")
     if plan.saved:
-        say(f"Resuming from step {plan.start.env_steps:,}, in {plan.saved.folder.name}.")
+        say(f"Resuming from step {plan.start.clock:,}, in {plan.saved.folder.name}.")
+    if not plan.world:
+        return
     has_limit = config.env.max_episode_steps or plan.factory.registered_time_limit
     if not (has_limit or any("TimeLimit" in note for note in notes)):
         say(
@@ -175,20 +185,20 @@ def _finished_summary(config: Config, run_dir: Path) -> dict[str, Any] | None:
     summary = run_folder.read_summary(run_dir)
     if summary is None:
         return None
-    is_done = summary["env_steps"] == config.total_steps
+    is_done = run_folder.clock_of(summary) == config.length
     if checkpoint.newest_folder(run_dir) is None:  # deleted to save space
         if not is_done:
-            raise InputError(f"total_steps: {run_dir} has no checkpoint left to go on from")
+            raise InputError(f"{config.length_key}: {run_dir} has no checkpoint left to go on from")
         return summary
     if not is_done:
         return None
     saved = checkpoint.load_latest(run_dir, (), check_all=True)
-    return summary if saved.env_steps == config.total_steps else None
+    return summary if saved.env_steps == config.length else None
 
 
 def _reopen(run_dir: Path) -> None:
     """A summary marks a finished run, so that of a run that goes on is put aside."""
     if summary := run_folder.read_summary(run_dir):
         (run_dir / run_folder.SUMMARY).replace(
-            run_dir / f"summary-step-{summary['env_steps']}.json"
+            run_dir / f"summary-step-{run_folder.clock_of(summary)}.json"
         )

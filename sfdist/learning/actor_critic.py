@@ -70,7 +70,7 @@ class CriticObjective(Usfa):
         seen = self._target.memory.after(rows)
         with self._target_passes.precision(z):
             state = self._target.encode(seen)
-            best = taken = self._following_psi(state, z, w, self._model.actor.act(state, z))
+            best = taken = self._following_psi(state, z, w, self._model.act(state, z))
             if self._hyper.trace_steps > 1:
                 taken = self._following_psi(state, z, w, rows.action.roll(-1, 0))
         return self._returns(rows, w, phi, trace, best, taken)
@@ -119,7 +119,8 @@ class ActorObjective(Objective):
                 with torch.no_grad():
                     state = critics.encode([leaf[i] for leaf in seen])
                 raw = self._model.actor.unsquashed(state, z[i])
-                (psi,) = critics.of_actions(state, z[i], raw.tanh(), twin)
+                action = self._model.support.confine(state, raw.tanh())
+                (psi,) = critics.of_actions(state, z[i], action, twin)
             excess = (raw.abs() - hyper.saturation).relu().square().mean()
             weight = row_weights(psi.detach() / critics.scale, power=1)
             loss = hyper.saturation_weight * excess - (weight * (psi * direction[i]).sum(1)).mean()

@@ -69,7 +69,9 @@ class FeatureObjective(Objective):
             block.updates.start >= self._schedule.freeze_updates,
             self._hyper.batch_size,
         )
-        if not self._choose_parameters(is_frozen):
+        # Even with nothing to learn, an encoder must follow the observations during the warm-up.
+        is_warming_up = block.updates.start < self._schedule.warmup_updates and not is_frozen
+        if not (self._choose_parameters(is_frozen) or is_warming_up):
             return
         if self._phi.has_tasks:
             raw = block.phi if self._phi.unit is None else block.phi / self._phi.unit
@@ -181,13 +183,15 @@ class FeatureObjective(Objective):
             rows.obs, rows.action, rows.next_obs, rows.terminated, w, rewards, weight
         )
 
-    def _unrewarded(self, block: Block, place: int) -> FeatureBatch:
+    def _rows(self, block: Block, place: int) -> slice | np.ndarray:
         """These losses need independent rows, which those of a sequence are not."""
-        rows, size = block.rows, self._hyper.batch_size
-        chosen: slice | np.ndarray = slice(place * size, (place + 1) * size)
-        if rows.is_burn_in is not None:
-            chosen = self._rng.choice(len(rows), size, replace=False)
-        batch = block.batch[chosen]
+        size = self._hyper.batch_size
+        if block.rows.is_burn_in is None:
+            return slice(place * size, (place + 1) * size)
+        return self._rng.choice(len(block.rows), size, replace=False)
+
+    def _unrewarded(self, block: Block, place: int) -> FeatureBatch:
+        rows, batch = block.rows, block.batch[chosen := self._rows(block, place)]
         step = (batch.obs, batch.action, batch.next_obs, batch.terminated)
         if rows.later_obs is not None:
             return GoalBatch(*step, to_tensors(rows.later_obs[chosen], batch.action.device))

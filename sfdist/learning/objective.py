@@ -61,7 +61,7 @@ class Schedule:
 
     @classmethod
     def for_run(cls, config: Config, total_updates: int, has_tasks: bool) -> Self:
-        features, steps = config.features, config.total_steps
+        features, steps = config.features, config.length
         if not features.is_learned:
             return cls(total_updates)
         freeze = steps if features.freeze_after_steps is None else features.freeze_after_steps
@@ -71,7 +71,8 @@ class Schedule:
             warmup = int(share * steps) if has_tasks else min(int(share * steps), freeze)
         if warmup >= steps:
             raise InputError(
-                f"features.warmup_steps: {warmup:,} leaves none of total_steps={steps:,} for psi"
+                f"features.warmup_steps: {warmup:,} leaves none of {config.length_key}={steps:,} "
+                "for psi"
             )
         return cls(
             total_updates,

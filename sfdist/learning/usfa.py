@@ -124,9 +124,10 @@ class Usfa(Objective):
         seen, next_action = self._target.memory.after(rows), rows.action.roll(-1, 0)
         parts = []
         for i in self._model.row_chunks(len(z)):
-            next_psi = self._target_passes.psi([leaf[i] for leaf in seen], z[i])
+            next_psi = self._target_passes.psi(obs := [leaf[i] for leaf in seen], z[i])
             next_psi = self._model.policy.bounded(next_psi, self._online.bounds)
-            best = self._following(next_psi, w[i], rows[i].next_mask)
+            mask = self._model.support.mask(self._target, obs, rows[i].next_mask)
+            best = self._following(next_psi, w[i], mask)
             parts.append((best, of_action(next_psi, next_action[i])))
         best, taken = (self._online.bounded(torch.cat(each)) for each in zip(*parts, strict=True))
         return self._returns(rows, w, phi, trace, best, taken)

@@ -21,6 +21,7 @@ _LOSSES = {
     "value": "learner/value_loss",
     "features": "features/loss",
 }
+_HELD_OUT = _LOSSES | {f"held-out {n}": f"held_out/{n}_loss" for n in ("vector", "value")}
 _TASK_COLUMNS = ("return", "undiscounted_return", "predicted_value", "optimum")
 _TASKS_CAPTION = "A point for each test task. On the grey line, the two are equal."
 _PARETO_CAPTION = "Rings are the environment's front, and dots what the agent reached for a task."
@@ -53,7 +54,7 @@ class Contents:
 
 def of_run(study: Study) -> Contents:
     (run,) = study.runs
-    reached = max((row["env_steps"] for row in run.rows()), default=0)
+    reached = max(map(run_folder.clock_of, run.rows()), default=0)
     cautions = list(run.latest.get("warnings", []) + run.latest.get("notes", []))
     cautions += [ranking.APPROXIMATE] * ("eval/optimum_is_approximate" in run.latest)
     if run.status is Status.FAILED:
@@ -63,9 +64,13 @@ def of_run(study: Study) -> Contents:
         subtitle = f"Model Features of {run.config['mdp']}, seed {run.seed}: {run.status}"
         return Contents(subtitle, cautions, _results(run), _model_feature_plots(run), [settings])
     subtitle = (
-        f"{run.config['env.id']}, seed {run.seed}: {run.status}, "
-        f"at {reached:,} of {run.config['total_steps']:,} steps"
+        f"{run.config.get('data.path') or run.config['env.id']}, seed {run.seed}: {run.status}, "
+        f"at {reached:,} of {run.config[f'total_{run.unit}']:,} {run.unit}"
     )
+    if not run.config["env.id"]:
+        losses = plots.run_curves(run, _HELD_OUT, "loss", "train")
+        plot = Plot("losses", "Losses", "Over replayed steps, and over held-out episodes.", losses)
+        return Contents(subtitle, cautions, _results(run), [plot], [settings])
     name, tasks = study.metric[0].removeprefix("eval/"), run.own_tasks()
     by_choice: dict[str, str] = {choice: f"eval/{choice}/{name}" for choice in CANDIDATE_CHOICES}
     drawn = [
@@ -198,7 +203,7 @@ def _by_candidates(run: Run) -> Table:
         for choice in CANDIDATE_CHOICES
         if f"eval/{choice}/return" in latest
     ]
-    title = f"Candidates compared, after {latest.get('snapshot_steps', 0):,} steps"
+    title = f"Candidates compared, after {latest.get('snapshot_steps', 0):,} {run.unit}"
     return Table(title, ["candidates", *(name.replace("_", " ") for name in names)], rows)
 
 

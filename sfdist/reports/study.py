@@ -32,6 +32,12 @@ class Run:
     def config(self) -> Row:
         return _config(self.folder) if (self.folder / CONFIG).exists() else {}
 
+    @property
+    def unit(self) -> str:
+        """Of its clock."""
+        is_online = "total_steps" in self.config and not self.config.get("data.path")
+        return "steps" if is_online or not self.config else "updates"
+
     def rows(self) -> list[Row]:
         return read_rows(self.folder / "metrics.jsonl")
 
@@ -91,7 +97,8 @@ class Study:
         if not {"run_dir", "seed", "wandb.name"} <= set(config):
             cause = "holds no run or sweep" if folder.exists() else "no such folder"
             raise InputError(f"{folder}: {cause}; give a run_dir")
-        name, steps = str(config["wandb.name"] or folder.name), config.get("total_steps", 0)
+        name = str(config["wandb.name"] or folder.name)
+        steps = config.get("total_updates") or config.get("total_steps", 0)
         run = Run(folder, name, config["seed"], status_of(folder, steps))
         return cls(folder, name, "train" if steps else "model-features", [run], is_single=True)
 
@@ -133,6 +140,8 @@ class Study:
             return self.named_metric
         if self.command != "train":
             return "loss", "minimize"
+        if known and all("held_out/value_loss" in latest for latest in known):
+            return "held_out/value_loss", "minimize"
         has_score = known and all("eval/score" in latest for latest in known)
         return ("eval/score" if has_score else "eval/return"), "maximize"
 

@@ -113,6 +113,11 @@ def read_summary(run_dir: Path) -> dict[str, Any] | None:
     return summary
 
 
+def clock_of(row: Mapping[str, Any]) -> int:
+    """How far a run had come: its steps or, if it takes none, its updates."""
+    return int(row["env_steps"] or row.get("updates", 0))
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

@@ -27,7 +27,7 @@ class Entry:
     folder: str
     setting: str
     seed: int
-    total_steps: int  # 0 for model-features, which samples none
+    total_steps: int  # updates on a data set; 0 for model-features, whose length is not fixed
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Listing:
 
 def status_of(folder: Path, total_steps: int) -> Status:
     summary = run_folder.read_summary(folder)
-    if summary and summary["env_steps"] == total_steps:
+    if summary and total_steps in (summary["env_steps"], run_folder.clock_of(summary)):
         return Status.FINISHED
     if (folder / ERROR).exists():
         return Status.FAILED

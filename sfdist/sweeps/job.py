@@ -20,7 +20,6 @@ from sfdist.config.sweep import Sweep
 from sfdist.distributed import cluster
 from sfdist.distributed.calls import Timeouts
 from sfdist.distributed.cluster import require_visible
-from sfdist.envs.inspection import inspect_or_refuse
 from sfdist.jobs import model_features
 from sfdist.reports.page import write_report
 from sfdist.reports.ranking import show_ranking
@@ -177,7 +176,7 @@ def _check_training(config: Config, validates: bool) -> str:
     with watchdog(config.timeout_s):
         plan = Plan.check(config)
         has_begun = config.run_dir is not None and (config.run_dir / STARTS).exists()
-        inspect_or_refuse(plan.factory, may_refuse=not has_begun)
+        plan.inspect(may_refuse=not has_begun)
     if not validates:
         return ""
     validation = plan.suite.for_validation(config)

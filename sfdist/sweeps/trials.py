@@ -32,7 +32,7 @@ class Trial:
 
     @property
     def total_steps(self) -> int:
-        return self.config.total_steps if isinstance(self.config, Config) else 0
+        return self.config.length if isinstance(self.config, Config) else 0
 
 
 def expand(sweep: Sweep, name: str) -> tuple[Path, list[Trial]]:

@@ -52,7 +52,7 @@ def _bundles(config: RunConfig, nodes: list[cluster.NodeGroup]) -> list[dict[str
     if not isinstance(config, Config):
         return [{"CPU": 1} if any(node.cpus for node in nodes) else {"memory": 1}]
     cluster.check_fit(config, nodes)
-    needs = needs_of(config, cluster.learner_device(config), config.collectors.count)
+    needs = needs_of(config, cluster.learner_device(config), config.collector_count)
     # The first is for the trial's own process, which on Ray only drives.
     return [{}, *needs] if config.collectors.count else needs
 

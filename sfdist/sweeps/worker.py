@@ -151,9 +151,9 @@ class _Watcher:
 
     def watch_training(self, plan: Plan, env_steps: int, fetch: Callable[[], Snapshot]) -> None:
         self._stop_if_asked()
-        if self._halving and env_steps < plan.config.total_steps:
+        if self._halving and env_steps < plan.config.length:
             measure = partial(_validation_return, plan, fetch)
-            self._halving.judge(env_steps, measure, resumed_at=plan.start.env_steps)
+            self._halving.judge(env_steps, measure, resumed_at=plan.start.clock)
 
     def watch_features(self, updates: int, loss: float) -> None:
         self._stop_if_asked()

@@ -50,8 +50,8 @@ def heartbeat() -> Iterator[None]:
 
 
 class ProgressDisplay:
-    def __init__(self, total_steps: int) -> None:
-        self._total_steps = total_steps
+    def __init__(self, total_steps: int, unit: str = "steps") -> None:
+        self._total_steps, self._unit = total_steps, unit
         self._rate = 0.0
         self._result = ""
         self._printed_at = -math.inf
@@ -63,21 +63,24 @@ class ProgressDisplay:
             self._bar.start()
 
     def show(self, row: Mapping[str, float]) -> None:
-        steps = row["env_steps"]
-        self._rate = steps / row["wall_s"] if "system/steps_per_s" in row else self._rate
+        steps = row["env_steps"] or row.get("updates", 0)
+        self._rate = steps / row["wall_s"] if "snapshot_steps" not in row else self._rate
         if "eval/score" in row:
             self._result = f"  score {row['eval/score']:.1%}"
         elif "eval/return" in row:
             self._result = f"  return {row['eval/return']:.4g}"
+        elif "held_out/value_loss" in row:
+            self._result = f"  held-out value loss {row['held_out/value_loss']:.3g}"
         if "snapshot_steps" in row:
-            self._result += f" at step {row['snapshot_steps']:,}"
+            self._result += f" at {self._unit[:-1]} {row['snapshot_steps']:,}"
         left = timedelta(seconds=round((self._total_steps - steps) / max(self._rate, 1e-3)))
-        text = (
-            f"{steps:,}/{self._total_steps:,} steps  {self._rate:,.0f}/s{self._result}  {left} left"
-        )
+        done = f"{steps:,}/{self._total_steps:,} {self._unit}"
+        text = f"{done}  {self._rate:,.0f}/s{self._result}  {left} left"
         if self._bar is not None:
             self._bar.update(self._task, completed=steps, description=text)
-        elif "eval/return" in row or time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES:
+        elif (
+            "snapshot_steps" in row or time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES
+        ):
             self._printed_at = time.monotonic()
             say(text)
 

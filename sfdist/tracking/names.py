@@ -7,9 +7,10 @@ _OF_EACH_CHOICE = """return undiscounted_return return_stderr value_gap value_er
 _SECTIONS = {
     "": "env_steps wall_s updates episodes snapshot_steps",
     "collect/": "return episode_length",
-    "learner/": "vector_loss value_loss actor_loss mean_value learning_rate",
+    "learner/": "vector_loss value_loss actor_loss support_loss mean_value learning_rate",
     "learner_time/": "update data publish idle",
     "features/": "loss scale rank rewarded_rows",
+    "held_out/": "vector_loss value_loss mean_value supported explained",
     "system/": "steps_per_s updates_per_s replay_ratio saving_share weight_staleness",
     "eval/": f"""{_OF_EACH_CHOICE} episodes optimum optimum_is_approximate explained
         did_not_learn unrewarded_tasks psi_error worst_psi_error hypervolume

@@ -24,10 +24,29 @@ _MOST_TASKS_LISTED = 12
 _MOST_WARNINGS = 3
 
 
-def show_results(summary: dict[str, Any]) -> None:
+def show_results(summary: dict[str, Any], unit: str = "steps") -> None:
+    (_show_tasks if summary["tasks"] else _show_held_out)(summary, unit)
+    warnings = summary.get("warnings", [])
+    for warning in warnings[:_MOST_WARNINGS]:
+        say(f"Warning: {warning}.")
+    if len(warnings) > _MOST_WARNINGS:
+        say(f"The saved results hold {len(warnings) - _MOST_WARNINGS} more such warnings.")
+    for note in summary.get("notes", []):
+        say(f"Note: {note}")
+
+
+def _show_held_out(summary: dict[str, Any], unit: str) -> None:
+    say(f"\nAfter {summary['snapshot_steps']:,} {unit}, on the held-out episodes:")
+    table = new_table("metric", "value")
+    for name in (name for name in summary if name.startswith("held_out/")):
+        table.add_row(name, f"{summary[name]:.4g}")
+    console().print(table)
+
+
+def _show_tasks(summary: dict[str, Any], unit: str) -> None:
     rows = [row for row in summary["tasks"] if row["candidates"] == summary["candidates"]]
     say(
-        f"\nAfter {summary['snapshot_steps']:,} steps, on {len(rows)} test tasks with "
+        f"\nAfter {summary['snapshot_steps']:,} {unit}, on {len(rows)} test tasks with "
         f"{summary['eval/episodes']} episode(s) each (* marks the agent's own candidates):"
     )
     console().print(_by_candidates(summary))
@@ -54,13 +73,6 @@ def show_results(summary: dict[str, Any]) -> None:
         say(
             f"w was inferred, and the features explain {summary['eval/explained']:.1%} of a reward."
         )
-    warnings = summary.get("warnings", [])
-    for warning in warnings[:_MOST_WARNINGS]:
-        say(f"Warning: {warning}.")
-    if len(warnings) > _MOST_WARNINGS:
-        say(f"The saved results hold {len(warnings) - _MOST_WARNINGS} more such warnings.")
-    for note in summary.get("notes", []):
-        say(f"Note: {note}")
 
 
 def _by_candidates(summary: dict[str, Any]) -> Table:

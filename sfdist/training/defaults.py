@@ -7,7 +7,7 @@ from sfdist.base.watchdog import watchdog
 from sfdist.config.changes import kept_values
 from sfdist.config.schema import Config, RunConfig
 from sfdist.data.transitions import EnvSpec
-from sfdist.envs.factory import EnvFactory
+from sfdist.training.probe import Probe
 
 _FOR_CONTINUOUS_ACTIONS = {
     "network.hidden": [128, 128],
@@ -55,7 +55,7 @@ def kept_settings(config: RunConfig, resumed: RunConfig) -> list[str]:
         and any(each.startswith(keys) for each in kept)
     ):
         with watchdog(config.timeout_s):
-            env, _ = EnvFactory(resumed.env, takes_scalar=True).first_step()
+            env = Probe.of(resumed.model_copy(deep=True)).env
         fill_in_defaults(alone := config.model_copy(), env)
         return kept_values(alone, resumed)
     return kept

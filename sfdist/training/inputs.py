@@ -11,11 +11,13 @@ from sfdist.base.errors import InputError
 from sfdist.config.changes import continuing, fixed_settings, require_same_run
 from sfdist.config.loading import dotted, merge
 from sfdist.config.schema import Config
+from sfdist.data.sets.dataset import Dataset
+from sfdist.data.sets.formats import digest_of, locate, reader_for
 from sfdist.envs.factory import EnvFactory
 from sfdist.storage import checkpoint, run_folder
 
 INPUTS = "inputs.json"
-_STEPS, _SOURCE = "evaluation.transitions", "features.source"
+_STEPS, _SOURCE, _DATA = "evaluation.transitions", "features.source", "data.path"
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,10 @@ class Inputs:
     digests: dict[str, str | None]  # of the files that keys name
 
     @classmethod
-    def of(cls, config: Config, earlier: "Inputs | None" = None) -> Self:
-        known = earlier.digests if earlier else {}
+    def of(cls, config: Config, earlier: "Inputs | None", data: Dataset | None) -> Self:
+        known = (earlier.digests if earlier else {}) | ({_DATA: data.digest} if data else {})
         paths = {_STEPS: config.evaluation.transitions, _SOURCE: config.features.source}
+        paths[_DATA] = config.data.path
         return cls({k: known.get(k) or _digest(k, path) for k, path in paths.items() if path})
 
     @classmethod
@@ -48,11 +51,15 @@ def match_earlier_run(config: Config, run_dir: Path) -> tuple[Config, Config | N
     names_source, config = config.is_given(_SOURCE), continuing(config, earlier)
 
     # The first start wrote down what it took from the registry and from `features.source`.
-    if config.env.max_episode_steps is None and config.env.id == earlier.env.id:
+    if config.env.max_episode_steps is None and config.env.id and config.env.id == earlier.env.id:
         config.env.max_episode_steps = EnvFactory(config.env).time_limit
     if (path := config.evaluation.transitions) and earlier.evaluation.transitions:
         _require_same(_STEPS, path, earlier.evaluation.transitions, digests)
         earlier.evaluation.transitions = path  # a new cluster unpacks the working folder elsewhere
+    if config.data.path and earlier.data.path:
+        config.data.path = path = locate(config.data.path)
+        _require_same(_DATA, path, earlier.data.path, digests)
+        earlier.data.path = path
     features, before = config.features, earlier.features
     if features.source and before.source:
         if names_source:
@@ -94,6 +101,8 @@ def _digest(key: str, path: Path) -> str | None:
         if key == _SOURCE:
             weights = sorted(read_agent(path.expanduser())[1].weights.items())
             return hashlib.sha256(b"".join(array.tobytes() for _, array in weights)).hexdigest()
+        if key == _DATA:
+            return digest_of(reader_for(path))
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except (InputError, OSError):

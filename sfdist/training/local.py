@@ -1,14 +1,13 @@
 """The whole run in one process, in a fixed order, so that a seed repeats it bit for bit."""
 
-import contextlib
+from contextlib import ExitStack, closing
 from functools import partial
 
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import LearnerConfig
-from sfdist.evaluation.evaluator import Evaluator
-from sfdist.evaluation.scores import Evaluation
+from sfdist.evaluation.judge import Findings, Judge
 from sfdist.tracking.console import say
 from sfdist.training.collector import Collector
 from sfdist.training.pacing import Pacer
@@ -28,16 +27,17 @@ class LocalRunner:
         self._pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
 
     def run(
-        self, recorder: Recorder, saver: Saver, stop: Stop, evaluator: Evaluator
-    ) -> tuple[Snapshot, Evaluation]:
+        self, recorder: Recorder, saver: Saver, stop: Stop, evaluator: Judge
+    ) -> tuple[Snapshot, Findings]:
         self._recorder, self._saver, self._evaluator = recorder, saver, evaluator
         plan, pacer = self._plan, self._pacer
-        with (
-            repeatable_torch(plan.config.seed, plan.config.learner.threads),
-            contextlib.closing(self._start_collector()) as self._collector,
-        ):
+        with repeatable_torch(plan.config.seed, plan.config.learner.threads), ExitStack() as stack:
+            self._collectors = [  # one, or none on a data set
+                stack.enter_context(closing(self._start_collector()))
+                for _ in range(plan.pace.collectors)
+            ]
             self._learner = plan.learner(self.device)
-            self._collector.load_weights(self._learner.snapshot(pacer.steps).weights, pacer.updates)
+            self._publish(self._learner.snapshot(pacer.clock))
             with stop:
                 while not (pacer.finished or stop.is_asked):
                     if updates := pacer.grant_updates():
@@ -47,7 +47,7 @@ class LocalRunner:
                 if pacer.steps > plan.start.env_steps or pacer.updates > plan.start.updates:
                     self._save()
             recorder.finished()
-            snapshot = self._learner.snapshot(pacer.steps)
+            snapshot = self._learner.snapshot(pacer.clock)
             return snapshot, self._evaluate(snapshot, final=True)
 
     def _start_collector(self) -> Collector:
@@ -63,7 +63,7 @@ class LocalRunner:
         return collector
 
     def _collect(self) -> None:
-        rollout, report = self._collector.collect(self._pacer.grant_steps())
+        rollout, report = self._collectors[0].collect(self._pacer.grant_steps())
         self._replay.add(rollout)
         self._pacer.steps += report.steps
         self._recorder.collected(report)
@@ -71,13 +71,13 @@ class LocalRunner:
     def _learn(self, updates: int, stop: Stop) -> None:
         pacer, recorder = self._pacer, self._recorder
         fetch = partial(self._replay.sample, updates * self._plan.config.learner.batch_size)
-        report, snapshot = self._learner.train_and_publish(fetch, pacer.steps)
+        report, snapshot = self._learner.train_and_publish(fetch, pacer.clock)
         pacer.updates += updates
-        self._collector.load_weights(snapshot.weights, pacer.updates)
-        self._saver.offer_agent(pacer.steps, lambda: snapshot)
+        self._publish(snapshot)
+        self._saver.offer_agent(pacer.clock, lambda: snapshot)
         recorder.learned(report)
-        stop.consider(pacer.steps, lambda: snapshot)
-        if recorder.evaluation_is_due(pacer.steps) and not stop.is_asked:
+        stop.consider(pacer.clock, lambda: snapshot)
+        if recorder.evaluation_is_due(pacer.clock) and not stop.is_asked:
             with stop.interruptible():
                 evaluation = self._evaluate(snapshot, final=False)
             if not stop.is_asked:
@@ -85,14 +85,19 @@ class LocalRunner:
         if self._saver.is_due and not (pacer.finished or stop.is_asked):
             self._save()
 
+    def _publish(self, snapshot: Snapshot) -> None:
+        for collector in self._collectors:
+            collector.load_weights(snapshot.weights, self._pacer.updates)
+
     def _save(self) -> None:
         with self._saver.saving(self._recorder.progress) as draft:
-            write_learner(draft, self._learner, self._pacer.steps)
+            write_learner(draft, self._learner, self._pacer.clock)
             write_part(draft, shard_part(0), self._replay.state_dict())
-            write_part(draft, COLLECTOR, self._collector.state_dict())
+            for collector in self._collectors:
+                write_part(draft, COLLECTOR, collector.state_dict())
 
-    def _evaluate(self, snapshot: Snapshot, final: bool) -> Evaluation:
-        count = self._plan.suite.labelled_steps
+    def _evaluate(self, snapshot: Snapshot, final: bool) -> Findings:
+        count = self._plan.labelled_steps
         rng = stream(self._plan.config.seed, "labelled", snapshot.env_steps)
         labelled = self._replay.peek(count, rng) if count else None
         return self._evaluator.evaluate(snapshot, final, labelled)

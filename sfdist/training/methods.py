@@ -12,10 +12,12 @@ from numpy.random import Generator
 from sfdist.agent.baselines import build_model
 from sfdist.agent.continuous import ActorModel
 from sfdist.agent.features.phi import LearnedPhi, learned_kind
+from sfdist.agent.features.reward_free import BackwardFeatures
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.policy import unit
 from sfdist.agent.psi import ScaledPsi
 from sfdist.agent.saved import Snapshot
+from sfdist.agent.support import LearnedSupport
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import draw_seed, repeatable_torch, stream
 from sfdist.config.schema import Baseline, Config, TasksConfig
@@ -33,8 +35,10 @@ from sfdist.learning.actor_critic import (
 from sfdist.learning.baselines import PerTaskSf, PrintedUsfa, Uvfa
 from sfdist.learning.fast_path import passes_for, precision_for
 from sfdist.learning.features import FeatureHyperparameters, FeatureObjective
+from sfdist.learning.forward_backward import BackwardObjective
 from sfdist.learning.learner import Learner
 from sfdist.learning.objective import Objective, Schedule
+from sfdist.learning.support import SupportHyperparameters, SupportObjective
 from sfdist.learning.tasks import TaskSampler, around, trained_region
 from sfdist.learning.usfa import Usfa, UsfaHyperparameters
 from sfdist.training.collector import ActorCollector, Collector, CollectorHyperparameters
@@ -54,6 +58,7 @@ class Hyperparameters:
     features: FeatureHyperparameters
     collector: CollectorHyperparameters
     actor: ActorHyperparameters
+    support: SupportHyperparameters
 
     @classmethod
     def of(cls, config: Config, *layers: Changes) -> Self:
@@ -71,6 +76,7 @@ class Hyperparameters:
             part("features", FeatureHyperparameters, learner | dict(config.features)),
             part("collector", CollectorHyperparameters, learner | dict(config.collectors)),
             part("actor", ActorHyperparameters, learner),
+            part("support", SupportHyperparameters, {}),
         )
 
 
@@ -98,7 +104,7 @@ class Method:
             "gru": SequenceSampler(hyper.batch_size, to_goal, steps),
         }[config.network.memory]
 
-    def training_tasks(self, model: Model, suite: Suite) -> np.ndarray:
+    def training_tasks(self, model: Model, suite: Suite | None) -> np.ndarray:
         """Those that are saved as GPI's candidates."""
         rng, count = stream(self._config.seed, "candidates"), self._config.gpi.samples
         played = self._distribution(model).representatives(rng, count)
@@ -151,11 +157,16 @@ class Method:
         model = build_model(spec, draw_seed(rng))
         model.start_from(features)
         model.to(device)
+        policy = self._policy_objectives(model, schedule, rng)
         if isinstance(phi := model.features, LearnedPhi):
-            own_rng = stream(config.seed, "features")
-            objectives["features"] = FeatureObjective(phi, hyper.features, schedule, own_rng)
-        objectives |= self._policy_objectives(model, schedule, rng)
-        return Learner(model, objectives, hyper.psi.batch_size)
+            shared = hyper.features, schedule, stream(config.seed, "features")
+            if isinstance(phi.kind, BackwardFeatures) and isinstance(policy["psi"], Usfa):
+                objectives["features"] = BackwardObjective(model, policy["psi"], *shared)
+            else:
+                objectives["features"] = FeatureObjective(phi, *shared)
+        if isinstance(support := model.support, LearnedSupport):
+            objectives["support"] = SupportObjective(support, model.psi, hyper.support, schedule)
+        return Learner(model, objectives | policy, hyper.psi.batch_size)
 
     def _policy_objectives(
         self, model: Model, schedule: Schedule, rng: Generator
@@ -226,8 +237,8 @@ class PerTaskMethod(Method):
 
 
 class TestTaskMethod(PerTaskMethod):
-    def training_tasks(self, model: Model, suite: Suite) -> np.ndarray:
-        if suite.weights is None:
+    def training_tasks(self, model: Model, suite: Suite | None) -> np.ndarray:
+        if suite is None or suite.weights is None:
             raise InputError("baseline: test_task needs test tasks that weigh the cumulants")
         return suite.weights
 

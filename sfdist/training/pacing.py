@@ -15,7 +15,7 @@ _WARMUP_STEPS = 5000
 
 @dataclass(frozen=True)
 class Pace:
-    total_steps: int
+    total_steps: int  # 0 on a data set
     total_updates: int
     warmup_steps: int  # collected before the first update
     rollout_steps: int  # in one call to a collector
@@ -38,6 +38,11 @@ class Pacer:
         self.updates = self.updates_granted = updates
 
     @property
+    def clock(self) -> int:
+        """How far the run has come: its steps or, if it takes none, its updates."""
+        return self.steps or self.updates_granted
+
+    @property
     def finished(self) -> bool:
         return (self.steps, self.updates) == (self._pace.total_steps, self._pace.total_updates)
 
@@ -56,14 +61,17 @@ class Pacer:
 
     def grant_updates(self) -> int:
         pace = self._pace
-        due = self.steps * pace.total_updates // pace.total_steps - self.updates_granted
+        is_collected, earned = self.steps == pace.total_steps, pace.total_updates
+        if not is_collected:
+            earned = self.steps * pace.total_updates // pace.total_steps
+        due = earned - self.updates_granted
         in_flight = self.updates_granted - self.updates
         if (
             self.steps < pace.warmup_steps
             or in_flight > (BLOCKS_IN_FLIGHT - 1) * pace.block_updates
         ):
             return 0
-        if due < pace.block_updates and self.steps < pace.total_steps:
+        if due < pace.block_updates and not is_collected:
             return 0
         updates = min(due, pace.block_updates)
         self.updates_granted += updates
@@ -82,6 +90,18 @@ def _affordable_call_steps(config: Config, shard_capacity: int) -> int:
 def observations_in_a_row(config: Config) -> int:
     """Of a batch."""
     return 1 + ((config.network.memory == "stack" and config.network.memory_steps) or 1)
+
+
+def data_pace(config: Config, row_bytes: int) -> Pace:
+    """Nothing is collected, so every update is due at once."""
+    rows_per_message = _MESSAGE_BYTES // (observations_in_a_row(config) * row_bytes)
+    intervals = config.checkpoint.agent_every_steps, config.evaluation.every_steps
+    block = min(
+        rows_per_message // config.learner.batch_size,
+        MOST_UPDATES_IN_BLOCK,
+        *filter(None, intervals),
+    )
+    return Pace(0, config.length, 0, 0, block_updates=max(block, 1), collectors=0)
 
 
 def pace_for(config: Config, row_bytes: int, shard_capacity: int) -> Pace:

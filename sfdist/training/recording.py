@@ -14,6 +14,7 @@ import numpy as np
 
 from sfdist.data.transitions import RolloutReport
 from sfdist.evaluation.diagnosis import advice
+from sfdist.evaluation.judge import Findings
 from sfdist.evaluation.scores import Evaluation
 from sfdist.learning.learner import LearnerReport
 from sfdist.storage import run_folder
@@ -26,7 +27,7 @@ from sfdist.training.saved_run import Progress, save_labelled
 _ROWS_PER_RUN = 100
 _MOST_SECONDS_BETWEEN_ROWS = 10
 _EVALUATIONS_PER_RUN = 8
-_FEWEST_STEPS_BETWEEN_EVALUATIONS = 25_000
+_FEWEST_BETWEEN_EVALUATIONS = {"steps": 25_000, "updates": 2000}
 _SHARE_BEFORE_ADVICE = 0.1  # of the run; the very first episodes are too aimless to judge by
 
 
@@ -46,6 +47,14 @@ class Meter:
     @property
     def window_steps(self) -> int:
         return sum(report.steps for report in self._collected)
+
+    @property
+    def clock(self) -> int:
+        return self.steps or self.updates
+
+    @property
+    def window_clock(self) -> int:
+        return self.window_steps if self.steps else sum(each.updates for each in self._learned)
 
     @property
     def window_seconds(self) -> float:
@@ -72,6 +81,8 @@ class Meter:
             "system/saving_share": self.saving_seconds / self.window_seconds,
             "system/replay_ratio": self.updates * self._batch_size / max(self.steps, 1),
         }
+        if not self.steps:
+            del row["system/steps_per_s"], row["system/replay_ratio"]
         if self._staleness:
             row["system/weight_staleness"] = float(np.mean(self._staleness))
         if episodes := sum(report.episodes for report in self._collected):
@@ -97,7 +108,8 @@ class Recorder:
         self._config = config = plan.config
         self._run_dir, self._tracker = run_dir, tracker
         self._evaluate_every = config.evaluation.every_steps or max(
-            math.ceil(config.total_steps / _EVALUATIONS_PER_RUN), _FEWEST_STEPS_BETWEEN_EVALUATIONS
+            math.ceil(config.length / _EVALUATIONS_PER_RUN),
+            _FEWEST_BETWEEN_EVALUATIONS[config.unit],
         )
         whole_rows(run_dir / "evaluations.jsonl")
         latest = {k: v for row in whole_rows(run_dir / "metrics.jsonl") for k, v in row.items()}
@@ -121,9 +133,9 @@ class Recorder:
     def learned(self, report: LearnerReport) -> None:
         meter = self._meter
         meter.learned(report)
-        is_near_the_end = meter.steps == self._config.total_steps
+        is_near_the_end = meter.clock == self._config.length
         if meter.window_seconds >= _MOST_SECONDS_BETWEEN_ROWS or (
-            meter.window_steps * _ROWS_PER_RUN >= self._config.total_steps and not is_near_the_end
+            meter.window_clock * _ROWS_PER_RUN >= self._config.length and not is_near_the_end
         ):
             self._log_training()
 
@@ -139,28 +151,30 @@ class Recorder:
         every = self._evaluate_every
         return (
             self._evaluated_steps // every < snapshot_steps // every
-            and snapshot_steps < self._config.total_steps
-            and self._meter.steps >= self._logged[0]
+            and snapshot_steps < self._config.length
+            and self._meter.clock >= (self._logged[0] or self._logged[1])
         )
 
-    def evaluated(self, evaluation: Evaluation, pictures: Sequence[Path] = ()) -> None:
-        if evaluation.labelled is not None:
-            save_labelled(self._run_dir, evaluation.labelled)
-        if evaluation.optima.front is not None:
-            run_folder.write_json(
-                self._run_dir / run_folder.FRONT, evaluation.optima.front.tolist()
-            )
-        line = {"snapshot_steps": evaluation.snapshot_steps, "tasks": evaluation.task_rows()}
-        append_line(self._run_dir / "evaluations.jsonl", line)
-        self._tracker.log(self._stamp() | evaluation.metrics(), pictures)
-        self._logged = self._meter.steps, self._logged[1]
-        self._evaluated_steps = evaluation.snapshot_steps
+    def evaluated(self, findings: Findings, pictures: Sequence[Path] = ()) -> None:
+        if isinstance(findings, Evaluation):
+            self._save_tasks(findings)
+        self._tracker.log((stamp := self._stamp()) | findings.metrics(), pictures)
+        self._logged = self._meter.steps, stamp.get("updates", self._logged[1])
+        self._evaluated_steps = findings.snapshot_steps
 
-    def summary(self, final: Evaluation) -> dict[str, Any]:
+    def summary(self, final: Findings) -> dict[str, Any]:
         counts = {"updates": self._meter.updates, "episodes": self._meter.episodes}
         found = final.summary()
         found["notes"] += [f"In training, {text}" for text in self._advice().values()]
         return self._stamp() | counts | found
+
+    def _save_tasks(self, evaluation: Evaluation) -> None:
+        if evaluation.labelled is not None:
+            save_labelled(self._run_dir, evaluation.labelled)
+        if (front := evaluation.optima.front) is not None:
+            run_folder.write_json(self._run_dir / run_folder.FRONT, front.tolist())
+        line = {"snapshot_steps": evaluation.snapshot_steps, "tasks": evaluation.task_rows()}
+        append_line(self._run_dir / "evaluations.jsonl", line)
 
     def _log_training(self) -> None:
         row, reached = self._stamp() | self._meter.row(), (self._meter.steps, self._meter.updates)
@@ -181,4 +195,5 @@ class Recorder:
         return advice(tally, config)
 
     def _stamp(self) -> dict[str, float]:
-        return {"env_steps": self._meter.steps, "wall_s": time.perf_counter() - self._started}
+        stamp = {"env_steps": self._meter.steps, "wall_s": time.perf_counter() - self._started}
+        return stamp if self._meter.steps else stamp | {"updates": self._meter.updates}

@@ -36,6 +36,11 @@ class Progress:
     episodes: int = 0
     tally: Tally | None = None
 
+    @property
+    def clock(self) -> int:
+        """As `Pacer.clock`."""
+        return self.env_steps or self.updates
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"tally": self.tally and self.tally.to_json()}
 

@@ -20,7 +20,7 @@ from sfdist.training.pacing import BLOCKS_IN_FLIGHT, MOST_UPDATES_IN_BLOCK
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import HYPERPARAMETERS, PROGRESS, Progress
 
-# Hears the env steps after each block of updates, may fetch the agent, and may raise Halt.
+# Hears the run's clock after each block of updates, may fetch the agent, and may raise Halt.
 Watch = Callable[[Plan, int, Callable[[], Snapshot]], None]
 
 
@@ -33,7 +33,7 @@ class Saver:
         # A checkpoint can include two blocks whose agents were never written to `agents/`.
         # Start two blocks earlier, so that a resumed run writes them.
         offered = plan.start.updates - BLOCKS_IN_FLIGHT * MOST_UPDATES_IN_BLOCK
-        learned_from = offered * plan.pace.total_steps // plan.pace.total_updates
+        learned_from = offered * plan.config.length // plan.pace.total_updates
         self._kept_up_to = max([0, learned_from, *checkpoint.kept_steps(run_dir)])
 
     @property
@@ -44,7 +44,7 @@ class Saver:
     def saving(self, progress: Progress) -> Iterator[checkpoint.Draft]:
         """The runner has each part write itself into the draft."""
         plan, started = self._plan, time.perf_counter()
-        with checkpoint.saving(self._run_dir, progress.env_steps) as draft:
+        with checkpoint.saving(self._run_dir, progress.clock) as draft:
             fixed = {
                 "shards": plan.config.replay.shards,
                 "warmup_updates": plan.schedule.warmup_updates,

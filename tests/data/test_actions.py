@@ -80,6 +80,9 @@ def test_masks_by_hand(space, mask, legal):
 @pytest.mark.parametrize(
     ("space", "mask", "cause"),
     [
+        (spaces.MultiDiscrete([2, 3]), np.ones((3, 2)), r"the shape \[3, 2\]"),
+        (spaces.MultiBinary(3), np.ones((2, 3)), r"the shape \[2, 3\]"),
+        (spaces.Discrete(4), np.ones((2, 4)), r"network\.memory=stack"),
         (spaces.Discrete(3), [0, 0, 0], "allows no action"),
         (spaces.Discrete(3), [0, 1, 2], "must hold a 1"),
         (spaces.Discrete(3), [0, -np.inf, 0], "must hold a 1"),

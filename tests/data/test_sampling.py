@@ -55,8 +55,9 @@ def test_a_sequence_is_in_order_and_has_its_whole_burn_in(lengths):
         assert not len(learned) or is_burn_in.sum() == min(learned[0] % 1000, 4)
 
 
-def test_every_step_is_learned_from_as_often_in_short_episodes_as_in_long():
-    rows = filled([1, 2, 7, 30], SequenceSampler(1000, steps=5)).sample(100_000)
+@pytest.mark.parametrize("sampler", [SequenceSampler(1000, steps=5), SequenceSampler(32, steps=16)])
+def test_every_step_is_learned_from_as_often_in_short_episodes_as_in_long(sampler):
+    rows = filled([1, 2, 7, 30], sampler).sample(100_000)
     _, counts = np.unique(rows.obs["leaf0"][~rows.is_burn_in], return_counts=True)
     assert counts.tolist() == pytest.approx([counts.mean()] * 40, rel=0.1)
 

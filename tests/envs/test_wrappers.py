@@ -1,5 +1,7 @@
 """Environments as researchers have them: wrapped, from a factory, masked, with text in them."""
 
+from functools import partial
+
 import gymnasium as gym
 import kit
 import numpy as np
@@ -79,6 +81,24 @@ def test_two_lambdas_are_told_apart_and_another_program_is_told_why_it_lacks_the
     assert found == [[1, 0], [2, 0]]
     with pytest.raises(InputError, match="exists only in the program that gave it"):
         first_cumulants(id="toys:Fork", cumulants="elsewhere:<lambda>#1")
+
+
+def test_a_run_goes_on_with_an_equal_partial_and_no_other(tmp_path):
+    def train(**arguments):
+        config = runs.small("total_steps=50", f"run_dir={tmp_path}")
+        config.env.cumulants = partial(toys.scaled, **arguments)
+        return sfdist.train(config).summary
+
+    assert train(times=1) == train(times=1)
+    with pytest.raises(InputError, match=r"env\.cumulants: was"):
+        train(times=-100)
+
+
+def test_a_users_class_is_not_taken_for_the_stock_environment_of_its_name(tmp_path, monkeypatch):
+    (tmp_path / "namesake.py").write_text("from toys import Fork as Taxi")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match="also the name of Taxi-v3"):
+        first_cumulants(id="namesake:Taxi")
 
 
 def test_a_class_is_not_taken_for_another_registration_of_its_name():

@@ -34,14 +34,21 @@ SETTINGS = {  # a heading stands for each of its lines
     "`gru`": [["network.memory=gru"]],
     "Your own ψ": [["network.psi=kit:Bilinear"]],
     "Images": [["env.wrappers=[gymnasium.wrappers:RecordEpisodeStatistics]", "env.kwargs.side=18"]],
-    "`reward`, `laplacian`, `hilp`": [
-        [f"features.kind={kind}", "features.dim=2"] for kind in ("reward", "laplacian", "hilp")
+    "`reward`, `laplacian`, `hilp`, `fb`": [
+        [f"features.kind={kind}", "features.dim=2"]
+        for kind in ("reward", "laplacian", "hilp", "fb")
     ],
     "`model`": [["features.kind=model"]],
     "`uvfa`, `printed`": [["baseline=uvfa"], ["baseline=printed"]],
     "A ψ for each task": [[f"baseline={b}"] for b in ("per_task", "best_at_start", "test_task")],
     "Ray": [["collectors.count=2", "collectors.cpus=0.25", "replay.shards=2"]],
     "Resuming": [[]],
+}
+
+REFUSALS = {
+    "Box actions": "are continuous",
+    "`model`": "factored",
+    "A ψ for each task": "its own network",
 }
 
 
@@ -77,7 +84,7 @@ def final_digests(run_dir):
 def test_a_cell(row, settings, verdict, tmp_path, request, monkeypatch):
     run_dir = tmp_path / "run"
     if verdict == "refused":
-        with pytest.raises(InputError):
+        with pytest.raises(InputError, match=REFUSALS[row]):
             train(run_dir, settings)
         assert not list(tmp_path.glob("run/*"))
         return

@@ -299,6 +299,10 @@ def movement(obs, action, next_obs, reward, info):
     return [next_obs - obs, action, reward]
 
 
+def scaled(obs, action, next_obs, reward, info, times):
+    return np.multiply(reward, times)
+
+
 class Cone:
     """A task sampler: within `width` of the first axis."""
 

@@ -13,7 +13,6 @@ from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.observations import ObservationLayout
-from sfdist.data.spaces import bounds as bounds
 from sfdist.data.spaces import is_integer
 
 

@@ -62,6 +62,12 @@ class GoalBatch(FeatureBatch):
     later_obs: Observations  # from later in the same episode
 
 
+@dataclass(frozen=True)
+class ForwardBatch(FeatureBatch):
+    forward: Tensor  # [batch, dim], F(s, a, z) for a z of each row's own
+    following: Tensor  # [batch, dim], the discount times F(s', pi(s', z), z)
+
+
 class Features(nn.Module, ABC):
     """A kind says what it learns from, and gets a FeatureBatch, RewardBatch or GoalBatch."""
 

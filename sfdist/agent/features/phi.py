@@ -7,7 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sfdist.agent.features.base import Features, FeatureSpec
-from sfdist.agent.features.reward_free import HilpFeatures, LaplacianFeatures
+from sfdist.agent.features.reward_free import (
+    BackwardFeatures,
+    HilpFeatures,
+    LaplacianFeatures,
+    RandomFeatures,
+)
 from sfdist.agent.features.rewarded import RewardFeatures, SampledModelFeatures
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
@@ -21,6 +26,8 @@ _BUILT_IN: dict[str, type[Features]] = {
     "model": SampledModelFeatures,
     "laplacian": LaplacianFeatures,
     "hilp": HilpFeatures,
+    "fb": BackwardFeatures,
+    "random": RandomFeatures,
 }
 
 

@@ -1,0 +1,1 @@
+"""Stored episodes: a reader for each format, and the data set that a run learns from."""

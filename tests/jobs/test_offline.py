@@ -1,0 +1,192 @@
+"""Runs on data sets, and `sfdist collect`."""
+
+import json
+import shutil
+import signal
+
+import minari
+import numpy as np
+import pytest
+import runs
+import stored
+
+import sfdist
+from sfdist.base.errors import InputError
+from sfdist.cli import main
+from sfdist.jobs.collect import collect
+from sfdist.jobs.evaluate import evaluate
+from sfdist.reports.page import write_report
+from sfdist.reports.study import Study
+from sfdist.storage.sweep_folder import Status
+from sfdist.tracking.names import METRICS
+from sfdist.training import offline
+from sfdist.training.plan import Plan
+from sfdist.training.recording import Recorder
+
+FORK = "env.id=toys:Fork-v0"
+
+
+def settings(path, *more):
+    shared = (each for each in runs.SMALL if not each.startswith(("env.", "total_steps")))
+    return sfdist.load_config(None, *shared, f"data.path={path}", "total_updates=400", *more)
+
+
+def train(path, run_dir, *more):
+    return sfdist.train(settings(path, f"run_dir={run_dir}", *more)).summary
+
+
+def latest_evaluation(run_dir):
+    return json.loads(max(run_dir.glob("evaluate/*.json")).read_text())
+
+
+@pytest.fixture(scope="module")
+def fork_data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "fork é"
+    assert main(["collect", f"out={folder}", "steps=6e2", FORK]) == 0
+    return folder
+
+
+def test_minari_opens_what_was_collected(fork_data):
+    opened = minari.MinariDataset(fork_data / "data")
+    assert opened.total_steps == 600
+    for episode in opened:
+        cells = episode.observations
+        assert cells[0] == 0
+        assert np.array_equal(np.diff(cells), 2 * episode.actions - 15)
+        assert np.array_equal(episode.rewards, np.c_[cells[1:] == -2, cells[1:] == 2])
+        assert np.array_equal(episode.terminations, abs(cells[1:]) == 2)
+        assert episode.terminations[-1] or episode.truncations[-1]
+
+
+def test_an_agent_collects_its_own_task(fork_run, tmp_path):
+    task = "tasks.kind=fixed", "tasks.fixed=[[0, 1]]"
+    collect(str(fork_run.run_dir), [f"out={tmp_path}", "steps=7", *task])
+    cells = [each.observations.tolist() for each in minari.MinariDataset(tmp_path / "data")]
+    assert cells == [[0, 1, 2]] * 3 + [[0, 1]]
+    with pytest.raises(InputError, match="holds data already"):
+        collect(None, [f"out={tmp_path}", "steps=7", FORK])
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([], "both are needed"),
+        (["steps=5", "gamma=1"], "no effect"),
+        (["steps=5", "epsilon=1"], "no run"),
+    ],
+)
+def test_collect_refuses_what_it_would_ignore(words, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        collect(None, [f"out={tmp_path}/a", *words])
+    assert not list(tmp_path.iterdir())
+
+
+def test_with_no_environment_psi_is_exact_and_errors_are_held_out(fork_data, tmp_path, capsys):
+    summary = train(
+        fork_data, tmp_path, "evaluation.every_steps=100", "checkpoint.agent_every_steps=200"
+    )
+    assert "Read Minari data" in capsys.readouterr().out
+    assert (summary["env_steps"], summary["updates"]) == (0, 400)
+    assert summary["held_out/vector_loss"] < 0.05
+    psi = sfdist.load(tmp_path).successor_features(0, [-1, 2])
+    assert psi == pytest.approx(np.array([[0, 0.125], [0, 0.5]]), abs=0.05)
+    rows = runs.rows(tmp_path)
+    assert [row["snapshot_steps"] for row in rows if "snapshot_steps" in row] == [
+        128,
+        224,
+        320,
+        400,
+    ]
+    assert {name for row in rows for name in row} <= set(METRICS["train"])
+    assert sfdist.load(tmp_path, step=200).env_steps == 224
+    assert max(path.stat().st_size for path in tmp_path.glob("checkpoints/*/replay-*")) < 2000
+    assert (study := Study.of_folder(tmp_path)).runs[0].status is Status.FINISHED
+    assert "at 400 of 400 updates" in write_report(study).read_text()
+
+    with pytest.raises(InputError, match=r"env\.id: is needed"):
+        evaluate(str(tmp_path), [])
+    evaluate(str(tmp_path), [FORK, "evaluation.tasks=[[1, 0], [0, 1]]"])
+    assert latest_evaluation(tmp_path)["eval/score"] == 1
+
+
+@pytest.mark.parametrize(
+    "more", [[], ["features.kind=fb", "features.dim=4"], ["network.memory=gru"]]
+)
+def test_a_stopped_run_ends_as_an_undisturbed_one_though_its_data_moved(
+    more, fork_data, tmp_path, monkeypatch
+):
+    more, learned = (*more, "total_updates=128"), Recorder.learned
+
+    def stop_halfway(self, report):
+        learned(self, report)
+        if self.progress.updates >= 64:
+            signal.raise_signal(signal.SIGTERM)
+
+    train(fork_data, tmp_path / "a", *more)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Recorder, "learned", stop_halfway)
+        train(fork_data, tmp_path / "b", *more)
+    train(shutil.copytree(fork_data, tmp_path / "moved"), tmp_path / "b", *more)
+    a, b = (max(tmp_path.glob(f"{name}/checkpoints/*/agent.safetensors")) for name in "ab")
+    assert a.read_bytes() == b.read_bytes()
+
+
+def test_a_run_may_grow_but_keeps_its_data(fork_data, tmp_path):
+    train(fork_data, run_dir := tmp_path / "run", FORK, "total_updates=40")
+    collect(None, [f"out={tmp_path}/other", "steps=600", FORK, "seed=1"])
+    with pytest.raises(InputError, match=r"data\.path: .* differs"):
+        train(tmp_path / "other", run_dir, FORK, "total_updates=40")
+    longer = sfdist.load_config(None, f"run_dir={run_dir}", "total_updates=400")
+    assert abs(sfdist.train(longer).summary["eval/value_gap"]) < 0.02
+    updates = [row["updates"] for row in runs.rows(run_dir)]
+    assert updates == sorted(updates)
+
+
+def test_shards_and_held_out_episodes_share_no_step(fork_data):
+    plan = Plan.check(settings(fork_data, "collectors.count=1", "replay.shards=3"))
+    shards, held_out = offline.split(plan.config, plan.data)
+    steps = [step for part in (*shards, held_out) for ends in part for step in range(*ends)]
+    assert sorted(steps) == list(range(600))
+    assert len(held_out) == -(-len(plan.data.lengths) // 20)
+    assert [len(plan.shard(i)) for i in range(3)] == [np.diff(each).sum() for each in shards]
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ([], "size 1, but features.kind=given needs a vector"),
+        (["features.kind=fb", "evaluation.goals=all"], "evaluation.goals: needs an env.id"),
+        (["features.kind=fb", "env.cumulants=info:a"], "env.cumulants: needs an env.id"),
+        (["baseline=uvfa"], "collects its own steps"),
+        (["env.action_mask=info:a"], "hold no masks"),
+        (["data.path=null"], "total_updates: is for a run on a data set"),
+    ],
+)
+def test_keys_that_cannot_act_are_refused(more, cause, tmp_path):
+    path = stored.write_flat(tmp_path / "a.npz", stored.d4rl_arrays(stored.episodes([3, 4])))
+    with pytest.raises(InputError, match=cause):
+        Plan.check(settings(path, *more))
+
+
+def one_step_episodes(path, actions, rewards):
+    count = len(actions)
+    arrays = dict.fromkeys(("observations", "next_observations"), np.zeros((count, 1)))
+    arrays |= {"actions": actions, "rewards": rewards, "terminals": np.ones(count)}
+    return stored.write_flat(path, arrays)
+
+
+def test_a_rare_action_is_left_out_unless_the_key_allows_it(tmp_path):
+    actions = np.random.default_rng(0).choice(3, 1000, p=[0.7, 0.28, 0.02])
+    path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])
+    for support, best in ((0, 2), (0.1, 1), (0.9, 0)):
+        train(path, tmp_path / str(support), f"data.support={support}", "total_updates=200")
+        assert sfdist.load(tmp_path / str(support)).act([0], [1, 0]) == best
+
+
+def test_continuous_actions_stay_within_the_likelihood_that_the_key_names(tmp_path):
+    actions = np.append([-2, 2], np.random.default_rng(0).normal(0.5, 0.2, 4000))
+    path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])
+    train(path, tmp_path / "run", f"data.support={np.exp(-2)}", "total_updates=600")
+    agent = sfdist.load(tmp_path / "run")
+    found = [agent.act([0], w)[0] for w in np.eye(2)]
+    assert found == pytest.approx([0.5 + 2 * 0.2, 0.5 - 2 * 0.2], abs=0.1)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from sfdist.agent.continuous import ActorModel, UvfaActorModel
 from sfdist.agent.encoders import build_encoder
+from sfdist.agent.landmarks import LandmarkModel
 from sfdist.agent.memory import Carry
 from sfdist.agent.model import Candidates, Model, ModelSpec
 from sfdist.agent.policy import Choice, unit
@@ -123,6 +124,8 @@ _CONTINUOUS_MODELS: dict[Baseline, type[Model]] = {"none": ActorModel, "uvfa": U
 
 
 def build_model(spec: ModelSpec, seed: int = 0) -> Model:
+    if spec.landmarks:
+        return LandmarkModel(spec, seed)
     return (_CONTINUOUS_MODELS if spec.env.is_continuous else _MODELS)[spec.baseline](spec, seed)
 
 

@@ -39,6 +39,7 @@ class ModelSpec:
     baseline: Baseline = "none"
     region: TrainedRegion | None = None  # checkpoints before format 4 do not say
     support: float = 0  # as `data.support`
+    landmarks: int = 0  # the most states whose goals it keeps as candidates
 
     @property
     def outside_text(self) -> str:

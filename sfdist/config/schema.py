@@ -35,7 +35,7 @@ _LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that dr
     "learner.learning_rate": 2e-3,
 }
 _DATA_DEFAULTS: dict[str, Any] = {"env.id": None, "total_updates": 20_000}
-_LEARNED_DATA_DEFAULTS = {"total_updates": 100_000}
+_LEARNED_DATA_DEFAULTS = {"total_updates": 30_000}
 _BASELINE_DEFAULTS: dict[str, Any] = {"gpi.candidates": "both"}  # plain GPI, as in their papers
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]

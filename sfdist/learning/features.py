@@ -34,6 +34,8 @@ class FeatureHyperparameters:
         3  # what still learns under a frozen phi is linear, and bears a higher rate
     )
     moment_memory: int = 30_000  # rows
+    moment_share: float = 1.0  # of the rows so far, if that is a shorter memory
+    whitening_span: float = 1.0  # of the updates before the freeze
 
 
 class FeatureObjective(Objective):
@@ -58,9 +60,10 @@ class FeatureObjective(Objective):
         self._require_finite(raw, batch, updates)
         if not self._phi.has_tasks:
             self._rows_seen += len(raw)
-            share = min(len(raw) / min(self._rows_seen, self._hyper.moment_memory), 1)
+            memory = min(self._hyper.moment_share * self._rows_seen, self._hyper.moment_memory)
+            share = min(len(raw) / memory, 1)
             self._phi.moment.lerp_(raw.double().T @ raw.double() / len(raw), share)
-            if updates < self._schedule.freeze_updates:
+            if updates < self._hyper.whitening_span * self._schedule.freeze_updates:
                 self._phi.whiten()
         return self._phi.scaled(raw)
 

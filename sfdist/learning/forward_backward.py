@@ -39,7 +39,7 @@ class BackwardObjective(FeatureObjective):
         batch, z = block.batch[chosen], self._z[chosen]
         before, after = ([leaf[chosen] for leaf in seen] for seen in self._seen)
         following = model.choose(after, z, "task", batch.next_mask).psi
-        following *= model.spec.gamma * ~batch.terminated[:, None]
+        following *= self._forward.gamma_at(block.updates.start) * ~batch.terminated[:, None]
         forward = model.psi_of_action(before, z, batch.action)
         # F . phi = (whitening F) . B, for the network's own B.
         forward, following = (each @ self._phi.whitening for each in (forward, following))

@@ -79,13 +79,14 @@ def relabel(
     spread: float,
     rng: np.random.Generator,
     reflects: bool = False,
+    near_share: float = 0.5,
 ) -> np.ndarray:
-    """A fresh unit `z` for each row: half near the task played, half from the distribution."""
+    """A fresh unit `z` for each row: some near the task played, and others from the sampler."""
     near = around(played, spread, rng)
     if reflects:  # a z that seeks a cost has huge values, and no task needs it
         near = np.abs(near)
     anywhere = sampler.sample(rng, len(played))
-    return unit(np.where(rng.random((len(played), 1)) < 0.5, near, anywhere))
+    return unit(np.where(rng.random((len(played), 1)) < near_share, near, anywhere))
 
 
 def trained_region(

@@ -24,6 +24,7 @@ from sfdist.learning.optimisers import build_optimiser
 from sfdist.learning.tasks import TaskSampler, relabel
 
 _SMALLEST_SCALE = 1e-12
+_LEAST_LOSS_A_STEP = 1e-4  # while the horizon grows, since it cannot grow evenly to infinity
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,12 @@ class UsfaHyperparameters:
     nearly_greedy: float = 0.03  # of a typical value; a trace goes on past an action this close
     softness: float = 0.2  # of what a step's delay costs; a target blends actions this close
     scale_memory: int = 1000  # updates
+    shares_scale: bool = False  # between the features, as suits those whose axes mean nothing
     bounds_margin: float = 0.0  # by which psi may pass what phi could sum to
     reflects_z: bool = True  # into the non-negative weights, if no task has a negative one
+    first_gamma: float = 1.0  # if lower than gamma, the horizon grows from this discount's
+    growing_share: float = 0.6  # of the updates, by when it has grown
+    near_share: float = 0.5  # of the z; the others come from the distribution of tasks
     rows_per_near_goal: int = 4
     goal_pool: int = 256
     offered_goal_share: float = 1 / 8
@@ -63,7 +68,7 @@ class Usfa(Objective):
         passes_for: Callable[[ScaledPsi, int], Passes],
     ) -> None:
         self._model, self._hyper, self._tasks, self._rng = model, hyper, tasks, rng
-        psi = model.psi
+        psi, self._gamma = model.psi, hyper.gamma
         for name in hyper.zeroed_weights:
             psi.get_parameter(name).requires_grad_(False).zero_()
         self._online, self._target = psi, copy.deepcopy(psi).requires_grad_(False).eval()
@@ -73,6 +78,8 @@ class Usfa(Objective):
         self.optimiser = build_optimiser(hyper.optimiser, trained, hyper.weight_decay)
         self._first_update = schedule.warmup_updates
         self._rate = FallingRate(hyper.learning_rate, self._first_update, schedule.total_updates)
+        span = schedule.total_updates - self._first_update
+        self._grown_at = self._first_update + hyper.growing_share * span
         self._target_square = torch.zeros_like(psi.scale)
         self._bounds = psi.scale.new_zeros(2, len(psi.scale))
         self._group_rows = hyper.updates_per_target_pass * hyper.batch_size
@@ -83,6 +90,7 @@ class Usfa(Objective):
         hyper, update = self._hyper, max(block.updates.start, self._first_update)
         if update >= block.updates.stop:
             return
+        self._gamma = self.gamma_at(update)
         trace = on_device(trace_starts(block.rows, hyper.trace_steps), block.phi.device)
         z = self._draw_z(block)[trace]
         phi, w = self._features_and_weights(block.phi, z)
@@ -114,6 +122,17 @@ class Usfa(Objective):
             share = count / min(update - self._first_update, hyper.scale_memory)
             self._target_square.lerp_(target.square().mean(0), share)
 
+    def gamma_at(self, update: int) -> float:
+        """Under a short horizon the gaps between actions are large, so policies are found early.
+
+        They then mostly stay right as it grows (Francois-Lavet et al. 2015).
+        """
+        first, last = self._hyper.first_gamma, self._hyper.gamma
+        if first >= last or update >= self._grown_at:
+            return last
+        grown = max(update - self._first_update, 0) / (self._grown_at - self._first_update)
+        return 1 - (1 - first) ** (1 - grown) * max(1 - last, _LEAST_LOSS_A_STEP) ** grown
+
     def draw_z_and_w(self, block: Block) -> tuple[Tensor, Tensor]:
         """Fresh ones, drawn as psi's own are."""
         z = self._draw_z(block)
@@ -139,7 +158,7 @@ class Usfa(Objective):
         hyper, typical_value = self._hyper, (w * self._online.scale).norm(dim=1)
         is_greedy = ((best - taken) * w).sum(1) <= hyper.nearly_greedy * typical_value
         goes_on = torch.cat([trace[1:] == trace[:-1], is_greedy.new_zeros(1)])
-        discount = hyper.gamma * ~rows.terminated  # after a time-out the future keeps its value
+        discount = self._gamma * ~rows.terminated  # after a time-out the future keeps its value
         return td_target(phi, discount, best, taken, goes_on & is_greedy, hyper.trace_steps)
 
     def _following(self, next_psi: Tensor, w: Tensor, mask: Tensor | None) -> Tensor:
@@ -168,6 +187,8 @@ class Usfa(Objective):
         self._bounds[0].clamp_(max=lowest)
         self._bounds[1].clamp_(min=highest)
         square = self._target_square.maximum(phi.square().mean(0))
+        if self._hyper.shares_scale:
+            square = square.mean().expand_as(square)
         scale = square.sqrt().clamp(min=_SMALLEST_SCALE)
         self._online.rescale(scale)
         self._target.rescale(scale)
@@ -180,7 +201,7 @@ class Usfa(Objective):
             played = self._draw_goals(features, block).cpu().numpy()
             spread /= math.sqrt(features.dim)
         reflects = self._hyper.reflects_z and self._tasks.is_never_negative and played.min() >= 0
-        z = relabel(played, self._tasks, spread, self._rng, bool(reflects))
+        z = relabel(played, self._tasks, spread, self._rng, bool(reflects), self._hyper.near_share)
         return features.directions(on_device(z, block.phi.device))
 
     def _draw_goals(self, features: LearnedPhi, block: Block) -> Tensor:
@@ -220,12 +241,14 @@ class Usfa(Objective):
     def state_dict(self) -> State:
         return {
             "rate": vars(self._rate),
+            "grown_at": self._grown_at,
             "target": as_arrays(self._target.state_dict()),
             "rng": self._rng.bit_generator.state,
         } | as_arrays({"target_square": self._target_square, "bounds": self._bounds})
 
     def load_state_dict(self, state: State, updates: int) -> None:
         self._rate = self._rate.continuing(FallingRate(**state["rate"]), updates)
+        self._grown_at = state.get("grown_at", 0)  # a longer run does not shorten its horizon again
         self._target.load_state_dict(as_tensors(state["target"]))
         self._rng.bit_generator.state = state["rng"]
         self._target_square.copy_(torch.tensor(state["target_square"]))

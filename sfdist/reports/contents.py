@@ -68,7 +68,7 @@ def of_run(study: Study) -> Contents:
         f"at {reached:,} of {run.config[f'total_{run.unit}']:,} {run.unit}"
     )
     if not run.config["env.id"]:
-        losses = plots.run_curves(run, _HELD_OUT, "loss", "train")
+        losses = plots.run_curves(run, _HELD_OUT, "loss")
         plot = Plot("losses", "Losses", "Over replayed steps, and over held-out episodes.", losses)
         return Contents(subtitle, cautions, _results(run), [plot], [settings])
     name, tasks = study.metric[0].removeprefix("eval/"), run.own_tasks()
@@ -78,13 +78,13 @@ def of_run(study: Study) -> Contents:
             "learning",
             "Learning",
             "On the test tasks, with each choice of candidates.",
-            plots.run_curves(run, by_choice, name, "train"),
+            plots.run_curves(run, by_choice, name),
         ),
         Plot(
             "losses",
             "Losses",
             "Over replayed steps.",
-            plots.run_curves(run, _LOSSES, "loss", "train"),
+            plots.run_curves(run, _LOSSES, "loss"),
         ),
         *_task_plots([run], {run.setting: tasks}),
         Plot(
@@ -122,7 +122,7 @@ def of_many(study: Study) -> Contents:
             "learning",
             "Learning",
             "Each seed thinly; their interquartile mean and its interval as far as all have come.",
-            plots.setting_curves(shown, study.command),
+            plots.setting_curves(shown, study.unit),
         ),
         Plot(
             "settings",
@@ -176,7 +176,7 @@ def _task_plots(runs: list[Run], tasks: dict[str, list[Row]]) -> list[Plot]:
 
 def _model_feature_plots(run: Run) -> list[Plot]:
     rows, trials = run.rows(), run.latest.get("transfer")
-    loss = plots.run_curves(run, {"loss": "loss"}, "loss", "model-features")
+    loss = plots.run_curves(run, {"loss": "loss"}, "loss")
     errors = model_features.value_errors(rows) if rows else None
     refitted = model_features.transfer(trials) if trials else None
     return [

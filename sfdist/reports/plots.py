@@ -72,8 +72,8 @@ def label_metric(axis: Any, metric: str) -> None:
         axis.set_major_formatter(PercentFormatter(1))
 
 
-def label_steps(axes: Axes, command: str) -> None:
-    axes.set_xlabel("environment steps" if command == "train" else "updates")
+def label_steps(axes: Axes, clock: str) -> None:
+    axes.set_xlabel("environment steps" if clock == "steps" else clock)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
@@ -91,7 +91,7 @@ def to_svg(figure: Figure) -> str:
     return text.getvalue()
 
 
-def run_curves(run: Run, metrics: dict[str, str], unit: str, command: str) -> Figure | None:
+def run_curves(run: Run, metrics: dict[str, str], unit: str) -> Figure | None:
     """`metrics` gives each line's name and its metric."""
     curves = {name: curve for name, metric in metrics.items() if (curve := run.curve(metric)).size}
     if not curves:
@@ -99,11 +99,11 @@ def run_curves(run: Run, metrics: dict[str, str], unit: str, command: str) -> Fi
     figure, (axes,) = canvas()
     for curve, colour in zip(curves.values(), COLOURS, strict=False):
         axes.plot(*curve, color=colour, marker="o" if curve.shape[1] < 30 else "", markersize=4)
-    _finish(figure, axes, list(curves), unit, command)
+    _finish(figure, axes, list(curves), unit, run.unit)
     return figure
 
 
-def setting_curves(standings: Sequence[Standing], command: str) -> Figure | None:
+def setting_curves(standings: Sequence[Standing], clock: str) -> Figure | None:
     """Each seed thinly, and their interquartile mean with its interval."""
     figure, (axes,) = canvas()
     for each, colour in zip(standings, COLOURS, strict=False):
@@ -118,7 +118,7 @@ def setting_curves(standings: Sequence[Standing], command: str) -> Figure | None
             axes.fill_between(steps, *interval(values), color=colour, alpha=0.15, linewidth=0)
     if not axes.lines:
         return None
-    _finish(figure, axes, [each.setting for each in standings], standings[0].metric, command)
+    _finish(figure, axes, [each.setting for each in standings], standings[0].metric, clock)
     return figure
 
 
@@ -161,9 +161,9 @@ def _mark(axes: Axes, row: float, each: Standing, colour: str) -> None:
         axes.plot(each.mean, row, "o", color=colour)
 
 
-def _finish(figure: Figure, axes: Axes, names: list[str], metric: str, command: str) -> None:
+def _finish(figure: Figure, axes: Axes, names: list[str], metric: str, clock: str) -> None:
     label_metric(axes.yaxis, metric)
-    label_steps(axes, command)
+    label_steps(axes, clock)
     if metric.endswith("loss") and any(np.max(line.get_ydata(), initial=0) for line in axes.lines):
         use_logarithm(axes)
     legend(figure, names)

@@ -36,7 +36,7 @@ class Run:
     def unit(self) -> str:
         """Of its clock."""
         is_online = "total_steps" in self.config and not self.config.get("data.path")
-        return "steps" if is_online or not self.config else "updates"
+        return "steps" if is_online else "updates"
 
     def rows(self) -> list[Row]:
         return read_rows(self.folder / "metrics.jsonl")
@@ -124,6 +124,10 @@ class Study:
                     f"out: {count} of the runs have seed {seed} of {setting}; keep one"
                 )
         return cls(folder, folder.name, studies[0].command, runs)
+
+    @property
+    def unit(self) -> str:
+        return " or ".join(sorted({run.unit for run in self.runs if run.config}))
 
     @cached_property
     def settings(self) -> dict[str, list[Run]]:

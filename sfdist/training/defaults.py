@@ -1,5 +1,6 @@
 """The defaults that follow from the environment, which a config alone cannot know."""
 
+import math
 from typing import Any
 
 from sfdist.agent.features.phi import learned_kind
@@ -22,9 +23,22 @@ _FOR_CONTINUOUS_ACTIONS = {
     "learner.value_loss_weight": 1.0,
     "evaluation.goal_tolerance": 0.05,
 }
+_FOR_GOALS = {
+    "network.hidden": [128, 128, 128],
+    "learner.optimiser": "soap",
+    "learner.learning_rate": 3e-3,
+    "learner.target_rate": 0.1,
+    "learner.z_spread": 0.0,
+}
+_SHARE_BEFORE_FREEZING = 0.2  # psi is only as exact as phi is still
 # The sphere is then 1 and -1, so half of the run would seek the worst return.
 _FOR_A_SCALAR_REWARD = {"tasks.kind": "simplex"}
 _STACKED, _UNROLLED = 4, 32  # steps of memory
+
+
+def learns_goals_alone(config: Config, env: EnvSpec) -> bool:
+    is_reward_free = config.features.is_learned and not learned_kind(config.features).needs_rewards
+    return bool(config.data.path) and is_reward_free and not env.is_continuous
 
 
 def fill_in_defaults(config: Config, env: EnvSpec) -> None:
@@ -32,6 +46,9 @@ def fill_in_defaults(config: Config, env: EnvSpec) -> None:
     features, defaults = config.features, dict[str, Any]()
     if env.is_continuous:
         defaults |= _FOR_CONTINUOUS_ACTIONS
+    if learns_goals_alone(config, env):
+        freeze = math.ceil(_SHARE_BEFORE_FREEZING * config.length)
+        defaults |= _FOR_GOALS | {"features.freeze_after_steps": freeze}
     if env.num_cumulants == 1 and features.is_learned and learned_kind(features).needs_rewards:
         defaults |= _FOR_A_SCALAR_REWARD
     if config.network.memory != "none":
@@ -47,7 +64,7 @@ def kept_settings(config: RunConfig, resumed: RunConfig) -> list[str]:
     """As `kept_values`, less those that the environment would fill in again."""
     kept, keys = (
         kept_values(config, resumed),
-        (*_FOR_CONTINUOUS_ACTIONS, *_FOR_A_SCALAR_REWARD, "network.memory_steps"),
+        (*_FOR_CONTINUOUS_ACTIONS, *_FOR_GOALS, *_FOR_A_SCALAR_REWARD, "network.memory_steps"),
     )
     if (
         isinstance(config, Config)

@@ -36,12 +36,14 @@ from sfdist.learning.baselines import PerTaskSf, PrintedUsfa, Uvfa
 from sfdist.learning.fast_path import passes_for, precision_for
 from sfdist.learning.features import FeatureHyperparameters, FeatureObjective
 from sfdist.learning.forward_backward import BackwardObjective
+from sfdist.learning.goals import GoalUsfa
 from sfdist.learning.learner import Learner
 from sfdist.learning.objective import Objective, Schedule
 from sfdist.learning.support import SupportHyperparameters, SupportObjective
 from sfdist.learning.tasks import TaskSampler, around, trained_region
 from sfdist.learning.usfa import Usfa, UsfaHyperparameters
 from sfdist.training.collector import ActorCollector, Collector, CollectorHyperparameters
+from sfdist.training.defaults import learns_goals_alone
 
 _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
 Changes = Mapping[str, Mapping[str, Any]]  # for a part of Hyperparameters, some of its values
@@ -86,6 +88,7 @@ class Method:
     objective: ClassVar[type[Usfa]] = Usfa
     collector: ClassVar[type[Collector]] = Collector
     changes: ClassVar[Changes] = {}
+    landmarks = 0
 
     def __init__(self, config: Config, changes: Changes) -> None:
         self._config = config
@@ -180,6 +183,23 @@ class Method:
         }
 
 
+class GoalMethod(Method):
+    """For discrete actions and reward-free features, on a data set."""
+
+    objective, landmarks = GoalUsfa, 2048
+    changes: ClassVar[Changes] = {
+        "psi": {
+            "near_share": 1,
+            "first_gamma": 0.8,
+            "shares_scale": True,
+            "bounds_margin": 1e30,  # clipping whitened features one by one leaks value at each step
+            "weight_decay": 0.01,
+        },
+        # The moments trail phi, so the whitening is right only a while after the freeze.
+        "features": {"moment_share": 0.1, "whitening_span": 1.5},
+    }
+
+
 class ActorMethod(Method):
     """The default agent for continuous actions."""
 
@@ -255,6 +275,8 @@ METHODS: dict[Baseline, type[Method]] = {
 
 
 def method_for(config: Config, env: EnvSpec, changes: Changes) -> Method:
+    if learns_goals_alone(config, env):
+        return GoalMethod(config, changes)
     if not env.is_continuous:
         return METHODS[config.baseline](config, changes)
     if config.baseline not in _CONTINUOUS_METHODS:

@@ -178,7 +178,8 @@ def _model_spec(config: Config, env: EnvSpec, method: Method, suite: Suite | Non
     spec = ModelSpec(env, config.network, features, config.gamma, config.gpi.candidates, [])
     tasks = unit(method.training_tasks(build_model(spec), suite)).tolist()
     support = config.data.support if config.data.path else 0
-    return replace(spec, training_tasks=tasks, baseline=config.baseline, support=support)
+    spec = replace(spec, support=support, landmarks=method.landmarks)
+    return replace(spec, training_tasks=tasks, baseline=config.baseline)
 
 
 def _capacity_and_pace(config: Config, env: EnvSpec, data: Dataset | None) -> tuple[int, Pace]:

@@ -190,3 +190,28 @@ def test_continuous_actions_stay_within_the_likelihood_that_the_key_names(tmp_pa
     agent = sfdist.load(tmp_path / "run")
     found = [agent.act([0], w)[0] for w in np.eye(2)]
     assert found == pytest.approx([0.5 + 2 * 0.2, 0.5 - 2 * 0.2], abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "more", [[FORK, "tasks.kind=simplex"], ["features.kind=fb", "features.dim=4"]]
+)
+def test_on_ray_the_data_is_spread_over_shards_and_goes_on_in_one_process(
+    more, fork_data, tmp_path
+):
+    summary = train(fork_data, tmp_path, *more, "collectors.count=1", "replay.shards=2")
+    assert (summary["env_steps"], summary["updates"], summary["snapshot_steps"]) == (0, 400, 400)
+    assert summary["eval/score"] > 0.95 if FORK in more else summary["held_out/explained"] > 0.9
+    assert len(list(max(tmp_path.glob("checkpoints/*")).glob("replay-*"))) == 2
+    assert train(fork_data, tmp_path, *more, "total_updates=500")["updates"] == 500
+
+
+@pytest.mark.slow
+def test_the_sweep_over_kinds_runs_once_on_one_data_set(tmp_path):
+    collect("four-rooms-grid", [f"out={tmp_path}/grid", "steps=600"])
+    tiny = f"data.path={tmp_path}/grid", "total_updates=40", "evaluation.goals=[3]", "seeds=[0]"
+    words = "sweep", str(runs.ROOT / "configs/sweeps/zero-shot.yaml"), f"run_dir={tmp_path}/sweep"
+    assert main([*words, *tiny, "wandb.mode=disabled"]) == 0
+    study = Study.of_folder(tmp_path / "sweep")
+    assert [run.status for run in study.runs] == [Status.FINISHED] * 4
+    assert study.metric[0] == "eval/score"

@@ -25,6 +25,8 @@ class StateFeatures(Features):
 class RandomFeatures(StateFeatures):
     """An untrained network: the baseline that learned features must beat."""
 
+    default_dim = 80
+
     def __init__(self, spec: FeatureSpec) -> None:
         super().__init__(spec)
         self.requires_grad_(False)
@@ -61,6 +63,8 @@ def _mean_off_diagonal(matrix: Tensor) -> Tensor:
 
 class BackwardFeatures(StateFeatures):
     """B of a forward-backward representation (Touati and Ollivier 2021). psi is its F."""
+
+    default_dim = 80
 
     def __init__(self, spec: FeatureSpec, orthonormality: float = 1.0) -> None:
         super().__init__(spec)

@@ -1,0 +1,121 @@
+"""Runs on data sets that are collected here, each in one process with one thread.
+
+Each seed has data of its own. CPU time is for the training run alone.
+"""
+
+import tempfile
+from contextlib import redirect_stdout
+from itertools import product
+from pathlib import Path
+
+import minari
+import numpy as np
+
+import sfdist
+from benchmarks import measured
+from benchmarks.common import parser, row, table
+from benchmarks.mazes import FAMILIES, Maze
+from sfdist.jobs.collect import collect
+from sfdist.jobs.evaluate import evaluate
+from sfdist.storage.run_folder import read_json
+
+LABELS, REWARDS, GAMMA = 10_000, 20, 0.98
+ORCHARD = "env.id=examples.orchard:Orchard-v0"
+
+
+def trained(asked, seed, folder, *settings):
+    here = f"data.path={folder}/data", f"seed={seed}", "collectors.count=0", *asked.set
+    return measured.train(Path(folder, "run"), "", *settings, *here)["cost"]["cpu_s"]
+
+
+def quietly(command, *arguments):
+    with redirect_stdout(None):
+        command(*arguments)
+
+
+def evaluated(run_dir, *settings):
+    quietly(evaluate, str(run_dir), settings)
+    return read_json(max(Path(run_dir).glob("evaluate/*.json")))
+
+
+def family_scores(agent, maze):
+    """For each family, the agent's mean score and that of exact planning on the fitted reward."""
+    rng, found = np.random.default_rng(0), []
+    phi = np.array([agent.features(place, 0, place) for place in maze.places])
+    for family in FAMILIES:
+        scores = []
+        for reward in [maze.reward(family, rng) for _ in range(REWARDS)]:
+            cells = rng.integers(len(phi), size=LABELS)
+            w = agent.fit_task(next_obs=maze.places[cells], reward=reward[cells]).w
+            policies = agent.act_batch(maze.places, w), maze.best_actions(phi @ w, GAMMA)
+            scores.append([maze.score(actions, reward, GAMMA) for actions in policies])
+        found.append("{} {:.1%} ({:.0%})".format(family, *np.mean(scores, axis=0)))
+    return ", ".join(found)
+
+
+def mazes(asked):
+    for plan, kind, seed in product(asked.plans, asked.kinds, asked.seeds):
+        with tempfile.TemporaryDirectory() as folder:
+            env = "env.id=benchmarks.mazes:GridMaze-v0", f"env.kwargs.plan={plan}"
+            quietly(collect, None, [f"out={folder}/data", "steps=200_000", f"seed={seed}", *env])
+            cpu_s = trained(asked, seed, folder, f"features.kind={kind}", f"gamma={GAMMA}")
+            scores = family_scores(sfdist.load(f"{folder}/run"), Maze(plan))
+            row(f"{plan}, `{kind}`", seed, scores, f"{cpu_s:.0f}")
+
+
+def orchard(asked):
+    """Trained with no environment, and then evaluated in it."""
+    for seed in asked.seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            quietly(collect, None, [f"out={folder}/data", "steps=100_000", f"seed={seed}", ORCHARD])
+            cpu_s = trained(asked, seed, folder)
+            score = evaluated(f"{folder}/run", ORCHARD, "evaluation.episodes=100")["eval/score"]
+            row("Orchard, given features", seed, f"{score:.1%}", f"{cpu_s:.0f}")
+
+
+def narrow(asked):
+    """An agent plays one task, with a tenth of its actions at random."""
+    for name, preset, task, *settings in (
+        ("Orchard", "", [1, 1, -1, 0], ORCHARD, "total_steps=100_000"),
+        ("Regulator", "lqr", None, "total_steps=20_000"),
+    ):
+        with tempfile.TemporaryDirectory() as teacher:
+            measured.train(teacher, preset, *settings, "collectors.count=0")
+            config, agent = sfdist.load_config(f"{teacher}/config.yaml"), sfdist.load(teacher)
+            task = np.array(task or np.ones(agent.dim), float).tolist()
+            one = "tasks.kind=fixed", f"tasks.fixed=[{task}]"
+            test = (
+                f"env.id={config.env.id}",
+                f"evaluation.tasks=[{task}]",
+                "evaluation.episodes=500",
+            )
+            greedy = evaluated(teacher, *test)["eval/return"]
+            for seed, support in product(asked.seeds, asked.supports):
+                with tempfile.TemporaryDirectory() as folder:
+                    words = f"out={folder}/data", "steps=10_000", f"seed={seed}", "epsilon=0.1"
+                    quietly(collect, teacher, [*words, *one])
+                    own = f"gamma={config.gamma}", f"data.support={support}", "total_updates=3000"
+                    cpu_s = trained(asked, seed, folder, *own, *one)
+                    ours = evaluated(f"{folder}/run", *test)["eval/return"]
+                    data = data_return(f"{folder}/data", task, config.gamma)
+                    found = f"{ours:.3f}; the data {data:.3f}; its agent without noise {greedy:.3f}"
+                    row(f"{name}, `data.support={support}`", seed, found, f"{cpu_s:.0f}")
+
+
+def data_return(folder, task, gamma):
+    """The last episode is left out, as it was cut short."""
+    rewards = [episode.rewards @ task for episode in minari.MinariDataset(f"{folder}/data")]
+    return np.mean([each @ gamma ** np.arange(len(each)) for each in rewards[:-1]])
+
+
+if __name__ == "__main__":
+    words = parser(__doc__, mazes, orchard, narrow)
+    words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    words.add_argument("--plans", nargs="+", default=["rooms", "corridors"])
+    words.add_argument("--kinds", nargs="+", default=["fb", "random"])
+    words.add_argument("--supports", nargs="+", type=float, default=[0.1, 0])
+    words.add_argument("--set", nargs="+", default=[], metavar="key=value")
+    asked = words.parse_args()
+    table("Problem", "Seed", "Result", "CPU s")
+    for part in asked.parts:
+        part(asked)

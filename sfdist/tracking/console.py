@@ -64,7 +64,8 @@ class ProgressDisplay:
 
     def show(self, row: Mapping[str, float]) -> None:
         steps = row["env_steps"] or row.get("updates", 0)
-        self._rate = steps / row["wall_s"] if "snapshot_steps" not in row else self._rate
+        is_evaluation = "eval/return" in row or "held_out/value_loss" in row
+        self._rate = self._rate if is_evaluation else steps / row["wall_s"]
         if "eval/score" in row:
             self._result = f"  score {row['eval/score']:.1%}"
         elif "eval/return" in row:
@@ -78,9 +79,7 @@ class ProgressDisplay:
         text = f"{done}  {self._rate:,.0f}/s{self._result}  {left} left"
         if self._bar is not None:
             self._bar.update(self._task, completed=steps, description=text)
-        elif (
-            "snapshot_steps" in row or time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES
-        ):
+        elif is_evaluation or time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES:
             self._printed_at = time.monotonic()
             say(text)
 

@@ -29,6 +29,7 @@ def train(run_dir, *settings):
     return sfdist.train(runs.small(f"run_dir={run_dir}", *ON_RAY, *settings))
 
 
+@pytest.mark.slow
 def test_classes_and_functions_that_only_this_program_has_reach_the_actors(tmp_path):
     class Corridor(toys.Fork):
         pass

@@ -47,7 +47,7 @@ SETTINGS = {  # a heading stands for each of its lines
 
 REFUSALS = {
     "Box actions": "are continuous",
-    "`model`": "factored",
+    "`model`": "too many joint",
     "A ψ for each task": "its own network",
 }
 
@@ -60,7 +60,7 @@ def cells():
         for column, verdict in zip(columns, verdicts, strict=True):
             for number, settings in enumerate(SETTINGS[row] if verdict else []):
                 both = *settings, *SETTINGS[column][0]
-                is_quick = verdict == "refused" or row in ("Masks", "Resuming")
+                is_quick = verdict == "refused" or row == "Masks"
                 marks = () if is_quick else pytest.mark.slow
                 yield pytest.param(row, both, verdict, id=f"{row} {number} {column}", marks=marks)
 

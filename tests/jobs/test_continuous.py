@@ -62,6 +62,7 @@ def test_its_front_is_saved_and_drawn(dial, tmp_path):
     assert (dial.run_dir / "report/results.csv").read_text().count("cumulant_returns") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting", ["baseline=uvfa", "features.kind=reward", "features.kind=model"]
 )
@@ -95,6 +96,7 @@ def test_a_run_goes_on_with_no_word_of_the_defaults_for_continuous_actions(tmp_p
     assert "raised from 400 to 500" in shown
 
 
+@pytest.mark.slow
 def test_a_source_of_features_shares_the_default_network(tmp_path):
     settings = *DIAL, "features.kind=reward", "collectors.count=0", "total_steps=200"
     sfdist.train(sfdist.load_config(None, *settings, "wandb.mode=disabled", f"run_dir={tmp_path}"))
@@ -113,7 +115,7 @@ def test_three_environments_of_four_restart_early():
 @pytest.mark.parametrize(("slopes", "sign"), [((1, 2), 1), ((-1, -2), -1), ((3, -1), 0)])
 def test_the_default_leaves_its_own_action_only_if_both_critics_agree(slopes, sign):
     model = build_model(runs.plan(*DIAL).spec)
-    model.actor.act = lambda state, z: z[..., :1]
+    model.act = lambda state, z: z[..., :1]
     model.psi.of_actions = lambda state, z, a: torch.stack([s * a.expand_as(z) for s in slopes])
     w = torch.tensor([[0.6, 0.8]])
     action = model.choose([torch.zeros(1, dtype=torch.long)], w).action
@@ -125,7 +127,7 @@ def test_where_episodes_end_it_leaves_its_own_action_only_for_much(dial, slope, 
     model = sfdist.load(dial.run_dir)._model
     model.psi.scale.fill_(1)
     model.psi.bounded = lambda psi: psi
-    model.actor.act = lambda state, z: z[..., :1]
+    model.act = lambda state, z: z[..., :1]
     model.psi.of_actions = lambda state, z, a: slope * a.expand(2, *z.shape)
     choice = model.choose([torch.zeros(1, dtype=torch.long)], torch.tensor([[0.6, 0.8]]))
     assert (choice.candidate.item() > 0) == leaves

@@ -50,7 +50,10 @@ def final_state(run_dir):
     "settings",
     [
         ("env.id=four-room-v0", "replay.capacity=1000", "total_steps=1500"),
-        ("env.id=toys:Nested-v0", "env.kwargs.global_noise=1", "features.kind=model"),
+        pytest.param(
+            ("env.id=toys:Nested-v0", "env.kwargs.global_noise=1", "features.kind=model"),
+            marks=pytest.mark.slow,
+        ),
         ("env.id=sfdist/FourRoomsGrid-v0", "features.kind=hilp", "features.freeze_after_steps=600"),
         ("network.encoder=toys:Lookup", "network.encoder_kwargs.size=6"),
         ("env.id=sfdist/LinearQuadratic-v0", "env.max_episode_steps=20"),

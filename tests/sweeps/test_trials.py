@@ -6,6 +6,7 @@ import runs
 from sfdist.base.errors import InputError
 from sfdist.cli import main
 from sfdist.config.sweep import load_sweep
+from sfdist.jobs.collect import collect
 from sfdist.storage import run_folder
 from sfdist.sweeps.job import as_resumed, check_trials
 from sfdist.sweeps.trials import expand
@@ -121,7 +122,9 @@ def test_one_item_of_a_list_can_be_swept(trials):
 @pytest.mark.parametrize(
     "path", [p for p in runs.ROOT.glob("configs/sweeps/*") if "wandb" not in p.name]
 )
-def test_each_shipped_sweep_passes_its_checks(path, trials):
+def test_each_shipped_sweep_passes_its_checks(path, trials, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    collect("four-rooms-grid", ["out=data/grid", "steps=100"])
     found = trials(path.read_text())
     assert len(check_trials(found, validates="asha" in path.read_text())) >= 12
 

@@ -34,6 +34,20 @@ class TMaze(gym.Env):
         return 2 + (self.place > self.length), np.zeros(2), False, False, {}
 
 
+class Screen(gym.Env):
+    """Frames of Atari's usual size, which show nothing."""
+
+    observation_space = spaces.Box(0, 255, (84, 84), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros((84, 84), np.uint8), {}
+
+    def step(self, action):
+        return np.zeros((84, 84), np.uint8), np.eye(2)[action], False, False, {}
+
+
 class PositionOnly(gym.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -112,5 +126,5 @@ class Dials(gym.Env):
         return tabular.state_values(ours, taken[0]).mean(), tabular.optimal_q(best).max(0).mean()
 
 
-for kind, limit in ((TMaze, 100), (Lottery, 30), (Dials, 30)):
+for kind, limit in ((TMaze, 100), (Lottery, 30), (Dials, 30), (Screen, 100)):
     gym.register(f"Puzzle{kind.__name__}-v0", kind, max_episode_steps=limit)

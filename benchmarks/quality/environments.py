@@ -6,6 +6,7 @@ is for the whole run, with its own evaluations.
 
 import json
 import tempfile
+import tracemalloc
 from functools import partial
 
 import gymnasium as gym
@@ -17,6 +18,7 @@ import sfdist
 from benchmarks import measured, puzzles
 from benchmarks.common import parser, row, table
 from sfdist.agent.policy import unit
+from sfdist.training.plan import Plan
 
 FETCH_TASKS = (1, 0), (0, 1), (1, -1)
 KINDS = "key", "ball"
@@ -122,8 +124,24 @@ def actions(asked):
         )
 
 
+def frames(asked):
+    """The memory that a filled replay holds, for frames of 84 x 84."""
+    held = []
+    for memory in ("none", "stack"):
+        screen = "env.id=benchmarks.puzzles:PuzzleScreen-v0", "replay.capacity=20_000"
+        plan = Plan.check(sfdist.load_config(None, *screen, f"network.memory={memory}"))
+        rollout, _ = plan.collector(0).collect(1000)
+        tracemalloc.start()
+        replay = plan.shard(0)
+        for _ in range(25):
+            replay.add(rollout)
+        held.append(tracemalloc.get_traced_memory()[0] / 1e6)
+        tracemalloc.stop()
+    row("20,000 frames, single and with `stack`", "", "{:.1f} and {:.1f} MB".format(*held), "")
+
+
 if __name__ == "__main__":
-    words = parser(__doc__, t_maze, mountain_car, fetch, fetch_pixels, actions)
+    words = parser(__doc__, t_maze, mountain_car, fetch, fetch_pixels, actions, frames)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--set", nargs="+", default=[], metavar="key=value")
     asked = words.parse_args()

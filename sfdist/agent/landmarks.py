@@ -1,5 +1,6 @@
 """Acts on any reward by the policies of goals, which psi learns far more exactly than others."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -30,8 +31,10 @@ class LandmarkModel(Model):
 
     @torch.no_grad()
     def remember(self, phi: Tensor) -> None:
-        distinct = phi[: len(self.landmarks)].unique(dim=0)
-        distinct = distinct[distinct.any(1)]
+        """The first of these rows that are distinct. Two features are enough to tell."""
+        rough = (phi := phi[phi.any(1)])[:, [0, -1]].cpu().numpy().round(3)
+        firsts = np.sort(np.unique(rough[:, 0] + 1j * rough[:, 1], return_index=True)[1])
+        distinct = phi[firsts[: len(self.landmarks)]]
         self.landmarks.zero_()[: len(distinct)] = distinct
         self.landmark_goals.copy_(
             functional.normalize(self.features.goal_weights(self.landmarks), dim=1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from gymnasium import spaces
 
 from sfdist.data.actions import Actions, BoxActions, actions_from_json
 from sfdist.data.observations import ObservationLayout
@@ -51,12 +52,15 @@ class EnvSpec:
 
     def can_host(self, seen: "EnvSpec") -> bool:
         """Whether an agent can act here that took its spaces from a data set."""
-        mine, theirs = (
-            (each.suffixes, [leaf.shape for leaf in each.leaves])
-            for each in (self.observations, seen.observations)
-        )
+        mine, theirs = self.observations, seen.observations
+        if mine.suffixes != theirs.suffixes:
+            return False
+        for leaf, other in zip(mine.leaves, theirs.leaves, strict=True):
+            is_implied = isinstance(other, spaces.Box) and other.shape == leaf.shape
+            if not (is_implied or leaf == other):
+                return False
         space, used = self.actions.space, seen.actions.space
-        if mine != theirs or (type(space), space.shape) != (type(used), used.shape):
+        if (type(space), space.shape) != (type(used), used.shape):
             return False
         (low, high), (least, most) = bounds(space), bounds(used)
         return bool((low <= least).all() and (most <= high).all())

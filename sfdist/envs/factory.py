@@ -27,7 +27,9 @@ class EnvFactory:
 
     def __init__(self, config: EnvConfig, takes_scalar: bool = False) -> None:
         if config.id is None:
-            raise InputError("env.id: is needed here, but is not set")
+            raise InputError(
+                "env.id: is needed here. For a run that had none, add one, as in env.id=CartPole-v1"
+            )
         self.config, self.id = config, config.id
         self._actions: Actions | None = None
         self._takes_scalar = takes_scalar  # a scalar reward then counts as one cumulant

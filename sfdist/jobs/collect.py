@@ -82,6 +82,8 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
     out = asked.out.expanduser().absolute()
     if out.is_file() or (out / "data").exists():
         raise InputError(f"out: {out} is a file or holds data already; choose another folder")
+    if out.suffix in (".npz", ".hdf5", ".h5"):
+        raise InputError(f"out: a Minari data set is a folder, so leave out {out.suffix}")
     run_dir = source and local_path(source).expanduser()
     is_run = bool(run_dir and run_dir.is_dir() and (run_dir / CONFIG).exists())
     config = load_config(run_dir / CONFIG if run_dir and is_run else source, *settings)

@@ -89,6 +89,18 @@ def require_fitting_keys(config: Config) -> None:
             raise InputError(f"{key}: needs an env.id, in which to evaluate")
 
 
+def require_episodes(config: Config, data: Dataset) -> None:
+    """Shuffled rows are read as episodes of one step, which is sound only for one-step losses."""
+    needs_goals = config.features.is_learned and learned_kind(config.features).needs_goals
+    is_shuffled = ((data.lengths == 1).sum() - data.terminations) * 2 > data.lengths.sum()
+    if is_shuffled and (needs_goals or config.network.memory != "none"):
+        key = "features.kind" if needs_goals else "network.memory"
+        raise InputError(
+            f"{key}: needs steps in their order, but most rows of {data.path} do not follow the "
+            "one before"
+        )
+
+
 def require_rewards(config: Config, data: Dataset, suite: Suite | None) -> None:
     features, found = config.features, f"data.path: {data.path} has "
     found += f"rewards of size {data.reward_size}" if data.reward_size else "no rewards"

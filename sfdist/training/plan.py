@@ -75,6 +75,7 @@ class Plan:
         world = probe.world(config)
         suite = world.suite if world else None
         if data:
+            offline.require_episodes(config, data)
             offline.require_rewards(config, data, suite)
         spec = method.with_region(saved.spec if saved else _model_spec(config, env, method, suite))
         require_whole_state(spec, env.observations.examples(4))

@@ -15,6 +15,7 @@ from sfdist.data.sets.formats import locate
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
+from sfdist.tracking.console import say
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ def hosting(
 ) -> tuple[EnvFactory, EnvSpec]:
     """The environment as a run's agent must meet it. Refuses one that it was not made for."""
     if load_config(run_dir / CONFIG).env.id is None and env.can_host(agent.env):
+        if difference := env.difference_from(agent.env, rewards_too=False):
+            say(
+                f"Warning: the run took its spaces from its data, so make sure that they came from "
+                f"{factory.id}. That differs in {difference}."
+            )
         seen = replace(agent.env, num_cumulants=env.num_cumulants)
         factory, env = factory.with_actions(agent.env.actions), seen
     has_tasks = not agent.features.is_learned or learned_kind(agent.features).needs_rewards

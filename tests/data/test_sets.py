@@ -30,6 +30,9 @@ WRITERS = {
     "flags as columns of floats": lambda at: stored.write_flat(
         at / "a.h5", WHOLE | {k: 1.0 * WHOLE[k][:, None] for k in ("terminals", "rewards")}
     ),
+    "two precisions": lambda at: stored.write_flat(
+        at / "a.npz", WHOLE | {"observations": WHOLE["observations"].astype(float) + 1e-12}
+    ),
     "exorl": lambda at: stored.write_exorl(at / "buffer", EPISODES).parent,
     "minari": lambda at: stored.write_minari(at, EPISODES),
     "minari arrow": lambda at: stored.write_minari(at, EPISODES, "arrow") / "data",
@@ -129,7 +132,7 @@ def test_a_replay_holds_each_step_of_its_episodes_once(lengths, every):
 def test_spaces_are_implied(actions, space, tmp_path):
     obs = {"/place": np.float16([[1, 2], [3, 4]]), ".held.key": [True, False]}
     arrays = {name + k: v for name in ("observations", "next_observations") for k, v in obs.items()}
-    arrays |= {"actions": actions, "terminals": [0, 0]}
+    arrays |= {"actions": actions, "terminals": [1, 1], "timeouts": [0, 0]}
     spec = Dataset.check(stored.write_flat(tmp_path / "a.npz", arrays), None, None).spec
     assert spec.actions.space == space
     held = spaces.Dict(key=spaces.Box(0, 1, (), bool))
@@ -162,7 +165,11 @@ NO_SUCCESSORS = {"timeouts": None, "next_observations": None}
         ({"timeouts": None, "rewards": None}, "could mark terminations"),
         (NO_SUCCESSORS | {"rewards": None, "terminals": np.zeros(28)}, "row 27, ends no traj"),
         ({"timeouts": None, "truncations": WHOLE["timeouts"]}, "Name it timeouts"),
-        ({"masks": np.ones(28)}, "single tasks"),
+        ({"rewards": None, "reward": WHOLE["rewards"]}, "Name it rewards"),
+        ({"next_observations": None, "next_obs": WHOLE["observations"]}, "Name it next_obs"),
+        ({"next_observations": WHOLE["observations"]}, "Was an array reused"),
+        ({"next_observations": None, "timeouts": WHOLE["terminals"]}, "all terminal steps"),
+        ({"masks": np.ones(28), "timeouts": None}, "single tasks"),
         ({name: array[:0] for name, array in WHOLE.items()}, "holds no steps"),
     ],
 )
@@ -177,7 +184,7 @@ def test_a_bad_file_is_refused_with_its_array_and_row(change, cause, tmp_path):
         ({"actions": [7, 9]}, r"actions, row 1, is outside Discrete\(2, start=7\)"),
         ({"actions": [7, 7.5]}, "actions, row 1, cannot be held as int64"),
         ({"next_observations": [5, 1]}, "next_observations, row 0, is outside"),
-        ({"observations": np.eye(2), "next_observations": np.eye(2)}, r"rows of shape \(2,\)"),
+        ({"observations": np.eye(2), "next_observations": -np.eye(2)}, r"rows of shape \(2,\)"),
     ],
 )
 def test_data_must_fit_the_environment(change, cause, tmp_path):
@@ -213,3 +220,18 @@ def test_a_file_that_changes_after_its_check_is_not_used(tmp_path):
     stored.write_flat(path, WHOLE | with_row("rewards", 0, 5))
     with pytest.raises(InputError, match="has changed"):
         StoredSteps(data, ranges_of(data)).collect(1)
+
+
+@pytest.mark.parametrize(
+    ("seen", "actions", "can_host"),
+    [
+        (spaces.Box(0, 8, (), int), 3, True),
+        (spaces.Discrete(9), 4, True),
+        (spaces.Discrete(8), 4, False),
+        (spaces.Box(0, 8, (2,), int), 4, False),
+        (spaces.Discrete(9), 5, False),
+    ],
+)
+def test_only_an_implied_space_may_differ_from_the_environments(seen, actions, can_host):
+    env = EnvSpec(ObservationLayout(spaces.Discrete(9)), DiscreteActions(4), 1)
+    assert env.can_host(EnvSpec(ObservationLayout(seen), DiscreteActions(actions), 1)) == can_host

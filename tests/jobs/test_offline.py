@@ -105,6 +105,8 @@ def test_with_no_environment_psi_is_exact_and_errors_are_held_out(fork_data, tmp
 
     with pytest.raises(InputError, match=r"env\.id: is needed"):
         evaluate(str(tmp_path), [])
+    with pytest.raises(InputError, match="differs from the training environment"):
+        evaluate(str(tmp_path), ["env.id=deep-sea-treasure-v0"])
     evaluate(str(tmp_path), [FORK, "evaluation.tasks=[[1, 0], [0, 1]]"])
     assert latest_evaluation(tmp_path)["eval/score"] == 1
 
@@ -171,6 +173,14 @@ def test_keys_that_cannot_act_are_refused(more, cause, tmp_path):
     path = stored.write_flat(tmp_path / "a.npz", stored.d4rl_arrays(stored.episodes([3, 4])))
     with pytest.raises(InputError, match=cause):
         Plan.check(settings(path, *more))
+
+
+def test_shuffled_rows_are_refused_only_where_their_order_matters(tmp_path):
+    arrays = stored.d4rl_arrays(stored.episodes([9, 9]))
+    path = stored.write_flat(tmp_path / "a.npz", {k: v[::-1] for k, v in arrays.items()})
+    assert len(Plan.check(settings(path, "features.kind=fb")).data.lengths) == 18
+    with pytest.raises(InputError, match="needs steps in their order"):
+        Plan.check(settings(path, "features.kind=hilp"))
 
 
 def one_step_episodes(path, actions, rewards):

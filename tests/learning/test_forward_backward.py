@@ -86,3 +86,10 @@ def test_random_features_are_whitened_and_never_trained(tmp_path):
         each._model.features.parameters() for each in (sfdist.load(tmp_path / "run", 32), agent)
     )
     assert all(map(torch.equal, early, late))
+
+
+def test_every_cell_is_a_landmark_once_however_small_the_last_block(tmp_path):
+    short = "total_updates=97", "learner.batch_size=4", "features.freeze_after_steps=1"
+    agent = train(tmp_path, "features.kind=laplacian", "features.warmup_steps=0", *short)
+    phi = torch.tensor(np.array([agent.features(cell, 1, cell) for cell in range(CELLS)]))
+    assert (torch.cdist(phi, agent._model.landmarks[:CELLS]).amin(1) < 0.01).all()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from sfdist.base.errors import InputError
 from sfdist.data.sets.files import arrays_in
 from sfdist.data.sets.reader import Reader, Steps, after, column_in, leaves_in, rows_of
 
@@ -20,6 +21,8 @@ class ExorlReader(Reader):
         for file in self.files:
             with arrays_in(file) as arrays:
                 where = f"{file.name}: "
+                if "actions" in arrays:
+                    raise InputError("a folder is read as ExORL's episodes, so name one file in it")
                 count = len(action := column_in(arrays, "action", where=where))
                 obs = leaves_in(arrays, "observation", count, where)
                 has_reward = "reward" in arrays

@@ -1,5 +1,6 @@
 """One file of episodes laid end to end. D4RL's and OGBench's share names, but not meanings."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,13 @@ import numpy as np
 from sfdist.base.errors import InputError
 from sfdist.data.sets.files import arrays_in
 from sfdist.data.sets.reader import Reader, Steps, after, column_in, leaves_in, rows_of
+
+# A file whose optional array has another name would still be read, but would mean something else.
+_LOOKALIKES = {
+    "rewards": r"rew(ard)?s?|r",
+    "timeouts": r"time_?outs?|trunc(ations?|ateds?)?",
+    "next_observations": r"next_?(obs|observations?|states?)|(obs|observations?)_next",
+}
 
 
 class D4rlReader(Reader):
@@ -31,6 +39,11 @@ class D4rlReader(Reader):
                 next_obs = leaves_in(arrays, "next_observations", count)
                 yield _split_at_jumps(Steps(obs, action, reward, next_obs, terminated, is_first))
                 return
+        if terminated.sum() > 1 and timed_out[terminated].all():
+            raise InputError(
+                "every row of terminals is in timeouts too, so all terminal steps would be "
+                "dropped. Keep timeouts for episodes that were cut, or add next_observations"
+            )
         # The row after a termination begins another episode, so the last state stands in for it.
         next_obs = rows_of(obs, np.minimum(np.arange(count) + ~terminated, count - 1))
         steps = Steps(obs, action, reward, next_obs, terminated, is_first)
@@ -83,14 +96,16 @@ class OgbenchReader(Reader):
 
 def flat_reader(path: Path, time_limit: int | None) -> Reader:
     with arrays_in(path) as arrays:
-        if "masks" in arrays:
+        if "masks" in arrays and "timeouts" not in arrays:
             raise InputError(
                 "masks belongs to OGBench's single tasks, whose rewards and terminals mean other "
-                "things than D4RL's. Give OGBench's own file, or D4RL's arrays without masks"
+                "things than D4RL's. Give OGBench's own file, or for D4RL's meanings add timeouts"
             )
-        for name in {"truncations", "truncated", "truncateds"}.intersection(arrays):
-            if "timeouts" not in arrays:
-                raise InputError(f"{name} would be passed over. Name it timeouts, as D4RL does")
+        names = {re.split("[/.]", name)[0] for name in arrays}
+        for wanted, lookalike in _LOOKALIKES.items():
+            for name in sorted(names) if wanted not in names else []:
+                if re.fullmatch(lookalike, name, re.IGNORECASE):
+                    raise InputError(f"{name} would be passed over. Name it {wanted}, as D4RL does")
         is_d4rl = "rewards" in arrays or "timeouts" in arrays or _has_successors(arrays)
     return D4rlReader(path, time_limit) if is_d4rl else OgbenchReader(path)
 
@@ -103,9 +118,19 @@ def _split_at_jumps(steps: Steps) -> Steps:
     """A row that does not start where the last one ended begins an episode, flagged or not."""
     if steps.obs.keys() != steps.next_obs.keys():
         raise InputError("observations and next_observations have different keys")
+    has_moved, is_broken, is_flagged = np.zeros(len(steps), bool), False, steps.is_first.copy()
     for path, column in steps.obs.items():
         starts, ends = column.array, steps.next_obs[path].array
         if starts.shape != ends.shape:
             raise InputError(f"next_{column.name} has the shape {ends.shape}, not {starts.shape}")
-        steps.is_first[1:] |= (starts[1:] != ends[:-1]).any(tuple(range(1, starts.ndim)))
+        if starts.dtype != ends.dtype:  # one is often rounded
+            narrower = min(starts.dtype, ends.dtype, key=lambda dtype: dtype.itemsize)
+            starts, ends = starts.astype(narrower), ends.astype(narrower)
+        entries = tuple(range(1, starts.ndim))
+        has_jumped = (starts[1:] != ends[:-1]).any(entries)
+        is_broken = is_broken or (has_jumped & ~is_flagged[1:]).any()
+        has_moved |= (starts != ends).any(entries)
+        steps.is_first[1:] |= has_jumped
+    if is_broken and not has_moved.any():
+        raise InputError("next_observations equals observations in every row. Was an array reused?")
     return steps

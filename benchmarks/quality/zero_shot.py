@@ -12,15 +12,16 @@ import minari
 import numpy as np
 
 import sfdist
-from benchmarks import measured
+from benchmarks import exact, measured
 from benchmarks.common import parser, row, table
 from benchmarks.mazes import FAMILIES, Maze
+from sfdist.agent.policy import unit
 from sfdist.jobs.collect import collect
 from sfdist.jobs.evaluate import evaluate
 from sfdist.storage.run_folder import read_json
 
 LABELS, REWARDS, GAMMA = 10_000, 20, 0.98
-ORCHARD = "env.id=examples.orchard:Orchard-v0"
+ORCHARD = "env.id=orchard:Orchard-v0"
 
 
 def trained(asked, seed, folder, *settings):
@@ -64,12 +65,15 @@ def mazes(asked):
 
 
 def orchard(asked):
-    """Trained with no environment, and then evaluated in it."""
+    """Trained with no environment, and then solved exactly for 50 tasks."""
     for seed in asked.seeds:
         with tempfile.TemporaryDirectory() as folder:
             quietly(collect, None, [f"out={folder}/data", "steps=100_000", f"seed={seed}", ORCHARD])
             cpu_s = trained(asked, seed, folder)
-            score = evaluated(f"{folder}/run", ORCHARD, "evaluation.episodes=100")["eval/score"]
+            agent = sfdist.load(f"{folder}/run")
+            tasks = unit(np.random.default_rng(0).standard_normal((50, agent.dim)))
+            mdp, observations = exact.orchard_mdp(agent.gamma), exact.orchard_observations()
+            score = exact.agent_score(agent, mdp, observations, tasks, tasks)
             row("Orchard, given features", seed, f"{score:.1%}", f"{cpu_s:.0f}")
 
 

@@ -209,7 +209,7 @@ def test_continuous_actions_stay_within_the_likelihood_that_the_key_names(tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "more", [[FORK, "tasks.kind=simplex"], ["features.kind=fb", "features.dim=4"]]
+    "more", [[FORK, "tasks.kind=simplex"], ["features.kind=fb", "features.dim=5"]]
 )
 def test_on_ray_the_data_is_spread_over_shards_and_goes_on_in_one_process(
     more, fork_data, tmp_path

@@ -12,7 +12,7 @@ import minari
 import numpy as np
 
 import sfdist
-from benchmarks import exact, measured
+from benchmarks import exact, measured, ogbench_maze
 from benchmarks.common import parser, row, table
 from benchmarks.mazes import FAMILIES, Maze
 from sfdist.agent.policy import unit
@@ -24,8 +24,8 @@ LABELS, REWARDS, GAMMA = 10_000, 20, 0.98
 ORCHARD = "env.id=orchard:Orchard-v0"
 
 
-def trained(asked, seed, folder, *settings):
-    here = f"data.path={folder}/data", f"seed={seed}", "collectors.count=0", *asked.set
+def trained(asked, seed, folder, *settings, data="data"):
+    here = f"data.path={folder}/{data}", f"seed={seed}", "collectors.count=0", *asked.set
     return measured.train(Path(folder, "run"), "", *settings, *here)["cost"]["cpu_s"]
 
 
@@ -62,6 +62,39 @@ def mazes(asked):
             cpu_s = trained(asked, seed, folder, f"features.kind={kind}", f"gamma={GAMMA}")
             scores = family_scores(sfdist.load(f"{folder}/run"), Maze(plan))
             row(f"{plan}, `{kind}`", seed, scores, f"{cpu_s:.0f}")
+
+
+def point_maze(asked):
+    """200,000 steps of data, and then 20 episodes for each of the maze's five tasks."""
+    for seed in asked.seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            ogbench_maze.write_data(f"{folder}/data.npz", episodes=200, seed=seed)
+            cpu_s = trained(asked, seed, folder, "features.kind=fb", "gamma=0.99", data="data.npz")
+            shares = ogbench_maze.reached(sfdist.load(f"{folder}/run"), episodes=20)
+            each = ", ".join(f"{share:.0%}" for share in shares)
+            row("Point maze, `fb`", seed, f"{np.mean(shares):.0%} ({each})", f"{cpu_s:.0f}")
+
+
+def walker(asked):
+    """The data is from one agent of the three tasks, and `fb` never sees its rewards."""
+    env, found = ("env.id=benchmarks.walker:Walker-v0", f"gamma={GAMMA}"), "undiscounted_return"
+    test = "evaluation.tasks=[[1, 0, 0], [0, 1, 0], [0, 0, 1]]", "evaluation.every_steps=1e9"
+    test += ("evaluation.episodes=5",)
+
+    def returns(run_dir):
+        rows = exact.own_rows(read_json(Path(run_dir, "summary.json")))
+        return "stand {:.0f}, walk {:.0f}, run {:.0f}".format(*(line[found] for line in rows))
+
+    with tempfile.TemporaryDirectory() as teacher:
+        online = "tasks.kind=simplex", "total_steps=150_000", "collectors.count=0"
+        cpu_s = measured.train(teacher, "", *env, *test, *online)["cost"]["cpu_s"]
+        row("Walker, the data's agent", 0, returns(teacher), f"{cpu_s:.0f}")
+        for seed in asked.seeds:
+            with tempfile.TemporaryDirectory() as folder:
+                words = f"out={folder}/data", "steps=200_000", f"seed={seed}", "epsilon=0.3"
+                quietly(collect, teacher, [*words, "gpi.candidates=task"])
+                cpu_s = trained(asked, seed, folder, *env, *test, "features.kind=fb")
+                row("Walker, `fb`", seed, returns(f"{folder}/run"), f"{cpu_s:.0f}")
 
 
 def orchard(asked):
@@ -113,7 +146,7 @@ def data_return(folder, task, gamma):
 
 
 if __name__ == "__main__":
-    words = parser(__doc__, mazes, orchard, narrow)
+    words = parser(__doc__, mazes, point_maze, walker, orchard, narrow)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--plans", nargs="+", default=["rooms", "corridors"])
     words.add_argument("--kinds", nargs="+", default=["fb", "random"])

@@ -18,6 +18,8 @@ from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
 
 TWINS = 2
+_MOST_WAVED_ENTRIES = 8  # in more dimensions, so few waves would only be noise
+_FREQUENCY = 3.5  # a wave's typical radians for one standard deviation
 
 
 class FloatEncoder(nn.ModuleList):
@@ -34,6 +36,24 @@ class FloatEncoder(nn.ModuleList):
             for scale, leaf, is_stack in zip(self, leaves, self._are_stacks, strict=True)
         ]
         return torch.cat(parts, dim=1)
+
+
+class WaveEncoder(FloatEncoder):
+    """Adds random Fourier features, with which a network can make a value jump at a wall."""
+
+    frequencies: Tensor
+
+    def __init__(self, layout: ObservationLayout, waves: int) -> None:
+        super().__init__(layout)
+        spread = _FREQUENCY / math.sqrt(self.width)
+        self.register_buffer("frequencies", spread * torch.randn(self.width, waves))
+        self.width += 2 * waves
+
+    def forward(self, leaves: Observations) -> Tensor:
+        values = super().forward(leaves)
+        with full_precision(values):
+            phase = values @ self.frequencies
+        return torch.cat([values, phase.sin(), phase.cos()], dim=1)
 
 
 class Perceptron(nn.Module):
@@ -70,7 +90,9 @@ class Critics(ScaledPsi):
 
     can_end: Tensor  # whether any step that it learned from was terminal
 
-    def __init__(self, spec: EnvSpec, z_dim: int, dim: int, config: NetworkConfig) -> None:
+    def __init__(
+        self, spec: EnvSpec, z_dim: int, dim: int, config: NetworkConfig, waves: int
+    ) -> None:
         super().__init__(dim)
         self.register_buffer("can_end", torch.tensor(False))
         # A GRU needs a wider state than a few floats to work in.
@@ -78,8 +100,10 @@ class Critics(ScaledPsi):
         if is_plain and all(
             _is_vector(spec.observations, leaf) for leaf in spec.observations.leaves
         ):
-            self.encoder = floats = FloatEncoder(spec.observations)
-            self.width = floats.width
+            floats = FloatEncoder(spec.observations)
+            if waves and floats.width <= _MOST_WAVED_ENTRIES:
+                floats = WaveEncoder(spec.observations, waves)
+            self.encoder, self.width = floats, floats.width
         else:
             self.width = config.hidden[0]
             encoder = build_encoder(spec.observations, config)

@@ -34,7 +34,7 @@ class Agent:
         self._model = model
         self._env = model.spec.env
         self.env_steps = env_steps
-        self.gamma = model.spec.gamma
+        self.gamma, self.psi_gamma = model.spec.gamma, model.spec.discount
         self.dim = model.features.dim
         self._may_warn_of_outside = model.spec.region is not None
 

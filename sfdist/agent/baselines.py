@@ -6,11 +6,11 @@ from torch import Tensor, nn
 
 from sfdist.agent.continuous import ActorModel, UvfaActorModel
 from sfdist.agent.encoders import build_encoder
-from sfdist.agent.landmarks import LandmarkModel
 from sfdist.agent.memory import Carry
 from sfdist.agent.model import Candidates, Model, ModelSpec
 from sfdist.agent.policy import Choice, unit
 from sfdist.agent.psi import DuelingPsi, ScaledPsi, hidden_layers
+from sfdist.agent.routed import routed_kind
 from sfdist.base.errors import InputError
 from sfdist.config.schema import Baseline, NetworkConfig
 from sfdist.data.tensors import Observations
@@ -125,7 +125,7 @@ _CONTINUOUS_MODELS: dict[Baseline, type[Model]] = {"none": ActorModel, "uvfa": U
 
 def build_model(spec: ModelSpec, seed: int = 0) -> Model:
     if spec.landmarks:
-        return LandmarkModel(spec, seed)
+        return routed_kind(spec)(spec, seed)
     return (_CONTINUOUS_MODELS if spec.env.is_continuous else _MODELS)[spec.baseline](spec, seed)
 
 

@@ -52,7 +52,7 @@ class ActorModel(Model):
 
     def _build_psi(self, env: EnvSpec) -> Critics:
         kind = OwnCritics if ":" in self.spec.network.psi else Critics
-        return kind(env, self.features.dim, self._psi_dim, self.spec.network)
+        return kind(env, self.features.dim, self._psi_dim, self.spec.network, self.spec.waves)
 
     def _proposals(self, obs: Observations, z: Tensor) -> tuple[Tensor, Tensor]:
         """The state and each candidate's action, as [batch, n, ...]."""

@@ -39,7 +39,14 @@ class ModelSpec:
     baseline: Baseline = "none"
     region: TrainedRegion | None = None  # checkpoints before format 4 do not say
     support: float = 0  # as `data.support`
-    landmarks: int = 0  # the most states whose goals it keeps as candidates
+    landmarks: int = 0  # the most states that it keeps for routes
+    waves: int = 0  # pairs of Fourier features that critics get of a few floats
+    psi_gamma: float = 1.0  # as `data.psi_gamma`
+
+    @property
+    def discount(self) -> float:
+        """The one under which psi sums phi."""
+        return min(self.gamma, self.psi_gamma)
 
     @property
     def outside_text(self) -> str:
@@ -152,8 +159,7 @@ class Model(nn.Module):
         assert mask is not None or not self.spec.env.action_mask
         candidates = self.spec.candidates if candidates is None else candidates
         z, mask = self._candidates(w, candidates), self.support.mask(self.psi, obs, mask)
-        is_trusted = isinstance(candidates, str) and candidates == "trusted"
-        rule = self._trusted if is_trusted else self._gpi
+        rule = self._trusted if self._is_trusted(candidates) else self._gpi
         parts = [
             rule([leaf[i] for leaf in obs], z[i], w[i], None if mask is None else mask[i])
             for i in self.row_chunks(len(z), candidates=z.shape[1])
@@ -188,6 +194,9 @@ class Model(nn.Module):
 
     def require_playable(self, tasks: np.ndarray | None) -> None:
         """Refuses weights [..., d] that it cannot play. None is a task yet to be inferred."""
+
+    def remember(self, batch: Batch, phi: Tensor) -> None:
+        """Is shown each block of rows that it has learned from."""
 
     def weights(self) -> Weights:
         return as_arrays(self.state_dict())
@@ -226,6 +235,10 @@ class Model(nn.Module):
         mask: Tensor | None,
     ) -> tuple[Choice, Carry]:
         return self.choose(obs, w, candidates, mask), carry
+
+    def _is_trusted(self, candidates: Candidates) -> bool:
+        named = self.spec.candidates if candidates is None else candidates
+        return isinstance(named, str) and named == "trusted"
 
     def _bounded_psi(self, obs: Observations, z: Tensor) -> Tensor:
         return self.policy.bounded(self.psi(obs, z), self.psi.bounds)

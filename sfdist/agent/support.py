@@ -26,6 +26,10 @@ class Support(nn.Module):
         """Narrows discrete actions [batch, choices] to what is supported."""
         return legal
 
+    def narrow(self, state: Tensor, legal: Tensor | None) -> Tensor | None:
+        """As `mask`, for what is already encoded."""
+        return legal
+
     def confine(self, state: Tensor, action: Tensor) -> Tensor:
         """Stretches continuous actions from [-1, 1] to what is supported."""
         return action
@@ -46,15 +50,16 @@ class DiscreteSupport(LearnedSupport):
     def __init__(self, actions: Actions, width: int, hidden: list[int], threshold: float) -> None:
         super().__init__()
         self._sizes = actions.sizes if isinstance(actions, FactoredActions) else [actions.size]
-        self._threshold, self.logits = threshold, Perceptron(width, hidden[:1], actions.size)
+        self._threshold, self.logits = threshold, Perceptron(width, hidden, actions.size)
 
     def mask(self, psi: ScaledPsi, obs: Observations, legal: Tensor | None) -> Tensor:
-        return self._supported(self.logits(psi.encode(obs)), legal)
+        return self.narrow(psi.encode(obs), legal)
+
+    def narrow(self, state: Tensor, legal: Tensor | None) -> Tensor:
+        return self._supported(self.logits(state), legal)
 
     def allows(self, state: Tensor, action: Tensor) -> Tensor:
-        return (
-            self._supported(self.logits(state), None).gather(1, action.view(len(action), -1)).all(1)
-        )
+        return self.narrow(state, None).gather(1, action.view(len(action), -1)).all(1)
 
     def loss(self, state: Tensor, action: Tensor) -> Tensor:
         parts = self.logits(state).split(self._sizes, dim=1)

@@ -34,8 +34,7 @@ _LEARNED_DEFAULTS = {  # psi then has more components, and follows a phi that dr
     "learner.batch_size": 256,
     "learner.learning_rate": 2e-3,
 }
-_DATA_DEFAULTS: dict[str, Any] = {"env.id": None, "total_updates": 20_000}
-_LEARNED_DATA_DEFAULTS = {"total_updates": 30_000}
+_DATA_DEFAULTS: dict[str, Any] = {"env.id": None, "total_updates": 12_000}
 _BASELINE_DEFAULTS: dict[str, Any] = {"gpi.candidates": "both"}  # plain GPI, as in their papers
 Probability = Annotated[Real, Field(ge=0, le=1)]
 NonNegative = Annotated[Real, Field(ge=0)]
@@ -100,7 +99,8 @@ class EnvConfig(Section):
 
 class DataConfig(Section):
     path: LocalPath | None = None
-    support: Probability = 0.1
+    support: Probability = 0.3
+    psi_gamma: Probability = 1.0
 
 
 class TasksConfig(Section):
@@ -337,7 +337,7 @@ class Config(RunConfig):
         is_learned = self.features.is_learned or self.features.source
         own = _LEARNED_DEFAULTS if is_learned else {}
         if self.data.path:
-            own = own | _DATA_DEFAULTS | (_LEARNED_DATA_DEFAULTS if is_learned else {})
+            own = own | _DATA_DEFAULTS
         own = own | (_BASELINE_DEFAULTS if self.baseline != "none" else {})
         dependent = _LEARNED_DEFAULTS | _DATA_DEFAULTS | _BASELINE_DEFAULTS
         for key in (k for k in dependent if not self.is_given(k)):

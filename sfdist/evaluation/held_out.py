@@ -59,7 +59,9 @@ class HeldOutJudge(Judge):
         z, seen = tasks[rows % len(tasks)], memory.before(batch)
         psi = model.psi_of_action(seen, z, batch.action)
         following = model.choose(memory.after(batch), z, "task").psi
-        target = model.features(batch) + model.spec.gamma * ~batch.terminated[:, None] * following
+        target = (
+            model.features(batch) + model.spec.discount * ~batch.terminated[:, None] * following
+        )
         vector_loss, value_loss, _ = td_losses(psi, target, value_direction(z, scale), scale, 0)
         return {
             "vector_loss": vector_loss,

@@ -91,8 +91,8 @@ class Evaluation:
                 "candidates": choice,
                 "return": float(played.discounted[index].mean()),
                 "undiscounted_return": float(played.undiscounted[index].mean()),
-                "predicted_value": float(played.predicted[index].mean()),
-                "optimum": None if np.isnan(optimum) else float(optimum),
+                "predicted_value": _known(played.predicted[index].mean()),
+                "optimum": _known(optimum),
                 "cumulant_returns": played.cumulants[index].mean(0).tolist(),
             }
             | self._front_column(index, choice)
@@ -166,19 +166,20 @@ class Evaluation:
         ) + found
 
 
+def _known(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
 def _fit_columns(fit: TaskFit) -> dict[str, Any]:
-    return {"w": fit.w.tolist(), "explained": None if np.isnan(fit.explained) else fit.explained}
+    return {"w": fit.w.tolist(), "explained": _known(fit.explained)}
 
 
 def scores(played: Played, optimum: np.ndarray, are_costs: bool = False) -> dict[str, float]:
     returns = played.discounted.mean(1)
     gap = played.predicted.mean(1) - returns
-    found = {
-        "return": returns.mean(),
-        "undiscounted_return": played.undiscounted.mean(),
-        "value_gap": gap.mean(),
-        "value_error": np.abs(gap).mean(),
-    }
+    found = {"return": returns.mean(), "undiscounted_return": played.undiscounted.mean()}
+    if not np.isnan(gap).any():
+        found |= {"value_gap": gap.mean(), "value_error": np.abs(gap).mean()}
     tasks, episodes = played.discounted.shape
     if episodes > 1:  # shifted, so that equal episodes give exactly zero
         variance = (played.discounted - played.discounted[:, :1]).var(axis=1, ddof=1).mean()

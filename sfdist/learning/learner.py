@@ -52,6 +52,7 @@ class Learner:
                         weight.grad = None
                     losses.append(loss)
                 metrics |= objective.metrics(block, losses)
+            self.model.remember(batch, phi)
         self.updates = updates.stop
         return metrics
 

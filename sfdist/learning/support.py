@@ -10,6 +10,7 @@ from sfdist.agent.psi import ScaledPsi
 from sfdist.agent.support import LearnedSupport
 from sfdist.base.state import State
 from sfdist.learning.objective import Block, FallingRate, Objective, Schedule
+from sfdist.learning.optimisers import build_optimiser
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class SupportObjective(Objective):
         schedule: Schedule,
     ) -> None:
         self._support, self._psi, self._every = support, psi, hyper.every
-        weights = support.named_parameters()
-        self.optimiser = torch.optim.AdamW(weights, weight_decay=hyper.weight_decay, fused=True)
+        self.optimiser = build_optimiser("soap", support.named_parameters(), hyper.weight_decay)
         self._rate = FallingRate(hyper.learning_rate, 0, schedule.total_updates)
 
     def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:

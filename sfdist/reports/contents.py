@@ -199,7 +199,7 @@ def _by_candidates(run: Run) -> Table:
     names = [name for name in _CANDIDATE_COLUMNS if f"eval/{name}" in latest]
     rows = [
         [choice + " (the agent's own)" * (choice == own)]
-        + [ranking.formatted(name, latest[f"eval/{choice}/{name}"]) for name in names]
+        + [ranking.formatted(name, latest.get(f"eval/{choice}/{name}")) for name in names]
         for choice in CANDIDATE_CHOICES
         if f"eval/{choice}/return" in latest
     ]

@@ -172,11 +172,11 @@ def _finish(figure: Figure, axes: Axes, names: list[str], metric: str, clock: st
 def against_optimum(tasks: Mapping[str, Sequence[Row]]) -> Figure | None:
     """By setting. With no optimum known, against the agent's own prediction."""
     everything = [row for rows in tasks.values() for row in rows]
-    if not everything:
-        return None
     column = (
         "optimum" if any(row["optimum"] is not None for row in everything) else "predicted_value"
     )
+    if all(row[column] is None for row in everything):
+        return None
     figure, (axes,) = canvas()
     for rows, colour in zip(tasks.values(), COLOURS, strict=False):
         points = np.array([[row[column], row["return"]] for row in rows], float).reshape(-1, 2)

@@ -81,7 +81,8 @@ def _by_candidates(summary: dict[str, Any]) -> Table:
         columns["score"] = "score (approximate front)", ".1%"
     table = new_table("candidates", *(heading for heading, _ in columns.values()))
     for choice in (c for c in CANDIDATE_CHOICES if f"eval/{c}/return" in summary):
-        cells = (format(summary[f"eval/{choice}/{name}"], f) for name, (_, f) in columns.items())
+        found = ((summary.get(f"eval/{choice}/{name}"), f) for name, (_, f) in columns.items())
+        cells = ("" if value is None else format(value, f) for value, f in found)
         table.add_row(choice + " *" * (choice == summary["candidates"]), *cells)
     return table
 

@@ -23,6 +23,7 @@ _FOR_CONTINUOUS_ACTIONS = {
     "learner.value_loss_weight": 1.0,
     "evaluation.goal_tolerance": 0.05,
 }
+_FOR_CONTINUOUS_DATA = {"data.support": 0.1}  # any higher would cut the ends off uniform actions
 _FOR_GOALS = {
     "network.hidden": [128, 128, 128],
     "learner.optimiser": "soap",
@@ -30,15 +31,21 @@ _FOR_GOALS = {
     "learner.target_rate": 0.1,
     "learner.z_spread": 0.0,
 }
+_FOR_CONTINUOUS_GOALS = {"learner.value_loss_weight": 20.0}
+_FOR_CONTINUOUS_FB = {"features.dim": 50}  # with more, a goal is too sharp to be found
+_FOR_ROUTES = {"data.psi_gamma": 0.85}  # a step then changes a value by far more than psi errs
 _SHARE_BEFORE_FREEZING = 0.2  # psi is only as exact as phi is still
 # The sphere is then 1 and -1, so half of the run would seek the worst return.
 _FOR_A_SCALAR_REWARD = {"tasks.kind": "simplex"}
 _STACKED, _UNROLLED = 4, 32  # steps of memory
 
 
-def learns_goals_alone(config: Config, env: EnvSpec) -> bool:
-    is_reward_free = config.features.is_learned and not learned_kind(config.features).needs_rewards
-    return bool(config.data.path) and is_reward_free and not env.is_continuous
+def is_reward_free(config: Config) -> bool:
+    return config.features.is_learned and not learned_kind(config.features).needs_rewards
+
+
+def is_reward_free_data(config: Config) -> bool:
+    return bool(config.data.path) and is_reward_free(config)
 
 
 def fill_in_defaults(config: Config, env: EnvSpec) -> None:
@@ -46,9 +53,15 @@ def fill_in_defaults(config: Config, env: EnvSpec) -> None:
     features, defaults = config.features, dict[str, Any]()
     if env.is_continuous:
         defaults |= _FOR_CONTINUOUS_ACTIONS
-    if learns_goals_alone(config, env):
+        defaults |= _FOR_CONTINUOUS_DATA if config.data.path else {}
+    if is_reward_free_data(config):
         freeze = math.ceil(_SHARE_BEFORE_FREEZING * config.length)
         defaults |= _FOR_GOALS | {"features.freeze_after_steps": freeze}
+        if env.is_continuous:
+            defaults |= _FOR_CONTINUOUS_GOALS
+            defaults |= _FOR_CONTINUOUS_FB if features.kind in ("fb", "random") else {}
+        elif config.gpi.candidates == "trusted":
+            defaults |= _FOR_ROUTES
     if env.num_cumulants == 1 and features.is_learned and learned_kind(features).needs_rewards:
         defaults |= _FOR_A_SCALAR_REWARD
     if config.network.memory != "none":
@@ -62,10 +75,14 @@ def fill_in_defaults(config: Config, env: EnvSpec) -> None:
 
 def kept_settings(config: RunConfig, resumed: RunConfig) -> list[str]:
     """As `kept_values`, less those that the environment would fill in again."""
-    kept, keys = (
-        kept_values(config, resumed),
-        (*_FOR_CONTINUOUS_ACTIONS, *_FOR_GOALS, *_FOR_A_SCALAR_REWARD, "network.memory_steps"),
+    kept = kept_values(config, resumed)
+    keys: tuple[str, ...] = (
+        *_FOR_CONTINUOUS_ACTIONS,
+        *_FOR_CONTINUOUS_FB,
+        *_FOR_GOALS,
+        *_FOR_A_SCALAR_REWARD,
     )
+    keys += "data.", "network.memory_steps"
     if (
         isinstance(config, Config)
         and isinstance(resumed, Config)

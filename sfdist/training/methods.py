@@ -36,14 +36,13 @@ from sfdist.learning.baselines import PerTaskSf, PrintedUsfa, Uvfa
 from sfdist.learning.fast_path import passes_for, precision_for
 from sfdist.learning.features import FeatureHyperparameters, FeatureObjective
 from sfdist.learning.forward_backward import BackwardObjective
-from sfdist.learning.goals import GoalUsfa
 from sfdist.learning.learner import Learner
 from sfdist.learning.objective import Objective, Schedule
 from sfdist.learning.support import SupportHyperparameters, SupportObjective
 from sfdist.learning.tasks import TaskSampler, around, trained_region
 from sfdist.learning.usfa import Usfa, UsfaHyperparameters
 from sfdist.training.collector import ActorCollector, Collector, CollectorHyperparameters
-from sfdist.training.defaults import learns_goals_alone
+from sfdist.training.defaults import is_reward_free, is_reward_free_data
 
 _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
 Changes = Mapping[str, Mapping[str, Any]]  # for a part of Hyperparameters, some of its values
@@ -52,6 +51,7 @@ _WITH_LEARNED_FEATURES: Changes = {"psi": {"softness": 0}}
 # What psi sees then changes with each update, and batches that share a pass would tear sequences.
 _WITH_A_GRU: Changes = {"psi": {"updates_per_target_pass": 1}}
 _LONGEST_GOAL_HORIZON = 100
+_LANDMARKS = 512  # routes need psi for every pair of them
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class Hyperparameters:
             values = {f.name: keys[f.name] for f in fields(kind) if f.default is MISSING}
             return kind(**values | {k: v for each in layers for k, v in each.get(name, {}).items()})
 
-        learner = dict(config.learner, gamma=config.gamma, trace_steps=config.trace_steps)
+        gamma = min(config.gamma, config.data.psi_gamma)
+        learner = dict(config.learner, gamma=gamma, trace_steps=config.trace_steps)
         return cls(
             part("psi", UsfaHyperparameters, learner),
             part("features", FeatureHyperparameters, learner | dict(config.features)),
@@ -88,13 +89,17 @@ class Method:
     objective: ClassVar[type[Usfa]] = Usfa
     collector: ClassVar[type[Collector]] = Collector
     changes: ClassVar[Changes] = {}
-    landmarks = 0
+    waves = 0
 
     def __init__(self, config: Config, changes: Changes) -> None:
         self._config = config
         learned = _WITH_LEARNED_FEATURES if config.features.is_learned else {}
         recurrent = _WITH_A_GRU if config.network.memory == "gru" else {}
         self.hyperparameters = Hyperparameters.of(config, learned, recurrent, self.changes, changes)
+
+    @property
+    def landmarks(self) -> int:
+        return _LANDMARKS * (self._config.baseline == "none" and is_reward_free(self._config))
 
     def sampler(self) -> Sampler:
         config, features, hyper = self._config, self._config.features, self.hyperparameters.psi
@@ -186,10 +191,9 @@ class Method:
 class GoalMethod(Method):
     """For discrete actions and reward-free features, on a data set."""
 
-    objective, landmarks = GoalUsfa, 2048
     changes: ClassVar[Changes] = {
         "psi": {
-            "near_share": 1,
+            "near_share": 0.8,
             "first_gamma": 0.8,
             "shares_scale": True,
             "bounds_margin": 1e30,  # clipping whitened features one by one leaks value at each step
@@ -197,6 +201,15 @@ class GoalMethod(Method):
         },
         # The moments trail phi, so the whitening is right only a while after the freeze.
         "features": {"moment_share": 0.1, "whitening_span": 1.5},
+    }
+
+
+class ShortSightedMethod(GoalMethod):
+    """Every task is routed, so every z is a goal's."""
+
+    changes: ClassVar[Changes] = {
+        **GoalMethod.changes,
+        "psi": {**GoalMethod.changes["psi"], "near_share": 1},
     }
 
 
@@ -222,6 +235,12 @@ class ActorMethod(Method):
         critic = self.objective(model, hyper.psi, schedule, self.z_sampler(model), rng, passes)
         actor = ActorObjective(model, critic, hyper.actor, schedule, passes(model.psi))
         return {"psi": critic, "actor": actor}
+
+
+class GoalActorMethod(ActorMethod):
+    """For continuous actions and reward-free features, on a data set."""
+
+    waves, changes = 24, GoalMethod.changes
 
 
 class UvfaActorMethod(ActorMethod):
@@ -275,8 +294,8 @@ METHODS: dict[Baseline, type[Method]] = {
 
 
 def method_for(config: Config, env: EnvSpec, changes: Changes) -> Method:
-    if learns_goals_alone(config, env):
-        return GoalMethod(config, changes)
+    if is_reward_free_data(config) and not env.is_continuous:
+        return (ShortSightedMethod if config.data.psi_gamma < 1 else GoalMethod)(config, changes)
     if not env.is_continuous:
         return METHODS[config.baseline](config, changes)
     if config.baseline not in _CONTINUOUS_METHODS:
@@ -286,6 +305,10 @@ def method_for(config: Config, env: EnvSpec, changes: Changes) -> Method:
         )
     if config.learner.compile:
         raise InputError("learner.compile: is only for discrete actions")
+    if config.data.psi_gamma < 1:
+        raise InputError("data.psi_gamma: is only for discrete actions")
+    if is_reward_free_data(config):
+        return GoalActorMethod(config, changes)
     return _CONTINUOUS_METHODS[config.baseline](config, changes)
 
 

@@ -11,6 +11,7 @@ from sfdist.data.sampling import Sampler
 from sfdist.data.sets.dataset import Dataset, StoredSteps
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.tasks import TaskSampler
+from sfdist.training.defaults import is_reward_free_data
 
 _HELD_OUT_EVERY = 20  # episodes
 _ROLLOUT_STEPS = 2**16
@@ -69,6 +70,8 @@ def split(config: Config, data: Dataset) -> tuple[list[np.ndarray], np.ndarray]:
 
 def require_fitting_keys(config: Config) -> None:
     """A key that cannot act is refused, or a user would think that it had."""
+    if config.data.psi_gamma < 1 and not is_reward_free_data(config):
+        raise InputError("data.psi_gamma: is only for reward-free features on a data set")
     if not config.data.path:
         for key, is_set in (
             ("total_updates", config.total_updates),

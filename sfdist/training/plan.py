@@ -179,7 +179,8 @@ def _model_spec(config: Config, env: EnvSpec, method: Method, suite: Suite | Non
     spec = ModelSpec(env, config.network, features, config.gamma, config.gpi.candidates, [])
     tasks = unit(method.training_tasks(build_model(spec), suite)).tolist()
     support = config.data.support if config.data.path else 0
-    spec = replace(spec, support=support, landmarks=method.landmarks)
+    spec = replace(spec, support=support, landmarks=method.landmarks, waves=method.waves)
+    spec = replace(spec, psi_gamma=config.data.psi_gamma)
     return replace(spec, training_tasks=tasks, baseline=config.baseline)
 
 

@@ -194,7 +194,7 @@ def test_a_rare_action_is_left_out_unless_the_key_allows_it(tmp_path):
     actions = np.random.default_rng(0).choice(3, 1000, p=[0.7, 0.28, 0.02])
     path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])
     for support, best in ((0, 2), (0.1, 1), (0.9, 0)):
-        train(path, tmp_path / str(support), f"data.support={support}", "total_updates=200")
+        train(path, tmp_path / str(support), f"data.support={support}", "total_updates=600")
         assert sfdist.load(tmp_path / str(support)).act([0], [1, 0]) == best
 
 
@@ -230,3 +230,54 @@ def test_the_sweep_over_kinds_runs_once_on_one_data_set(tmp_path):
     study = Study.of_folder(tmp_path / "sweep")
     assert [run.status for run in study.runs] == [Status.FINISHED] * 4
     assert study.metric[0] == "eval/score"
+
+
+def test_only_routes_have_a_forecast_when_psi_has_a_discount_of_its_own(tmp_path):
+    collect("four-rooms-grid", [f"out={tmp_path}/data", "steps=600"])
+    grid = "env.id=sfdist/FourRoomsGrid-v0", "evaluation.goals=all", "evaluation.episodes=1"
+    grid += ("gamma=0.95",)
+    own = f"data.path={tmp_path}/data", "features.kind=fb", "features.dim=4", "total_updates=40"
+    config = runs.small(*own, *grid, "env.max_episode_steps=3", f"run_dir={tmp_path}/run")
+    summary = sfdist.train(config).summary
+    assert "eval/value_gap" in summary
+    assert "eval/task/value_gap" not in summary
+    rows = summary["tasks"]
+    assert all((r["predicted_value"] is None) == (r["candidates"] != "trusted") for r in rows)
+
+
+@pytest.mark.parametrize(
+    ("actions", "kind", "message"),
+    [([0, 1], "given", "reward-free features"), ([0.5, 1.5], "fb", "discrete actions")],
+)
+def test_a_discount_of_psi_is_refused_where_no_route_would_make_up_for_it(
+    tmp_path, actions, kind, message
+):
+    path = one_step_episodes(tmp_path / "a.npz", np.tile(actions, 20), np.ones((40, 2)))
+    with pytest.raises(InputError, match=f"data.psi_gamma: is only for {message}"):
+        train(path, tmp_path / "run", f"features.kind={kind}", "data.psi_gamma=0.8")
+
+
+def test_a_continuous_goal_is_reached_from_a_data_set(tmp_path):
+    rng = np.random.default_rng(0)
+    place, action = rng.uniform(-1, 1, (2, 4000, 1))
+    arrays = {"observations": place, "actions": action, "terminals": np.zeros(4000)}
+    path = stored.write_flat(
+        tmp_path / "a.npz",
+        arrays
+        | {"next_observations": (place + 0.1 * action).clip(-1, 1)}
+        | {"rewards": np.zeros(4000)},
+    )
+    train(
+        path,
+        tmp_path / "run",
+        "features.kind=fb",
+        "features.dim=6",
+        "gamma=0.9",
+        "total_updates=1000",
+    )
+    agent = sfdist.load(tmp_path / "run")
+    for goal in -0.6, 0.5:
+        episode, place = agent.episode(agent.goal_task([goal])), np.array([-goal])
+        for _ in range(30):
+            place += 0.1 * episode.act(place)
+        assert place == pytest.approx(goal, abs=0.2)

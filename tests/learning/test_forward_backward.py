@@ -9,7 +9,7 @@ import torch
 import sfdist
 from sfdist.agent.features.reward_free import measure_loss
 
-CELLS, GAMMA = 5, 0.9
+CELLS, GAMMA = 5, 0.85
 NEXT = (np.arange(CELLS)[:, None] + [-1, 0, 1]).clip(0, CELLS - 1)
 
 
@@ -92,4 +92,4 @@ def test_every_cell_is_a_landmark_once_however_small_the_last_block(tmp_path):
     short = "total_updates=97", "learner.batch_size=4", "features.freeze_after_steps=1"
     agent = train(tmp_path, "features.kind=laplacian", "features.warmup_steps=0", *short)
     phi = torch.tensor(np.array([agent.features(cell, 1, cell) for cell in range(CELLS)]))
-    assert (torch.cdist(phi, agent._model.landmarks[:CELLS]).amin(1) < 0.01).all()
+    assert (torch.cdist(phi, agent._model.landmarks.kept.phi).amin(1) < 0.01).all()

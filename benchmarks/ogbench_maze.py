@@ -1,0 +1,46 @@
+"""OGBench's medium point maze: exploratory data in its format, and its own test of success."""
+
+import gymnasium as gym
+import numpy as np
+import ogbench  # noqa: F401
+
+STEPS, NOISE = 1000, 0.5
+
+
+def make(seed):
+    np.random.seed(seed)  # the maze draws its places from there
+    env = gym.make("pointmaze-medium-v0").unwrapped
+    env.action_space.seed(seed)
+    env.reset(seed=seed)
+    return env
+
+
+def write_data(path, episodes, seed):
+    """From a random cell, it keeps a random heading for ten steps at a time, with noise."""
+    env, rng, rows = make(seed), np.random.default_rng(seed), []
+    for cell in rng.choice(np.argwhere(env.maze_map == 0), episodes):
+        obs, _ = env.reset(options={"task_info": {"init_ij": cell, "goal_ij": cell}})
+        for step in range(STEPS + 1):
+            if step % 10 == 0:
+                angle = rng.uniform(0, 2 * np.pi)
+            action = rng.normal([np.cos(angle), np.sin(angle)], NOISE).clip(-1, 1)
+            rows.append((obs, action, step == STEPS))
+            obs, *_ = env.step(action)
+    columns = (np.array(each, np.float32) for each in zip(*rows, strict=True))
+    np.savez(path, **dict(zip(("observations", "actions", "terminals"), columns, strict=True)))
+
+
+def reached(agent, episodes):
+    """The share of the episodes that reach the goal, for each of the maze's five tasks."""
+    env = make(seed=10_000)
+
+    def play(task):
+        obs, info = env.reset(options={"task_id": task})
+        episode = agent.episode(agent.goal_task(info["goal"]))
+        for _ in range(STEPS):
+            obs, *_, info = env.step(episode.act(obs))
+            if info["success"]:
+                return True
+        return False
+
+    return [np.mean([play(task + 1) for _ in range(episodes)]) for task in range(env.num_tasks)]

@@ -1,0 +1,35 @@
+"""Shortest paths between landmarks, from psi's own estimates (Eysenbach et al. 2019)."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+_HOPS_A_HORIZON = 12  # psi errs most about far states, so many short hops cost less than a long one
+_LEAST_TRUSTED = 0.3  # a lower discount may be noise, and the way may not exist
+_DOUBTED_LENGTH = 10  # times what psi says
+
+
+class Routes:
+    """`following[i, j]` is the next landmark from i on the way to j, which takes `steps[i, j]`."""
+
+    def __init__(self, discounts: Tensor, gamma: float) -> None:
+        """discounts: [n, n], gamma to the power of the steps from i to j, less one"""
+        discounts, count = discounts.nan_to_num().clamp(1e-3, 1), len(discounts)
+        cost, steps = discounts**-_HOPS_A_HORIZON, 1 + discounts.log() / math.log(gamma)
+        steps[discounts < _LEAST_TRUSTED] *= _DOUBTED_LENGTH
+        cost, steps = cost.double().fill_diagonal_(0), steps.fill_diagonal_(0)
+        following = torch.arange(count).repeat(count, 1)
+        for via in range(count):  # Floyd and Warshall
+            i, j = (cost[:, via, None] + cost[via] < cost).nonzero(as_tuple=True)
+            cost[i, j], steps[i, j] = cost[i, via] + cost[via, j], steps[i, via] + steps[via, j]
+            following[i, j] = following[i, via]
+        self.following, self.steps = following, steps
+
+    def walk(self, here: Tensor, goal: Tensor) -> Iterator[Tensor]:
+        """Each next landmark, until all have arrived. here, goal: [batch]"""
+        for _ in self.following:
+            yield (here := self.following[here, goal])
+            if here.equal(goal):
+                return

@@ -69,7 +69,8 @@ def point_maze(asked):
     for seed in asked.seeds:
         with tempfile.TemporaryDirectory() as folder:
             ogbench_maze.write_data(f"{folder}/data.npz", episodes=200, seed=seed)
-            cpu_s = trained(asked, seed, folder, "features.kind=fb", "gamma=0.99", data="data.npz")
+            settings = "features.kind=fb", f"gamma={GAMMA}", "total_updates=24_000"
+            cpu_s = trained(asked, seed, folder, *settings, data="data.npz")
             shares = ogbench_maze.reached(sfdist.load(f"{folder}/run"), episodes=20)
             each = ", ".join(f"{share:.0%}" for share in shares)
             row("Point maze, `fb`", seed, f"{np.mean(shares):.0%} ({each})", f"{cpu_s:.0f}")
@@ -131,12 +132,26 @@ def narrow(asked):
                 with tempfile.TemporaryDirectory() as folder:
                     words = f"out={folder}/data", "steps=10_000", f"seed={seed}", "epsilon=0.1"
                     quietly(collect, teacher, [*words, *one])
-                    own = f"gamma={config.gamma}", f"data.support={support}", "total_updates=3000"
+                    chosen = [] if support is None else [f"data.support={support}"]
+                    own = f"gamma={config.gamma}", "total_updates=3000", *chosen
                     cpu_s = trained(asked, seed, folder, *own, *one)
                     ours = evaluated(f"{folder}/run", *test)["eval/return"]
                     data = data_return(f"{folder}/data", task, config.gamma)
                     found = f"{ours:.3f}; the data {data:.3f}; its agent without noise {greedy:.3f}"
-                    row(f"{name}, `data.support={support}`", seed, found, f"{cpu_s:.0f}")
+                    row(", ".join([name, *chosen]), seed, found, f"{cpu_s:.0f}")
+
+
+def loading(asked):
+    """A run of one update, on a file with 17 numbers in an observation and 6 in an action."""
+    for rows in 10**6, 10**7:
+        with tempfile.TemporaryDirectory() as folder:
+            sizes = {"observations": 17, "actions": 6, "rewards": 2}
+            rng, last = np.random.default_rng(0), np.arange(rows) % 1000 == 999
+            arrays = {name: rng.random((rows, size), np.float32) for name, size in sizes.items()}
+            np.savez(f"{folder}/data.npz", **arrays, terminals=np.zeros_like(last), timeouts=last)
+            settings = f"data.path={folder}/data.npz", "total_updates=1", "collectors.count=0"
+            cost = measured.train(f"{folder}/run", "", *settings)["cost"]
+            row(f"{rows:,} rows", 0, f"{cost['peak_bytes'] / 1e9:.2f} GB", f"{cost['cpu_s']:.1f}")
 
 
 def data_return(folder, task, gamma):
@@ -146,11 +161,13 @@ def data_return(folder, task, gamma):
 
 
 if __name__ == "__main__":
-    words = parser(__doc__, mazes, point_maze, walker, orchard, narrow)
+    words = parser(__doc__, mazes, point_maze, walker, orchard, narrow, loading)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--plans", nargs="+", default=["rooms", "corridors"])
     words.add_argument("--kinds", nargs="+", default=["fb", "random"])
-    words.add_argument("--supports", nargs="+", type=float, default=[0.1, 0])
+    words.add_argument(
+        "--supports", nargs="+", type=float, default=[None], help="the default if unset"
+    )
     words.add_argument("--set", nargs="+", default=[], metavar="key=value")
     asked = words.parse_args()
     table("Problem", "Seed", "Result", "CPU s")

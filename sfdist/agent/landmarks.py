@@ -38,12 +38,14 @@ class Landmarks(nn.Module):
         return Kept(self.phi[:count], self.z[:count], self.state[:count], self.ends[:count])
 
     def remember(self, phi: Tensor, z: Tensor, state: Tensor, ends: Tensor) -> None:
-        """Two features are enough to tell states apart."""
+        """Two fixed mixtures of phi tell states apart. A terminal visit is one apart."""
         self.age += len(phi)
         new = phi, z, state, ends, self.age.new_zeros(len(phi))
         rows = [torch.cat(pair) for pair in zip(new, self.buffers(), strict=True)]
         (live,) = (rows[0].any(1) & (rows[-1] <= _OLDEST)).nonzero(as_tuple=True)
-        rough = rows[0][:, [0, -1]][live].cpu().numpy().round(3)
+        mixtures = np.random.default_rng(0).normal(size=(phi.shape[1], 2)) / phi.shape[1] ** 0.5
+        rough = (rows[0][live].cpu().numpy() @ mixtures).round(3)
+        rough[rows[3][live].cpu().numpy()] += 1e6
         firsts = np.sort(np.unique(rough[:, 0] + 1j * rough[:, 1], return_index=True)[1])
         chosen = live[firsts[: len(self.phi)]]
         for buffer, values in zip(self.buffers(), rows, strict=True):

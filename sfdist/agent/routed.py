@@ -20,6 +20,7 @@ from sfdist.agent.routes import Routes
 from sfdist.data.tensors import Batch, Observations
 
 _WAYPOINTS = 4  # that decide an action together, so that their errors cancel
+_LAST_RESORT = 1e-3  # the weight of a landmark to which there may be no way
 _GAMMAS = 1e-3, 0.999  # a route needs a discount that has a logarithm and a finite sum
 
 
@@ -56,11 +57,17 @@ class RoutedModel(Model, ABC):
 
     @cached_property
     def _routes(self) -> Routes:
-        """A goal's value elsewhere, over its value there, is the discount of getting there."""
+        """A goal's value elsewhere, over its value on arrival, is the discount of getting there."""
         phi, z, states, ends = self.landmarks.kept
         values = torch.stack([self._values(state[None], z) for state in states])
-        there = (phi * z).sum(1).where(ends, values.diagonal())
-        return Routes(values / there.clamp(min=1e-30) * ~ends[:, None], float(self._psi_gamma))
+        values *= ~ends[:, None]
+        on_arrival = (phi * z).sum(1) + self._psi_gamma * values.diagonal().clamp(min=0)
+        return Routes(values / on_arrival, float(self._psi_gamma))
+
+    @property
+    def _visits(self) -> Tensor:
+        """To each landmark, discounted, for one who is there and comes back as soon as can be."""
+        return 1 / (1 - self._gamma**self._routes.period)
 
     def _trusted(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Choice:
         likeness, goal = (w @ self.landmarks.kept.z.T).max(1)
@@ -85,15 +92,16 @@ class RoutedModel(Model, ABC):
         return Choice(action, (~is_task[:, 0]).long(), forecast, (forecast * w).sum(1))
 
     def _forecast(self, here: Tensor, route: Tensor) -> Tensor:
-        """The sum of phi under `gamma`, where a landmark stands for the steps that lead to it.
+        """The sum of phi under `gamma`, where a landmark stands for the steps until the next.
 
         here: [batch], route: [batch, hops] -> [batch, d]
         """
-        steps, phi, goal = self._routes.steps, self.landmarks.phi, route[:, -1]
-        hops = steps[torch.cat([here[:, None], route[:, :-1]], dim=1), route]
-        left = self._gamma ** functional.pad(hops.cumsum(1), (1, 0)) / (1 - self._gamma)
-        staying = (left[:, -1] * ~self.landmarks.ends[goal])[:, None] * phi[goal]
-        return (-left.diff()[..., None] * phi[route]).sum(1) + staying
+        phi, goal = self.landmarks.phi, route[:, -1]
+        starts = torch.cat([here[:, None], route[:, :-1]], dim=1)
+        before_arrival = (self._routes.steps[starts, route].cumsum(1) - 1).clamp(min=0)
+        discount = self._gamma ** functional.pad(before_arrival, (1, 0))
+        on_the_way = (-discount.diff()[..., None] * phi[starts]).sum(1) / (1 - self._gamma)
+        return on_the_way + (discount[:, -1] * self._visits[goal])[:, None] * phi[goal]
 
 
 class RoutedActorModel(RoutedModel, ActorModel):
@@ -135,11 +143,16 @@ class ShortSightedModel(RoutedDiscreteModel):
         return goals[torch.linspace(0, len(goals) - 1, len(self.training_tasks)).long()]
 
     def _trusted(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Choice:
-        """To the landmark that pays most after the discount, if the way there pays the mean."""
+        """To the landmark that pays most after the discount, if other steps pay the mean."""
         kept, state = self.landmarks.kept, self.psi.encode(obs)
         here, rewards = self.landmarks.nearest(state), w @ kept.phi.T
-        gain = rewards.where(~kept.ends, (1 - self._gamma) * rewards) - rewards.mean(1, True)
+        is_sure = self._routes.is_sure[here]
+        ordinary = is_sure & ~kept.ends
+        mean = (rewards * ordinary).sum(1, True) / ordinary.sum(1, True).clamp(min=1)
+        gain = (rewards - mean) * self._visits
+        gain -= kept.ends * mean * self._gamma / (1 - self._gamma)  # an end forgoes all later steps
         discount = self._gamma ** self._routes.steps[here].clamp(min=1)
+        discount = discount.where(is_sure, _LAST_RESORT * discount)
         return self._follow(state, here, (discount * gain).argmax(1), w, mask)
 
     def _choose_in_episode(

@@ -12,20 +12,25 @@ _DOUBTED_LENGTH = 10  # times what psi says
 
 
 class Routes:
-    """`following[i, j]` is the next landmark from i on the way to j, which takes `steps[i, j]`."""
+    """`following[i, j]` is the next landmark from i on the way to j, which takes `steps[i, j]`.
+
+    A way `is_sure` if psi sees each of its hops clearly. `period[j]` is the steps from j back to j.
+    """
 
     def __init__(self, discounts: Tensor, gamma: float) -> None:
-        """discounts: [n, n], gamma to the power of the steps from i to j, less one"""
+        """discounts: [n, n], gamma^(steps - 1) from i to j, where the diagonal is for a return"""
         discounts, count = discounts.nan_to_num().clamp(1e-3, 1), len(discounts)
         cost, steps = discounts**-_HOPS_A_HORIZON, 1 + discounts.log() / math.log(gamma)
-        steps[discounts < _LEAST_TRUSTED] *= _DOUBTED_LENGTH
+        steps[~(is_sure := discounts >= _LEAST_TRUSTED)] *= _DOUBTED_LENGTH
+        self.period = steps.diagonal().round().where(is_sure.diagonal(), torch.inf)
         cost, steps = cost.double().fill_diagonal_(0), steps.fill_diagonal_(0)
-        following = torch.arange(count).repeat(count, 1)
+        following = torch.arange(count, device=cost.device).repeat(count, 1)
+        is_sure.fill_diagonal_(True)
         for via in range(count):  # Floyd and Warshall
             i, j = (cost[:, via, None] + cost[via] < cost).nonzero(as_tuple=True)
             cost[i, j], steps[i, j] = cost[i, via] + cost[via, j], steps[i, via] + steps[via, j]
-            following[i, j] = following[i, via]
-        self.following, self.steps = following, steps
+            following[i, j], is_sure[i, j] = following[i, via], is_sure[i, via] & is_sure[via, j]
+        self.following, self.steps, self.is_sure = following, steps, is_sure
 
     def walk(self, here: Tensor, goal: Tensor) -> Iterator[Tensor]:
         """Each next landmark, until all have arrived. here, goal: [batch]"""

@@ -72,6 +72,11 @@ def require_fitting_keys(config: Config) -> None:
     """A key that cannot act is refused, or a user would think that it had."""
     if config.data.psi_gamma < 1 and not is_reward_free_data(config):
         raise InputError("data.psi_gamma: is only for reward-free features on a data set")
+    if config.data.psi_gamma < 1 and config.gpi.candidates != "trusted":
+        raise InputError(
+            f"gpi.candidates: {config.gpi.candidates} takes no routes, so it is short-sighted "
+            f"under data.psi_gamma={config.data.psi_gamma}. Set data.psi_gamma=1"
+        )
     if not config.data.path:
         for key, is_set in (
             ("total_updates", config.total_updates),

@@ -44,13 +44,19 @@ def test_landmarks_are_the_newest_distinct_states_and_none_starts_a_route_at_an_
     assert landmarks.nearest(torch.tensor([[4.0], [0.9]])).tolist() == [1, 2]
 
 
-def train(folder, *settings, end=None):
+def test_sparse_features_tell_landmarks_apart_and_so_does_an_end():
+    landmarks, rows = Landmarks(most=64, dim=20, width=20), torch.eye(20).repeat(2, 1)
+    landmarks.remember(rows, rows, rows, torch.arange(40) == 3)
+    assert (len(landmarks.kept.phi), landmarks.kept.ends.sum()) == (21, 1)
+
+
+def train(folder, *settings, end=None, moves=NEXT):
     cell, action = np.random.default_rng(0).permutation(
         np.tile(np.indices((CELLS, 3)).reshape(2, -1), 100), axis=1
     )
     cell, action = cell[cell != end], action[cell != end]
-    arrays = {"observations": cell, "actions": action, "next_observations": NEXT[cell, action]}
-    arrays |= {"terminals": NEXT[cell, action] == end, "rewards": np.zeros(len(cell))}
+    arrays = {"observations": cell, "actions": action, "next_observations": moves[cell, action]}
+    arrays |= {"terminals": moves[cell, action] == end, "rewards": np.zeros(len(cell))}
     path = stored.write_flat(folder / "a.npz", arrays)
     own = f"data.path={path}", "env.id=null", f"gamma={GAMMA}", f"features.dim={CELLS}"
     own += "features.kind=random", "total_updates=1500", f"run_dir={folder}/run"
@@ -85,7 +91,27 @@ def test_the_forecast_is_under_gamma_or_else_unknown(agent):
     assert np.isnan(agent.predicted_returns(0, w, "task")).all()
 
 
-def test_a_terminal_reward_counts_once(tmp_path):
-    agent = train(tmp_path, end=CELLS - 1)
+@pytest.fixture(scope="module")
+def one_way(tmp_path_factory):
+    """Cell 4 can only be left to the right, nothing leads back to it, and the last cell ends."""
+    moves = NEXT.copy()
+    moves[4], moves[5, 0] = 5, 5
+    return train(tmp_path_factory.mktemp("door"), end=CELLS - 1, moves=moves)
+
+
+def test_what_is_out_of_reach_neither_lures_nor_is_forecast(one_way):
+    assert one_way.act_batch(range(5, 15), task(one_way, {15: 1})).tolist() == [2] * 10
+    assert one_way.act(7, task(one_way, {0: 5, 9: 1})) == 2
+    w = task(one_way, {1: 1})
+    assert one_way.predicted_returns(7, w) @ w == pytest.approx(0, abs=1)
+
+
+def test_a_cell_that_is_passed_once_pays_once(one_way):
+    w = task(one_way, {4: 1})
+    assert one_way.predicted_returns(2, w) @ w == pytest.approx(GAMMA, abs=0.15)
+
+
+def test_a_terminal_reward_counts_once(one_way):
+    agent = one_way
     # From cell 12, staying at cell 9 is worth 0.95^2 * 20 = 18 times its reward.
     assert [agent.act(12, task(agent, {9: 1, 15: last})) for last in (5, 60)] == [0, 2]

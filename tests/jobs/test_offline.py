@@ -257,6 +257,14 @@ def test_a_discount_of_psi_is_refused_where_no_route_would_make_up_for_it(
         train(path, tmp_path / "run", f"features.kind={kind}", "data.psi_gamma=0.8")
 
 
+def test_a_short_sighted_psi_cannot_pass_for_one_without_routes(tmp_path):
+    path = one_step_episodes(tmp_path / "a.npz", np.tile([0, 1], 20), np.ones((40, 2)))
+    with pytest.raises(InputError, match=r"Set data\.psi_gamma=1"):
+        train(
+            path, tmp_path / "run", "features.kind=fb", "data.psi_gamma=0.8", "gpi.candidates=task"
+        )
+
+
 def test_a_continuous_goal_is_reached_from_a_data_set(tmp_path):
     rng = np.random.default_rng(0)
     place, action = rng.uniform(-1, 1, (2, 4000, 1))

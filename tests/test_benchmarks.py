@@ -40,7 +40,10 @@ def test_the_judge_gives_each_task_the_best_of_all_the_episodes():
         ("quality.scores presets --only fruit-tree --set total_steps=600", "fruit-tree | 2"),
         ("quality.transfer z-tasks --only orchard --seeds 0 --set total_steps=600", "orchard"),
         ("quality.continuous regulators --seeds 5 --set total_steps=600", "5 | "),
-        ("quality.environments t-maze --seeds 0 --set total_steps=600", "T-maze, `none`"),
+        (
+            "quality.environments t-maze --seeds 0 --set total_steps=600 evaluation.episodes=1",
+            "T-maze, `none`",
+        ),
         (
             "quality.zero_shot mazes --plans rooms --kinds fb --seeds 0 --set total_updates=40",
             "rooms",

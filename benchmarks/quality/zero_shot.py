@@ -69,7 +69,7 @@ def point_maze(asked):
     for seed in asked.seeds:
         with tempfile.TemporaryDirectory() as folder:
             ogbench_maze.write_data(f"{folder}/data.npz", episodes=200, seed=seed)
-            settings = "features.kind=fb", f"gamma={GAMMA}", "total_updates=24_000"
+            settings = "features.kind=fb", f"gamma={GAMMA}", "total_updates=50_000"
             cpu_s = trained(asked, seed, folder, *settings, data="data.npz")
             shares = ogbench_maze.reached(sfdist.load(f"{folder}/run"), episodes=20)
             each = ", ".join(f"{share:.0%}" for share in shares)

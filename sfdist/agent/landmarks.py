@@ -42,10 +42,11 @@ class Landmarks(nn.Module):
         self.age += len(phi)
         new = phi, z, state, ends, self.age.new_zeros(len(phi))
         rows = [torch.cat(pair) for pair in zip(new, self.buffers(), strict=True)]
-        (live,) = (rows[0].any(1) & (rows[-1] <= _OLDEST)).nonzero(as_tuple=True)
+        every_phi, _, _, is_end, age = rows
+        (live,) = (every_phi.any(1) & (age <= _OLDEST)).nonzero(as_tuple=True)
         mixtures = np.random.default_rng(0).normal(size=(phi.shape[1], 2)) / phi.shape[1] ** 0.5
-        rough = (rows[0][live].cpu().numpy() @ mixtures).round(3)
-        rough[rows[3][live].cpu().numpy()] += 1e6
+        rough = (every_phi[live].cpu().numpy() @ mixtures).round(3)
+        rough[is_end[live].cpu().numpy()] += 1e6
         firsts = np.sort(np.unique(rough[:, 0] + 1j * rough[:, 1], return_index=True)[1])
         chosen = live[firsts[: len(self.phi)]]
         for buffer, values in zip(self.buffers(), rows, strict=True):

@@ -164,7 +164,7 @@ class ShortSightedModel(RoutedDiscreteModel):
         mask: Tensor | None,
     ) -> tuple[Choice, Carry]:
         """Without a route it has no forecast under `gamma`, and psi's own must not pass for one."""
-        choice = self.choose(obs, w, candidates, mask)
+        choice, carry = super()._choose_in_episode(obs, w, carry, candidates, mask)
         if not self._is_trusted(candidates) and self.spec.discount < self.spec.gamma:
             choice = choice._replace(psi=choice.psi * torch.nan, value=choice.value * torch.nan)
         return choice, carry

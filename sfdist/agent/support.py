@@ -56,7 +56,11 @@ class DiscreteSupport(LearnedSupport):
         return self.narrow(psi.encode(obs), legal)
 
     def narrow(self, state: Tensor, legal: Tensor | None) -> Tensor:
-        return self._supported(self.logits(state), legal)
+        """Beside the likeliest of the legal actions, so that one is always left."""
+        logits = self.logits(state)
+        parts = (logits if legal is None else logits.where(legal, -math.inf)).split(self._sizes, 1)
+        below_best = torch.cat([part - part.amax(1, keepdim=True) for part in parts], dim=1)
+        return below_best >= math.log(self._threshold)
 
     def allows(self, state: Tensor, action: Tensor) -> Tensor:
         return self.narrow(state, None).gather(1, action.view(len(action), -1)).all(1)
@@ -65,12 +69,6 @@ class DiscreteSupport(LearnedSupport):
         parts = self.logits(state).split(self._sizes, dim=1)
         logs = torch.cat([part.log_softmax(1) for part in parts], dim=1)
         return -logs.gather(1, action.view(len(action), -1)).mean()
-
-    def _supported(self, logits: Tensor, legal: Tensor | None) -> Tensor:
-        """Beside the likeliest of the legal actions, so that one is always left."""
-        parts = (logits if legal is None else logits.where(legal, -math.inf)).split(self._sizes, 1)
-        below_best = torch.cat([part - part.amax(1, keepdim=True) for part in parts], dim=1)
-        return below_best >= math.log(self._threshold)
 
 
 class BoxSupport(LearnedSupport):

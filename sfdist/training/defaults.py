@@ -76,13 +76,15 @@ def fill_in_defaults(config: Config, env: EnvSpec) -> None:
 def kept_settings(config: RunConfig, resumed: RunConfig) -> list[str]:
     """As `kept_values`, less those that the environment would fill in again."""
     kept = kept_values(config, resumed)
-    keys: tuple[str, ...] = (
+    keys = (
         *_FOR_CONTINUOUS_ACTIONS,
         *_FOR_CONTINUOUS_FB,
         *_FOR_GOALS,
         *_FOR_A_SCALAR_REWARD,
+        *_FOR_CONTINUOUS_DATA,
+        *_FOR_ROUTES,
+        "network.memory_steps",
     )
-    keys += "data.", "network.memory_steps"
     if (
         isinstance(config, Config)
         and isinstance(resumed, Config)

@@ -40,7 +40,7 @@ BAD_INPUT = [
     (["evaluation.episodes=1e6"], "more than the limit of 5,000,000 in all"),
     (["env.id=toys:Wide-v0", "env.kwargs={actions: 1e6, dim: 1e4}"], "actions times the features"),
     (["env.kwargs.a=" + "[" * 200 + "]" * 200], "deeper than the limit of 20 levels"),
-    (["features.source=s3://bucket/run"], "is a URI"),
+    (["features.source=gs://bucket/run"], "begins a URI"),
     (["wandb.name=caf\udce9"], "not UTF-8"),
     (["env.id=slips:NoSpace-v0"], "it has no observation_space"),
     (["env.id=slips:PlainDict-v0"], "is of type dict; wrap it in gymnasium.spaces.Dict"),

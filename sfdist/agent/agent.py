@@ -22,7 +22,7 @@ from sfdist.agent.policy import unit
 from sfdist.agent.region import is_outside
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError, SfdistWarning
-from sfdist.base.paths import local_path
+from sfdist.base.paths import Location, location
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.data.actions import FactoredActions
 
@@ -235,11 +235,11 @@ class Agent:
         return vectors
 
 
-def load(run_dir: str | os.PathLike[str], step: int | None = None) -> Agent:
+def load(run_dir: str | os.PathLike[str] | Location, step: int | None = None) -> Agent:
     """The latest agent of a run, finished or not, or the one that it kept for this step."""
     if not isinstance(step, numbers.Real | None):
         raise InputError(f"step must be a number of environment steps, not {step!r:.80}")
-    spec, snapshot = read_agent(local_path(run_dir).expanduser(), step)
+    spec, snapshot = read_agent(location(run_dir).expanduser(), step)
     return Agent(snapshot.to_model(spec), snapshot.env_steps)
 
 

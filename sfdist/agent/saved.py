@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 import safetensors.numpy
 
 from sfdist.agent.baselines import build_model
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.data.transitions import Weights
 from sfdist.storage import checkpoint
 
@@ -30,7 +30,7 @@ def write_agent(draft: checkpoint.Draft, spec: ModelSpec, snapshot: Snapshot) ->
     draft.write(_WEIGHTS, safetensors.numpy.save(snapshot.weights))
 
 
-def read_agent(run_dir: Path, step: int | None = None) -> tuple[ModelSpec, Snapshot]:
+def read_agent(run_dir: Location, step: int | None = None) -> tuple[ModelSpec, Snapshot]:
     if step is None:
         return unpack_agent(checkpoint.load_latest(run_dir, AGENT_FILES))
     return unpack_agent(checkpoint.load_step(run_dir, AGENT_FILES, step))

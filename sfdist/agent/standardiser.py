@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sfdist.agent.pooling import pooled
+
 _CLIP = 5  # standard deviations
 _SAMPLED_ROWS, _FEWEST_ROWS, _TAIL = 128, 8, 0.05
 _OUTLIER_RANGES = 10  # from the centre; for a Gaussian, over 30 standard deviations
@@ -69,6 +71,7 @@ class Standardiser(nn.Module):
             )
 
     def _observe(self, rows: Tensor) -> None:
+        rows = pooled(rows)
         self.batches += 1
         share = self.batches.reciprocal().double()
         if not self._is_bounded:
@@ -88,7 +91,7 @@ class Standardiser(nn.Module):
         self._follow(self.usual_range, found)
         distance = (rows - centre).abs()
         is_far = (distance > _OUTLIER_RANGES * self.usual_range) & (self.usual_range > 0)
-        if not is_far.any():
+        if rows.is_cpu and not is_far.any():  # on a GPU, asking would cost more than it saves
             return rows
         logs = distance.where(is_far, 1).log().sum(0) / is_far.sum(0)
         self._follow(self.outlier_size, logs.exp().nan_to_num())

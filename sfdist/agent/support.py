@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sfdist.agent.actor_critic import Perceptron
+from sfdist.agent.pooling import pooled
 from sfdist.agent.psi import ScaledPsi
 from sfdist.data.actions import Actions, BoxActions, FactoredActions
 from sfdist.data.tensors import Observations
@@ -91,7 +92,7 @@ class BoxSupport(LearnedSupport):
         """Weighted by the std (Seitzer et al. 2022), or it would explain away what is hard."""
         mean, std = self._moments(state)
         surprise = ((action - mean) / std).square() / 2 + std.log()
-        return (surprise * (std / std.mean()).detach()).mean()
+        return (surprise * (std / pooled(std).mean()).detach()).mean()
 
     @torch.no_grad()
     def _box(self, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,14 @@ class InputError(SfdistError, ValueError):
     """A key, file or argument is wrong."""
 
 
+class Fault(SfdistError):
+    """An actor died or hung. An exception in its code is no fault, as it would only recur."""
+
+
+class NotFinite(SfdistError):
+    """A loss or a weight became NaN or infinite."""
+
+
 class Halt(BaseException):
     """A sweep ends one of its runs early. Like SystemExit it is no failure, and no error."""
 

@@ -6,6 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from sfdist.base.errors import InputError
+from sfdist.base.s3_path import S3Path
+
+Location = Path | S3Path
+
+
+def location(given: Any) -> Location:
+    """Of a run, a sweep or a data set."""
+    if isinstance(given, S3Path):
+        return given
+    if isinstance(given, str) and given[:5].lower() == "s3://":
+        return S3Path.parse(require_utf8(given))
+    return local_path(given)
 
 
 def local_path(given: Any) -> Path:
@@ -14,10 +26,19 @@ def local_path(given: Any) -> Path:
         raise InputError(f"{given!r:.80} is not a path")
     text = require_utf8(os.fsdecode(given))
     if re.match(r"[a-zA-Z][a-zA-Z\d+.-]+:/", text):
-        raise InputError(f"{text} is a URI, but sfdist takes only the paths of mounted folders")
+        raise InputError(
+            f"{text.partition(':')[0]}:// begins a URI. sfdist takes local paths, and for a run, a "
+            "sweep or data.path also text of the form s3://bucket/prefix"
+        )
     if "\0" in text:
         raise InputError(f"{text!r} holds a null character")
     return Path(text)
+
+
+def cache_folder(*names: str) -> Path:
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    (folder := Path(root, "sfdist", *names)).mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def require_utf8(text: str) -> str:

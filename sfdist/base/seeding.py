@@ -28,7 +28,7 @@ def global_state() -> State:
         "python": random.getstate(),
         "numpy": mtrand.get_state(legacy=False),
         "torch": torch.get_rng_state().numpy(),
-    }
+    } | ({"cuda": torch.cuda.get_rng_state().numpy()} if torch.cuda.is_initialized() else {})
 
 
 def set_global_state(state: State) -> None:
@@ -36,6 +36,8 @@ def set_global_state(state: State) -> None:
     random.setstate((version, tuple(words), gaussian))
     mtrand.set_state(state["numpy"])
     torch.set_rng_state(torch.tensor(state["torch"]))
+    if "cuda" in state and torch.cuda.is_initialized():  # a run may go on with another device
+        torch.cuda.set_rng_state(torch.tensor(state["cuda"]))
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """What `state_dict` methods return: JSON values and arrays, nested. Saved with no pickle."""
 
+import io
 import json
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ State = dict[str, Any]
 _ARRAY = "$array"
 
 
-def write_state(state: State, file: BinaryIO) -> None:
+def to_bytes(state: State) -> bytes:
     arrays: dict[str, Any] = {}
 
     def set_aside(array: np.ndarray) -> dict[str, str]:
@@ -17,11 +18,13 @@ def write_state(state: State, file: BinaryIO) -> None:
         return {_ARRAY: name}
 
     outline = json.dumps(state, default=set_aside).encode()
+    file = io.BytesIO()
     np.savez(file, allow_pickle=False, outline=np.frombuffer(outline, np.uint8), **arrays)
+    return file.getvalue()
 
 
-def read_state(file: BinaryIO) -> State:
-    with np.load(file) as arrays:
+def from_bytes(content: bytes) -> State:
+    with np.load(io.BytesIO(content)) as arrays:
         return json.loads(
             arrays["outline"].tobytes(),
             object_hook=lambda entry: arrays[entry[_ARRAY]] if _ARRAY in entry else entry,

@@ -15,7 +15,7 @@ _LENGTHS = "total_steps", "total_updates"
 _FREE = (
     *(*_LENGTHS, "run_dir", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
     *("collectors.count", "collectors.cpus", "replay.capacity", "replay.shards"),
-    *("learner.device", "learner.cpus", "learner.precision", "learner.compile"),
+    *("learner.count", "learner.device", "learner.cpus", "learner.precision", "learner.compile"),
 )
 _MOVABLE = "evaluation.transitions", "data.path"  # these are compared by their contents
 
@@ -40,6 +40,8 @@ def continuing(config: Run, earlier: Run) -> Run:
     count = given.get("collectors.count")
     if count is not None and "replay.shards" in saved and not (count and saved.get("data.path")):
         saved["replay.shards"] = min(saved["replay.shards"], count or 1)  # each needs a collector
+    if count == 0:
+        saved.pop("learner.count", None)
     return merge(type(config), saved, given)
 
 

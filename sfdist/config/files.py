@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 
 MOST_VALUES, MOST_DEPTH = 3_000_000, 20
 _MOST_BYTES = 10**8
@@ -42,10 +43,10 @@ def plain(given: Any) -> Any:
     return list(map(plain, given)) if isinstance(given, list | tuple) else given
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Location) -> Any:
     """None if the file is empty."""
     try:
-        if path.stat().st_size > _MOST_BYTES:
+        if isinstance(path, Path) and path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path}: is larger than the limit of {_MOST_BYTES:,} bytes")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:

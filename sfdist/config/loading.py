@@ -15,13 +15,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from sfdist.base.errors import InputError, SfdistWarning, suggestion
-from sfdist.base.paths import local_path, require_utf8
+from sfdist.base.paths import Location, location, require_utf8
 from sfdist.config.files import Bare, parse_yaml, plain, read_yaml
 from sfdist.config.schema import TASK_KEYS, Config
 
 Schema = TypeVar("Schema", bound=BaseModel)
 CONFIG, STARTS = "config.yaml", "starts.jsonl"  # in a run's folder
-Source = str | os.PathLike[str]
+Source = str | os.PathLike[str] | Location
 
 # When an override changes the key on the left, the file's keys on the right no longer apply.
 _DEPENDENT_KEYS = {
@@ -171,20 +171,23 @@ def fields_of(schema: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
             yield name, field
 
 
-def _locate(source: Source) -> Path:
-    path = local_path(source).expanduser()
+def _locate(source: Source) -> Location:
+    path = location(source).expanduser()
     if str(source) in presets() and not path.is_file():
         return presets()[str(source)]
     if not path.exists():
-        hint = suggestion(path.stem, presets()) or f" The presets are {', '.join(presets())}."
+        hint = (
+            suggestion(Path(path.name).stem, presets())
+            or f" The presets are {', '.join(presets())}."
+        )
         raise InputError(f"{source}: no such file or preset.{hint}")
     return path
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Location) -> dict[str, Any]:
     """The file's settings by dotted key."""
     settings = read_yaml(path)
-    is_own = path.name == CONFIG and path.with_name(STARTS).exists()
+    is_own = path.name == CONFIG and (path.parent / STARTS).exists()
     if is_own:
         require_whole(settings, path)
     elif settings is None:
@@ -204,14 +207,14 @@ def _read(path: Path) -> dict[str, Any]:
     return dict(sorted(flat.items(), key=lambda item: item[1] is not None))
 
 
-def require_whole(settings: Any, path: Path) -> None:
+def require_whole(settings: Any, path: Location) -> None:
     """A run's own file that is cut short is still YAML, and its missing keys would get defaults."""
     keys = dict(dotted(settings)) if isinstance(settings, dict) else {}
     if keys.get("checkpoint.every_s", keys.get("transfer.method")) is None:
         raise InputError(f"{path}: is cut short, as it lacks its last section; restore it")
 
 
-def _line_of(path: Path, dotted_key: str) -> int:
+def _line_of(path: Location, dotted_key: str) -> int:
     text = path.read_text(encoding="utf-8-sig")
     return text.partition(dotted_key)[0].count("\n") + 1
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from sfdist.config.values import (
+    AnyPath,
     Count,
     Distribution,
     LocalPath,
@@ -98,7 +99,7 @@ class EnvConfig(Section):
 
 
 class DataConfig(Section):
-    path: LocalPath | None = None
+    path: AnyPath | None = None
     support: Probability = 0.3
     psi_gamma: Probability = 1.0
 
@@ -126,7 +127,7 @@ class FeaturesConfig(Section):
     learning_rate: Positive = 2e-3
     warmup_steps: Natural | None = None
     freeze_after_steps: Natural | None = None
-    source: LocalPath | None = None
+    source: AnyPath | None = None
 
     @property
     def is_learned(self) -> bool:
@@ -186,12 +187,14 @@ class ReplayConfig(Section):
 
 
 class LearnerConfig(Section):
+    count: Annotated[Count, Field(le=256)] = 1
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cpus: Cpus = 1.0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: bool = False
     optimiser: Literal["soap", "adam"] = "soap"
     batch_size: Annotated[Count, Field(le=10**7)] = 512
+    reference_batch_size: Count | None = None
     learning_rate: Positive = 4e-3
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
     value_loss_weight: NonNegative = 5.0
@@ -244,7 +247,7 @@ class DashboardConfig(Section):
 
 
 class ReportConfig(Section):
-    out: LocalPath | None = None
+    out: AnyPath | None = None
 
 
 class AgentChoice(Section):
@@ -271,7 +274,7 @@ class _Notes(dict[str, Any]):
 class RunConfig(Section):
     """The keys that every kind of run has."""
 
-    run_dir: LocalPath | None = None
+    run_dir: AnyPath | None = None
     seed: Annotated[Natural, Field(lt=2**64)] = 0
     wandb: WandbConfig = WandbConfig()
     _filled_in: _Notes = PrivateAttr(default_factory=_Notes)  # the dependent defaults, by key
@@ -362,6 +365,15 @@ class Config(RunConfig):
             raise ValueError(f"baseline: {self.baseline} has its own network, so unset network.psi")
         if self.learner.z_tasks and self.baseline not in ("none", "uvfa"):
             raise ValueError(f"baseline: {self.baseline} draws its own z, so unset learner.z_tasks")
+        return self
+
+    @model_validator(mode="after")
+    def _every_learner_has_a_process(self) -> Self:
+        if self.learner.count > 1 and not self.collectors.count:
+            raise ValueError(
+                f"learner.count: {self.learner.count} learners run on Ray, but collectors.count=0 "
+                "means one process. Set collectors.count=1, on a data set too"
+            )
         return self
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from sfdist.config.distributions import Parameter
 from sfdist.config.files import plain, read_yaml
 from sfdist.config.loading import dotted, merge, parse_overrides, validate
 from sfdist.config.schema import Config, ModelFeaturesConfig, RunConfig
-from sfdist.config.values import Count, LocalPath, Natural, Real, Section, Text
+from sfdist.config.values import AnyPath, Count, Natural, Real, Section, Text
 
 SCHEMAS: dict[str, type[RunConfig]] = {"train": Config, "model-features": ModelFeaturesConfig}
 _TABLES = ("overrides", "parameters", "variants")  # their keys are those of the trials
@@ -30,7 +30,7 @@ class EarlyTerminate(Section):
 
 
 class Sweep(Section):
-    run_dir: LocalPath | None = None
+    run_dir: AnyPath | None = None
     command: Literal["train", "model-features"] = "train"
     base: Text | None = None
     method: Literal["grid", "random"] = "grid"

@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     ValidationError,
     WrapValidator,
     model_validator,
@@ -20,7 +21,7 @@ from pydantic import (
 
 from sfdist.base.callables import as_path
 from sfdist.base.errors import InputError, suggestion
-from sfdist.base.paths import local_path
+from sfdist.base.paths import Location, local_path, location
 from sfdist.config.files import plain, read_yaml
 
 _MOST_TASK_WEIGHTS = 1_000_000
@@ -137,6 +138,7 @@ Positive = Annotated[Real, Field(gt=0)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 LocalPath = Annotated[Path, BeforeValidator(local_path)]
+AnyPath = Annotated[Location, PlainValidator(location), PlainSerializer(str, when_used="json")]
 Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[str, BeforeValidator(as_path)]  # from Python, a class or function serves too
 TaskList = Annotated[

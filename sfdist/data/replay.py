@@ -94,9 +94,17 @@ class Replay:
             "rng": self.rng.bit_generator.state,
         }
 
+    def rows_at(self, positions: np.ndarray) -> State:
+        slot = positions % self._capacity
+        return {"rows": self._rows.take(slot), "rows_to_next": self._rows_to_next[slot]}
+
+    def keeps_places(self, state: State) -> bool:
+        """Whether a saved ring's rows can have the same positions in this one."""
+        return bool(len(state["rows"]) == min(state["written"], self._capacity))
+
     def load_state_dict(self, state: State) -> None:
         filled = len(rows := self._by_name(state["rows"]))
-        if filled == min(state["written"], self._capacity):
+        if self.keeps_places(state):
             if filled == self._capacity:  # a full ring is taken over, so it is never there twice
                 self._rows = rows
             self._rows[:filled], self._rows_to_next[:filled] = rows, state["rows_to_next"]

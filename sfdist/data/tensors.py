@@ -39,10 +39,12 @@ class Batch:
         return cls(*(moved(columns[field.name]) for field in fields(cls)))
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        index = rows if isinstance(rows, slice) else on_device(rows, self.action.device)
+
         def some(column: Any) -> Any:
             if isinstance(column, list):
-                return [leaf[rows] for leaf in column]
-            return None if column is None else column[rows]
+                return [leaf[index] for leaf in column]
+            return None if column is None else column[index]
 
         return type(self)(*map(some, vars(self).values()))
 
@@ -66,7 +68,11 @@ def on_device(array: np.ndarray, device: torch.device | str) -> Tensor:
 
 
 def as_arrays(tensors: Mapping[str, Tensor]) -> Weights:
-    return {name: value.cpu().numpy().copy() for name, value in tensors.items()}
+    """Copies. The host waits for a GPU once, and not once for each tensor."""
+    moved = {name: value.to("cpu", non_blocking=True) for name, value in tensors.items()}
+    if any(value.is_cuda for value in tensors.values()):
+        torch.cuda.synchronize()
+    return {name: value.numpy().copy() for name, value in moved.items()}
 
 
 def as_tensors(arrays: Weights) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from sfdist.base.errors import SfdistError
+from sfdist.base.errors import Fault, SfdistError
 from sfdist.base.watchdog import Hung
 from sfdist.tracking.console import say
 
@@ -20,10 +20,6 @@ _FAULTS_IN_A_ROW = 4
 _MOST_STEPS_TO_FORGET = 50_000
 _SHARE_TO_FORGET = 0.05  # of the run
 _LONGEST_WAIT_S = 0.1  # so that the driver soon sees a signal
-
-
-class Fault(SfdistError):
-    """An actor died or hung. An exception in its code is no fault, as it would only recur."""
 
 
 class Timeouts:

@@ -9,15 +9,12 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-import torch
 from ray._private import services
-from ray._private.state import state
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
@@ -25,8 +22,12 @@ from ray.util.scheduling_strategies import (
 )
 
 from sfdist.base.errors import InputError, SfdistError
+from sfdist.base.paths import Location
+from sfdist.base.s3_client import Access
 from sfdist.config.schema import Config
+from sfdist.distributed.autoscaler import has_autoscaler
 from sfdist.distributed.calls import Calls, Timeouts
+from sfdist.storage import run_folder
 from sfdist.tracking.console import say
 from sfdist.training.resources import why_no_gpu
 
@@ -38,10 +39,9 @@ _TIMEOUT_S = 3600
 
 
 @dataclass(frozen=True)
-class NodeGroup:
+class Node:
     cpus: float
     gpus: float
-    count: float  # the most there can be
 
 
 def running_address() -> str | None:
@@ -97,58 +97,66 @@ def connection() -> Iterator[None]:
         ray.shutdown()
 
 
-def possible_nodes() -> list[NodeGroup]:
-    """The nodes that an autoscaler may provide, or without one those that are there."""
-    autoscaled = getattr(state.get_cluster_config(), "node_group_configs", [])
-    groups = [
-        NodeGroup(
-            group.resources.get("CPU", 0),
-            group.resources.get("GPU", 0),
-            math.inf if group.max_count < 0 else group.max_count,
-        )
-        for group in autoscaled
-        if group.max_count
-    ]
+def present_nodes() -> list[Node]:
     present = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return groups or [NodeGroup(node.get("CPU", 0), node.get("GPU", 0), 1) for node in present]
+    return [Node(node.get("CPU", 0), node.get("GPU", 0)) for node in present]
 
 
-def check_fit(config: Config, nodes: list[NodeGroup], resumes: bool = False) -> None:
+def has_cpus() -> bool:
+    """A cluster of a head alone may have none to reserve."""
+    return any(node.cpus >= 1 for node in present_nodes()) or has_autoscaler()
+
+
+def require_fit(config: Config, resumes: bool = False) -> None:
+    """Under an autoscaler nothing is refused, and a run waits for its nodes."""
+    try:
+        check_fit(config, present_nodes(), resumes)
+    except InputError:
+        if not has_autoscaler():
+            raise
+
+
+def check_fit(config: Config, nodes: list[Node], resumes: bool = False) -> None:
     """Ray would wait for ever, in silence, for CPUs that never come.
 
     A run that resumes may have lost nodes, so it makes do with one collector.
     """
-    collectors, learner_cpus = config.collectors, config.learner.cpus
-    if config.learner.device == "cuda" and not any(node.gpus for node in nodes):
-        raise InputError("learner.device: cuda was asked for, but the Ray cluster has no GPU")
-    largest = max(node.cpus for node in nodes)
-    for key, cpus in (("learner.cpus", learner_cpus), ("collectors.cpus", collectors.cpus)):
-        if cpus > largest:
-            raise InputError(f"{key}: {cpus:g} CPUs fit on no node; the largest has {largest:g}")
-    if not (config.collector_count and collectors.cpus):
-        return
+    collectors, learner = config.collectors, config.learner
+    if learner.device == "cuda" and (gpus := sum(node.gpus for node in nodes)) < learner.count:
+        have = f"{gpus:g} GPU(s) for {learner.count} learners" if gpus else "no GPU"
+        raise InputError(f"learner.device: cuda was asked for, but the Ray cluster has {have}")
+    free, total = [node.cpus for node in nodes], sum(node.cpus for node in nodes)
+    needs = {"learner.cpus": learner.cpus}
+    needs |= {"collectors.cpus": collectors.cpus} if config.collector_count else {}
+    for key, cpus in needs.items():
+        if cpus > max(free):
+            raise InputError(f"{key}: {cpus:g} CPUs fit on no node; the largest has {max(free):g}")
 
     def room(cpus: float) -> int:
-        return math.floor(cpus / collectors.cpus + 1e-9)
+        return math.floor(cpus / (collectors.cpus or 1) + 1e-9)
 
-    places = sum(room(node.cpus) * node.count for node in nodes if room(node.cpus))
-    places -= min(
-        room(n.cpus) - room(n.cpus - learner_cpus) for n in nodes if n.cpus >= learner_cpus
-    )
-    if (1 if resumes else collectors.count) > places:
-        total = sum(node.cpus * node.count for node in nodes if node.cpus)
+    for placed in range(learner.count):  # each where it displaces the fewest collectors
+        if not (fitting := [cpus for cpus in free if cpus + 1e-9 >= learner.cpus]):
+            raise InputError(
+                f"learner.count={learner.count} at learner.cpus={learner.cpus:g} each: the "
+                f"cluster's {total:g} CPUs have room for {placed}. Lower either key"
+            )
+        chosen = min(fitting, key=lambda cpus: room(cpus) - room(cpus - learner.cpus))
+        free[free.index(chosen)] -= learner.cpus
+    wanted = min(config.collector_count, 1) if resumes else config.collector_count
+    if collectors.cpus and wanted > (places := sum(map(room, free))):
         raise InputError(
             f"collectors.count={collectors.count} at collectors.cpus={collectors.cpus:g} each, "
-            f"with learner.cpus={learner_cpus:g}, reserves "
-            f"{collectors.count * collectors.cpus + learner_cpus:g} CPUs. The cluster can have at "
-            f"most {total:g} CPUs, with room for {places:g} such collectors. Lower either key, or "
-            "set collectors.count=0 to run in one process"
+            f"with {learner.count} learner(s) at learner.cpus={learner.cpus:g}, reserves "
+            f"{collectors.count * collectors.cpus + learner.count * learner.cpus:g} CPUs. The "
+            f"cluster has {total:g} CPUs, with room for {places:g} such collectors. Lower one of "
+            "these keys, or set collectors.count=0 to run in one process"
         )
 
 
 def require_room_for_shards(count: int, shard_bytes: int) -> None:
     needed, memory = count * shard_bytes, ray.cluster_resources().get("memory", math.inf)
-    if needed > memory:
+    if needed > memory and not has_autoscaler():
         raise InputError(
             f"replay.capacity: {count} shard(s) need {needed / 1e9:,.1f} GB, "
             f"but the cluster has {memory / 1e9:,.1f} GB for actors"
@@ -157,7 +165,8 @@ def require_room_for_shards(count: int, shard_bytes: int) -> None:
 
 def learner_device(config: Config) -> str:
     """Ray counts any accelerator as a GPU, so torch tries it on its node before it is reserved."""
-    if config.learner.device == "cpu" or not any(node.gpus for node in possible_nodes()):
+    gpus, learner = sum(node.gpus for node in present_nodes()), config.learner
+    if learner.device == "cpu" or (learner.device == "auto" and gpus < learner.count):
         return "cpu"
     nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("GPU")]
     obstacle = _why_no_gpu_on(tuple(nodes))
@@ -168,8 +177,6 @@ def learner_device(config: Config) -> str:
 
 @lru_cache(maxsize=1)  # a sweep asks for each trial
 def _why_no_gpu_on(nodes: tuple[str, ...]) -> str | None:
-    if not nodes:  # an autoscaler will add one, with this same torch
-        return None if torch.version.cuda or torch.version.hip else "torch is a CPU build"
     found: list[str | None] = []
     calls, timeouts = Calls(Timeouts(None)), Timeouts(None)
     for node in nodes:
@@ -187,9 +194,9 @@ def _try_gpu() -> str | None:
 
 
 def needs_of(config: Config, device: str, collectors: int) -> list[dict[str, float]]:
-    """The learner's, then those of so many collectors. Ray refuses an empty one."""
+    """The learners', then those of so many collectors. Ray refuses an empty one."""
     learner = {"CPU": config.learner.cpus, "GPU": int(device == "cuda")}
-    needs = [learner, *[{"CPU": config.collectors.cpus}] * collectors]
+    needs = [learner] * config.learner.count + [{"CPU": config.collectors.cpus}] * collectors
     return [{name: size for name, size in need.items() if size} or {"memory": 1} for need in needs]
 
 
@@ -233,8 +240,8 @@ class Reservation:
             ray.util.remove_placement_group(self._group)
 
 
-def require_visible(run_dir: Path, timeouts: Timeouts) -> None:
-    """Actors write checkpoints themselves, so each node must see `run_dir`.
+def require_visible(run_dir: Location, timeouts: Timeouts) -> None:
+    """Actors write checkpoints themselves, so each node must reach `run_dir`.
 
     Each makes a file there, which this one must then find. A folder of the same name on a
     node's own disk would pass a test of its existence.
@@ -246,26 +253,28 @@ def require_visible(run_dir: Path, timeouts: Timeouts) -> None:
             task = ray.remote(_leave_mark).options(num_cpus=0, scheduling_strategy=place)
             mark = run_dir / f".seen-{secrets.token_hex(4)}"
             what = f"looking for run_dir on {node['NodeManagerAddress']}"
-            calls.expect(task.remote(mark), what, timeouts.start_s, partial(_find_mark, mark))
+            left = task.remote(mark, Access())
+            calls.expect(left, what, timeouts.start_s, partial(_find_mark, mark))
     calls.settle_all()
 
 
-def _leave_mark(mark: Path) -> str:
+def _leave_mark(mark: Location, access: Access) -> str:
+    access.adopt()
     try:
-        mark.touch()
+        run_folder.write_bytes(mark, b"seen")
     except OSError as error:
         return f"{socket.gethostname()} ({error.strerror})"
     return socket.gethostname()
 
 
-def _find_mark(mark: Path, node: str) -> None:
-    try:
-        mark.unlink()
-    except FileNotFoundError:
+def _find_mark(mark: Location, node: str) -> None:
+    if not mark.exists():
         raise InputError(
             f"run_dir: node {node} cannot see or write to {mark.parent}. Checkpoints are written "
-            "from any node, so choose a folder on storage that all of them mount at the same path"
-        ) from None
+            "from any node, so choose s3://bucket/prefix, or a folder that all of them mount at "
+            "the same path"
+        )
+    run_folder.delete(mark)
 
 
 def run_all(
@@ -277,10 +286,8 @@ def run_all(
     with connection():
         say(f"Running {len(arguments)} Ray tasks.")
         results: dict[int, Outcome] = {}
-        # A cluster of a head alone may have no CPU to reserve.
-        cpus = min(max(node.cpus for node in possible_nodes()), 1)
         task, shared, calls = (
-            ray.remote(_call).options(num_cpus=cpus),
+            ray.remote(_call).options(num_cpus=int(has_cpus())),
             ray.put(function),
             Calls(Timeouts(_TIMEOUT_S)),
         )

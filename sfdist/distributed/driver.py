@@ -1,4 +1,4 @@
-"""Paces the actors, and restarts them all from a checkpoint if the learner or a shard is lost.
+"""Paces the actors, and restarts them all from a checkpoint if a learner or a shard is lost.
 
 Only reports and weights pass through here, never transitions.
 """
@@ -6,16 +6,18 @@ Only reports and weights pass through here, never transitions.
 import time
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ray.util.placement_group import PlacementGroup
 
 from sfdist.agent.saved import Snapshot
+from sfdist.base.errors import Fault
+from sfdist.base.paths import Location
 from sfdist.data.transitions import RolloutReport
 from sfdist.distributed import cluster
-from sfdist.distributed.actors import LearnerActor, ShardActor
-from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
+from sfdist.distributed.actors import ShardActor
+from sfdist.distributed.calls import Calls, FaultLog, Timeouts
+from sfdist.distributed.learners import LearnerGroup
 from sfdist.distributed.pools import ActorPool, CollectorPool, RemoteEvaluator
 from sfdist.evaluation.judge import Findings
 from sfdist.learning.learner import LearnerReport
@@ -28,7 +30,7 @@ _SHARE_OF_NODE_FOR_SHARDS = 0.5
 
 
 class Driver:
-    """One set of actors. Raises a Fault when the learner or a shard is lost."""
+    """One set of actors. Raises a Fault when a learner or a shard is lost."""
 
     def __init__(self, pool: ActorPool, device: str, group: PlacementGroup | None) -> None:
         config = pool.plan.config
@@ -41,7 +43,7 @@ class Driver:
         self._shard_sizes = [0] * config.replay.shards
         self._saved = self.pacer.steps, self.pacer.updates
 
-    def start(self, run_dir: Path) -> None:
+    def start(self, run_dir: Location) -> None:
         """Returns when learning can begin. The evaluator and later collectors join when ready."""
         pool = self._pool
         self._reservation.wait(pool.timeouts.start_s)
@@ -49,10 +51,8 @@ class Driver:
         cluster.require_visible(run_dir, pool.timeouts)
         cluster.require_room_for_shards(len(self._shard_sizes), self._plan.shard_bytes)
         self._start_shards()
-        self._learner = pool.spawn(LearnerActor, **self._reservation.options(0))
-        started = self._learner.start.remote(pool.pickled_plan, self._device, pool.shards)
-        self._calls.expect(started, "starting the learner", pool.timeouts.start_s)
-        self._snapshot: Any = self._learner.snapshot.remote(self.pacer.clock)  # the latest
+        self._learners = LearnerGroup(pool, self._reservation, self._device)
+        self._snapshot = self._learners.snapshot()  # the latest
         self._snapshot_steps = 0
         self._collectors = CollectorPool(pool, self._reservation)
         if collectors := self._plan.config.collector_count:
@@ -72,7 +72,7 @@ class Driver:
                 self._calls.settle_one()
             self._save()
         recorder.finished()
-        snapshot = self._fetch(self._learner.snapshot.remote(self.pacer.clock))
+        snapshot = self._fetch(self._learners.snapshot())
         final: list[Findings] = []
         while not final:
             if self._evaluator.is_idle:
@@ -85,7 +85,7 @@ class Driver:
         self._reservation.release()
 
     def _start_shards(self) -> None:
-        """Beside the learner if they fit there, since batches are most of the traffic."""
+        """Beside the first learner if they fit there, since batches are most of the traffic."""
         pool, count = self._pool, len(self._shard_sizes)
         room = _SHARE_OF_NODE_FOR_SHARDS * self._reservation.node_memory(0)
         for index in range(count):
@@ -101,9 +101,7 @@ class Driver:
     def _hand_out_work(self) -> None:
         pacer = self.pacer
         while updates := pacer.grant_updates():
-            report, snapshot = self._learner.train.remote(updates, pacer.clock, self._shard_sizes)
-            then = partial(self._on_learned, snapshot, pacer.clock)
-            self._calls.expect(report, "a block of the learner's updates", "block", then)
+            self._learners.train(updates, self._shard_sizes, partial(self._on_learned, pacer.clock))
         self._collectors.hand_out_work(self._snapshot, self._on_collected)
         if self._evaluator.is_idle and self._recorder.evaluation_is_due(self._snapshot_steps):
             evaluated = self._recorder.evaluated
@@ -116,8 +114,7 @@ class Driver:
             return
         started, saves = time.monotonic(), Calls(self._pool.timeouts)
         with self._saver.saving(progress) as draft:
-            learned = self._learner.save.remote(draft, progress.clock)
-            saves.expect(learned, "saving the learner", "save", draft.digests.update)
+            self._learners.save(draft, progress.clock, saves)
             for index, shard in enumerate(self._pool.shards):
                 what = f"saving shard {index}"
                 saves.expect(shard.save.remote(draft), what, "save", draft.digests.update)
@@ -131,7 +128,7 @@ class Driver:
         self._shard_sizes[shard] = min(size, self._plan.shard_capacity)
         self._recorder.collected(report)
 
-    def _on_learned(self, snapshot: Any, env_steps: int, report: LearnerReport) -> None:
+    def _on_learned(self, env_steps: int, snapshot: Any, report: LearnerReport) -> None:
         self.pacer.updates += report.updates
         self._snapshot, self._snapshot_steps = snapshot, env_steps
         self._saver.offer_agent(env_steps, partial(self._fetch, snapshot))
@@ -149,9 +146,8 @@ class Driver:
 class Supervisor:
     """One restored part would not match the others, so all go back to the checkpoint together."""
 
-    def __init__(self, plan: Plan, run_dir: Path, group: PlacementGroup | None = None) -> None:
-        nodes = cluster.possible_nodes()
-        cluster.check_fit(plan.config, nodes, resumes=plan.saved is not None)
+    def __init__(self, plan: Plan, run_dir: Location, group: PlacementGroup | None = None) -> None:
+        cluster.require_fit(plan.config, resumes=plan.saved is not None)
         self.device = cluster.learner_device(plan.config)
         self._plan, self._run_dir, self._group = plan, run_dir, group
         self._timeouts = Timeouts(plan.config.timeout_s)

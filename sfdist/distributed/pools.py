@@ -8,10 +8,10 @@ from typing import Any
 
 import ray
 
-from sfdist.base.errors import SfdistError
+from sfdist.base.errors import Fault, SfdistError
 from sfdist.data.transitions import RolloutReport
 from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled
-from sfdist.distributed.calls import Calls, Fault, FaultLog, Timeouts
+from sfdist.distributed.calls import Calls, FaultLog, Timeouts
 from sfdist.distributed.cluster import Reservation
 from sfdist.evaluation.judge import Findings
 from sfdist.training.pacing import Pacer
@@ -77,7 +77,7 @@ class CollectorPool:
     def add(self, index: int) -> None:
         pool, who = self._pool, f"collector {index}"
         spread = {"num_cpus": pool.plan.config.collectors.cpus, "scheduling_strategy": "SPREAD"}
-        place, reservation = 1 + index, self._reservation  # the learner is first
+        place, reservation = pool.plan.config.learner.count + index, self._reservation
         options = reservation.options(place) if place < len(reservation.needs) else spread
         self._actors[index] = actor = pool.spawn(CollectorActor, **options)
         arguments = index, pool.pacer.steps, pool.shards[self._shard_of(index)]

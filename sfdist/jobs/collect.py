@@ -14,7 +14,7 @@ from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
-from sfdist.base.paths import local_path
+from sfdist.base.paths import location
 from sfdist.base.seeding import GlobalRandomness, draw_seed, repeatable_torch, stream
 from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import CONFIG, load, load_config
@@ -84,7 +84,7 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
         raise InputError(f"out: {out} is a file or holds data already; choose another folder")
     if out.suffix in (".npz", ".hdf5", ".h5"):
         raise InputError(f"out: a Minari data set is a folder, so leave out {out.suffix}")
-    run_dir = source and local_path(source).expanduser()
+    run_dir = source and location(source).expanduser()
     is_run = bool(run_dir and run_dir.is_dir() and (run_dir / CONFIG).exists())
     config = load_config(run_dir / CONFIG if run_dir and is_run else source, *settings)
     _require_known(settings, asked, is_run)

@@ -4,14 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from sfdist.agent.baselines import build_model
 from sfdist.agent.model import ModelSpec
 from sfdist.agent.saved import Snapshot, read_agent
 from sfdist.base.errors import InputError
-from sfdist.base.paths import local_path
+from sfdist.base.paths import Location, location
 from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import CONFIG, load, load_config
 from sfdist.config.schema import TASK_KEYS, AgentChoice, Config
@@ -30,7 +29,7 @@ _CHANGEABLE = ("evaluation.", "env.", "gpi.candidates=")
 
 def evaluate(run: str, overrides: Sequence[str]) -> None:
     """Play the test tasks with a run's agent, and add the result to its folder."""
-    run_dir = local_path(run).expanduser().resolve()
+    run_dir = location(run).expanduser().resolve()
     given = [override.removeprefix("--") for override in overrides]
     choice = [setting for setting in given if setting.startswith("step=")]
     settings = [setting for setting in given if setting not in choice]
@@ -57,13 +56,12 @@ def evaluate(run: str, overrides: Sequence[str]) -> None:
     path = (
         run_dir / "evaluate" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09d}.json"
     )
-    path.parent.mkdir(exist_ok=True)
     run_folder.write_json(path, {"overrides": given} | summary)
     say(f"Every task's results: {path}")
 
 
 def _summary(
-    run_dir: Path, config: Config, spec: ModelSpec, snapshot: Snapshot, is_other_env: bool
+    run_dir: Location, config: Config, spec: ModelSpec, snapshot: Snapshot, is_other_env: bool
 ) -> dict[str, Any]:
     factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
     factory, env = hosting(run_dir, factory, factory.first_step()[0], spec)

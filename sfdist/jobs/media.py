@@ -35,9 +35,8 @@ def agent_alone(spec: ModelSpec, snapshot: Snapshot) -> Iterator[Path]:
 
 
 def draw_pictures(
-    plan: Plan, snapshot: Snapshot, evaluation: Evaluation, run_dir: Path
+    plan: Plan, snapshot: Snapshot, evaluation: Evaluation, folder: Path
 ) -> list[Path]:
-    (folder := run_dir / "figures").mkdir(exist_ok=True)
     rows = [row for row in evaluation.task_rows() if row["candidates"] == evaluation.default_choice]
     task_map(rows).savefig(map_path := folder / "task_map.png")
     if not plan.config.wandb.video:

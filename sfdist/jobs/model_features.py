@@ -12,12 +12,14 @@ import numpy as np
 
 from sfdist import tabular
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.config.changes import continuing, require_same_run
 from sfdist.config.schema import ModelFeaturesConfig
 from sfdist.reports import model_features as plots
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
+from sfdist.storage.stores import store_at
 from sfdist.tabular import FiniteMDP, ModelFeatures
 from sfdist.tabular.model_features.model import require_suitable
 from sfdist.tabular.model_features.transfer import CHANGES, TransferStudy, reference_policies
@@ -81,7 +83,7 @@ def run(config: ModelFeaturesConfig) -> None:
 
 
 def learn_in(
-    run_dir: Path, config: ModelFeaturesConfig, watch: Watch | None = None
+    run_dir: Location, config: ModelFeaturesConfig, watch: Watch | None = None
 ) -> dict[str, Any]:
     """The caller holds the folder. A sweep gives its `watch`, and its trial starts no Ray task."""
     config = match_earlier_run(config, run_dir)
@@ -94,7 +96,7 @@ def learn_in(
     return summary
 
 
-def match_earlier_run(config: ModelFeaturesConfig, run_dir: Path) -> ModelFeaturesConfig:
+def match_earlier_run(config: ModelFeaturesConfig, run_dir: Location) -> ModelFeaturesConfig:
     if earlier := run_folder.earlier_config(run_dir, ModelFeaturesConfig):
         require_same_run(config := continuing(config, earlier), earlier)
         learned_from = (run_folder.read_summary(run_dir) or {}).get("mdp_sha256")
@@ -114,13 +116,13 @@ def checked_mdp(config: ModelFeaturesConfig) -> FiniteMDP:
     return mdp
 
 
-def _learn(config: ModelFeaturesConfig, run_dir: Path, watch: Watch | None) -> dict[str, Any]:
+def _learn(config: ModelFeaturesConfig, run_dir: Location, watch: Watch | None) -> dict[str, Any]:
     """It takes minutes at most, so one that was cut short begins again."""
     mdp = checked_mdp(config)
     say(f"Learning {config.mdp}: {mdp.num_states} states, {mdp.num_actions} actions")
     record_start(run_dir, env_steps=0)
     run_folder.write_config(run_dir, config)
-    (run_dir / "metrics.jsonl").unlink(missing_ok=True)
+    run_folder.delete(run_dir / "metrics.jsonl")
     with Tracker(config, run_dir, LossDisplay(), step="updates") as tracker:
         history = History(mdp, tracker, watch)
         model = tabular.learn_model_features(
@@ -147,11 +149,11 @@ def _learn(config: ModelFeaturesConfig, run_dir: Path, watch: Watch | None) -> d
         }
         if trials:
             figures["transfer"] = plots.transfer(trials)
-        (run_dir / "figures").mkdir(exist_ok=True)
-        for name, figure in figures.items():
-            figure.savefig(path := run_dir / "figures" / f"{name}.png")
-            if tracker.wandb:
-                tracker.wandb.log_image(path)
+        with (store_at(run_dir) / "figures").staging() as folder:
+            for name, figure in figures.items():
+                figure.savefig(path := folder / f"{name}.png")
+                if tracker.wandb:
+                    tracker.wandb.log_image(path)
         if trials and tracker.wandb:
             tracker.wandb.log_table("transfer_trials", trials)
     run_folder.write_json(run_dir / run_folder.SUMMARY, summary)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sfdist.base.errors import InputError
-from sfdist.base.paths import local_path
+from sfdist.base.paths import location
 from sfdist.config.loading import load
 from sfdist.config.schema import ReportConfig
 from sfdist.reports.page import write_report
@@ -14,9 +14,7 @@ from sfdist.tracking.console import say
 def report(words: Sequence[str]) -> None:
     settings = [word for word in words if word.startswith("out=")]
     out = load(ReportConfig, None, settings).out
-    folders = dict.fromkeys(
-        local_path(w).expanduser().resolve() for w in words if w not in settings
-    )
+    folders = dict.fromkeys(location(w).expanduser().resolve() for w in words if w not in settings)
     if not folders:
         raise InputError("name at least one folder of a run or sweep")
     studies = [Study.of_folder(folder) for folder in folders]

@@ -1,15 +1,16 @@
 """`sfdist train`, in a new folder or in one that already holds a run."""
 
 import json
+import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.base.watchdog import watchdog
 from sfdist.config.changes import given_settings
 from sfdist.config.loading import load_config, validate
@@ -20,6 +21,7 @@ from sfdist.jobs import media
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage import checkpoint, run_folder
+from sfdist.storage.stores import store_at
 from sfdist.tracking.console import ProgressDisplay, say
 from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker, record_start
@@ -47,7 +49,7 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
 
 
 def train_in(
-    run_dir: Path, config: Config, watch: Watch | None = None, group: Any = None, **changes: Any
+    run_dir: Location, config: Config, watch: Watch | None = None, group: Any = None, **changes: Any
 ) -> dict[str, Any]:
     """The caller holds the folder. A sweep gives its `watch` and its placement `group`.
 
@@ -76,7 +78,7 @@ def train_in(
 
 
 def _run(
-    plan: Plan, run_dir: Path, watch: Watch | None, group: Any, notes: list[str]
+    plan: Plan, run_dir: Location, watch: Watch | None, group: Any, notes: list[str]
 ) -> dict[str, Any]:
     config = plan.config
     with ExitStack() as stack:
@@ -99,7 +101,8 @@ def _run(
         )
         pictures = []
         if tracker.wandb and isinstance(evaluation, Evaluation):
-            pictures = media.draw_pictures(plan, snapshot, evaluation, run_dir)
+            folder = stack.enter_context((store_at(run_dir) / "figures").staging())
+            pictures = media.draw_pictures(plan, snapshot, evaluation, folder)
         recorder.evaluated(evaluation, pictures)
         summary = recorder.summary(evaluation)
         summary["notes"] += notes
@@ -111,7 +114,8 @@ def _run(
 
     from sfdist.rllib.module import export  # RLlib takes seconds to import
 
-    export(plan.spec, snapshot.weights, run_dir / "rllib")
+    with (store_at(run_dir) / "rllib").staging() as folder:
+        export(plan.spec, snapshot.weights, folder)
     run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
     return summary
 
@@ -137,12 +141,12 @@ def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
     return partial(runner.run, evaluator=evaluator), runner.device
 
 
-def _start_on_ray(plan: Plan, run_dir: Path, group: Any, stack: ExitStack) -> tuple[Run, str]:
+def _start_on_ray(plan: Plan, run_dir: Location, group: Any, stack: ExitStack) -> tuple[Run, str]:
     from sfdist.distributed import cluster
     from sfdist.distributed.driver import Supervisor
 
     if cluster.is_to_be_started():  # on this machine, so its limits are known now
-        here = cluster.NodeGroup(os.cpu_count() or 1, gpus=1, count=1)
+        here = cluster.Node(os.cpu_count() or 1, gpus=math.inf)  # Ray will count those
         cluster.check_fit(plan.config, [here], resumes=plan.saved is not None)
         plan.require_room_for(plan.config.replay.shards)
         if plan.config.learner.device == "cpu" or why_no_gpu():
@@ -158,13 +162,14 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
     config, env = plan.config, plan.spec.env
     count = config.collectors.count
     where = f"{count} Ray collector(s)" if count else "one process"
+    learners = f"{config.learner.count} learners" if config.learner.count > 1 else "the learner"
     if plan.data:
         where = f"{config.replay.shards} replay shard(s) on Ray" if count else where
         say(f"Read {plan.data}")
     say(
         f"Training on {config.data.path or config.env.id} ({env.actions}, "
         f"{env.num_cumulants} cumulants, {config.features.kind} features) "
-        f"with {where} and the learner on {device}, into {config.run_dir}"
+        f"with {where} and {learners} on {device}, into {config.run_dir}"
     )
     if plan.left_out:
         say(f"Left out of the observation, as it cannot be encoded: {', '.join(plan.left_out)}.")
@@ -180,7 +185,7 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
         )
 
 
-def _finished_summary(config: Config, run_dir: Path) -> dict[str, Any] | None:
+def _finished_summary(config: Config, run_dir: Location) -> dict[str, Any] | None:
     """None too if the final agent is damaged, since the run can then make it again."""
     summary = run_folder.read_summary(run_dir)
     if summary is None:
@@ -196,9 +201,9 @@ def _finished_summary(config: Config, run_dir: Path) -> dict[str, Any] | None:
     return summary if saved.env_steps == config.length else None
 
 
-def _reopen(run_dir: Path) -> None:
+def _reopen(run_dir: Location) -> None:
     """A summary marks a finished run, so that of a run that goes on is put aside."""
     if summary := run_folder.read_summary(run_dir):
-        (run_dir / run_folder.SUMMARY).replace(
-            run_dir / f"summary-step-{run_folder.clock_of(summary)}.json"
-        )
+        aside = run_dir / f"summary-step-{run_folder.clock_of(summary)}.json"
+        run_folder.write_json(aside, summary)
+        run_folder.delete(run_dir / run_folder.SUMMARY)

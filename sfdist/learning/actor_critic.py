@@ -8,8 +8,9 @@ from torch import Tensor
 
 from sfdist.agent.actor_critic import TWINS, Critics
 from sfdist.agent.continuous import ActorModel
+from sfdist.agent.pooling import pooled
 from sfdist.base.state import State
-from sfdist.data.tensors import Batch, Observations
+from sfdist.data.tensors import Observations
 from sfdist.learning.baselines import Uvfa
 from sfdist.learning.fast_path import Backward, Passes, Predict
 from sfdist.learning.objective import Block, FallingRate, Objective, Schedule
@@ -64,16 +65,16 @@ class CriticObjective(Usfa):
         self._online.can_end |= block.batch.terminated.any()
         return super().gradients(block)
 
-    @torch.no_grad()
-    def _targets(self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor) -> Tensor:
+    def _next_psi(
+        self, seen: Observations, z: Tensor, w: Tensor, action: Tensor, legal: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """TD3's noise on that action is left out: psi would count a cost that no one pays."""
-        seen = self._target.memory.after(rows)
         with self._target_passes.precision(z):
             state = self._target.encode(seen)
             best = taken = self._following_psi(state, z, w, self._model.act(state, z))
             if self._hyper.trace_steps > 1:
-                taken = self._following_psi(state, z, w, rows.action.roll(-1, 0))
-        return self._returns(rows, w, phi, trace, best, taken)
+                taken = self._following_psi(state, z, w, action)
+        return best, taken
 
     def _following_psi(self, state: Tensor, z: Tensor, w: Tensor, action: Tensor) -> Tensor:
         twins = self._online.bounded(self._target.of_actions(state, z, action))
@@ -112,7 +113,7 @@ class ActorObjective(Objective):
         with torch.no_grad():
             seen = critics.memory.before(block.batch)
         for update in due:
-            i = slice(update - block.updates.start, None, count)
+            i = block.replicas.share_of_batch(len(z), update - block.updates.start, count)
             # One twin at a time, in turn, costs half as much as their mean.
             twin = slice(turn := update // hyper.every % TWINS, turn + 1)
             with self._passes.precision(z):
@@ -122,7 +123,8 @@ class ActorObjective(Objective):
                 action = self._model.support.confine(state, raw.tanh())
                 (psi,) = critics.of_actions(state, z[i], action, twin)
             excess = (raw.abs() - hyper.saturation).relu().square().mean()
-            weight = row_weights(psi.detach() / critics.scale, power=1)
+            with block.replicas.on_a_share():
+                weight = row_weights(psi.detach() / critics.scale, power=1)
             loss = hyper.saturation_weight * excess - (weight * (psi * direction[i]).sum(1)).mean()
             loss.backward(inputs=self._weights)
             yield self._rate.at(update), loss.detach()
@@ -146,8 +148,8 @@ def row_weights(psi: Tensor, power: float) -> Tensor:
     psi: [batch, d], in units of its scale -> [batch], with a mean of one
     """
     size = psi.abs().mean(1) + 1e-6
-    weight = (1 + size / size.median()).pow(-power)
-    return weight / weight.mean()
+    median = (whole := pooled(size)).median()
+    return (1 + size / median).pow(-power) / (1 + whole / median).pow(-power).mean()
 
 
 def pessimistic(twins: Tensor, w: Tensor, share: float) -> Tensor:

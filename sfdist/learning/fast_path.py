@@ -72,7 +72,7 @@ def passes_for(config: Config, actions: Actions, network: ScaledPsi, rows: int) 
     # update's tensors back to the system, and faults them in again for the next.
     torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
     if config.learner.compile:
-        return CompiledPasses(network, precision, rows)
+        return CompiledPasses(network, precision, rows // config.learner.count)
     # The kernels never call `forward`, so they would train a subclass as if it were this class.
     # They read one row of psi for an action, where a factored one has several.
     if type(network) is not PsiNetwork or network.scale.is_cuda or actions.shape:

@@ -12,11 +12,12 @@ from torch import Tensor
 from sfdist.agent.features.base import FeatureBatch, GoalBatch, RewardBatch
 from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.policy import unit
-from sfdist.base.errors import SfdistError, user_code_failed
+from sfdist.base.errors import NotFinite, SfdistError, user_code_failed
 from sfdist.base.state import State
-from sfdist.data.tensors import Batch, to_tensors
+from sfdist.data.tensors import Batch, on_device, to_tensors
 from sfdist.data.transitions import Transitions
 from sfdist.learning.objective import Block, FallingRate, Objective, Schedule, cause_of_nan
+from sfdist.learning.replicas import Replicas
 
 _RANK_THRESHOLD = 0.01  # of the largest singular value
 
@@ -54,9 +55,9 @@ class FeatureObjective(Objective):
         self._reward_square_sum, self._rewarded_rows, self._rows_seen = 0.0, 0, 0
 
     @torch.no_grad()
-    def observe(self, batch: Batch, updates: int) -> Tensor:
+    def observe(self, batch: Batch, updates: int, replicas: Replicas) -> Tensor:
         """The phi of a block that follows so many updates. Its moments go into the whitening."""
-        raw = self._phi.eval().raw(batch)
+        raw = replicas.divided(lambda i: self._phi.eval().raw(batch[i]), len(batch.action))
         self._require_finite(raw, batch, updates)
         if not self._phi.has_tasks:
             self._rows_seen += len(raw)
@@ -89,10 +90,11 @@ class FeatureObjective(Objective):
             if is_slowed and update % self._hyper.psi_updates_per_update:
                 continue
             if self._phi.has_tasks:
-                batch: FeatureBatch = self._rewarded(block.batch, task, reward, chance)
-            else:
-                batch = self._unrewarded(block, place)
-            yield (self._refit_rate if is_frozen else self._rate).at(update), self._backward(batch)
+                with block.replicas.on_a_share():
+                    loss = self._backward(self._rewarded(block, task, reward, chance))
+            else:  # these losses compare each row with every other, so no learner has a share
+                loss = self._backward(self._unrewarded(block, place))
+            yield (self._refit_rate if is_frozen else self._rate).at(update), loss
         self._phi.eval()
 
     def metrics(self, block: Block, losses: list[Tensor]) -> dict[str, float]:
@@ -127,9 +129,7 @@ class FeatureObjective(Objective):
                 f"The steps were of ordinary size, so look at features.kind={self._phi.name} and "
                 f"at features.learning_rate ({self._rate.peak})"
             )
-            raise SfdistError(
-                f"phi or its loss became NaN or infinite after update {done}. {cause}"
-            )
+            raise NotFinite(f"phi or its loss became NaN or infinite after update {done}. {cause}")
 
     def _choose_parameters(self, is_frozen: bool) -> bool:
         """Mark those that learn now, and say whether there are any.
@@ -172,13 +172,14 @@ class FeatureObjective(Objective):
         return math.sqrt(self._reward_square_sum / rows) if rows else 1.0
 
     def _rewarded(
-        self, block: Batch, task: np.ndarray, reward: np.ndarray, chance: np.ndarray
+        self, block: Block, task: np.ndarray, reward: np.ndarray, chance: np.ndarray
     ) -> RewardBatch:
         """Rows drawn by these chances, and weighted so that a random reward's mean stays right."""
         drawn = self._rng.choice(len(reward), self._hyper.batch_size, p=chance)
-        rows, device = block[drawn], block.action.device
+        drawn = drawn[block.replicas.share(len(drawn))]
+        rows = block.batch[drawn]
         tasks, rewards, weight = (
-            torch.tensor(values[drawn], dtype=torch.float32, device=device)
+            on_device(values[drawn].astype(np.float32), block.phi.device)
             for values in (task, reward, 1 / (chance * len(chance)))
         )
         w = tasks @ self._phi.task_map
@@ -210,8 +211,8 @@ def chances(reward: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 
 def spread(phi: Tensor) -> dict[str, float]:
     """Metrics in which a collapse shows. phi: [rows, d]"""
-    squares = torch.linalg.eigvalsh((phi.T @ phi).double())
+    squares = torch.linalg.eigvalsh((phi.T @ phi).double().cpu())
     return {
         "features/rank": float((squares > _RANK_THRESHOLD**2 * squares.max()).sum()),
-        "features/scale": float(phi.square().mean().sqrt()),
+        "features/scale": float((squares.sum() / phi.numel()).clamp(min=0).sqrt()),
     }

@@ -18,6 +18,7 @@ from sfdist.data.transitions import Transitions
 from sfdist.learning.features import FeatureObjective
 from sfdist.learning.objective import Block, Objective
 from sfdist.learning.optimisers import load_optimiser_state, optimiser_state
+from sfdist.learning.replicas import Replicas
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,12 @@ class LearnerReport:
 
 
 class Learner:
-    def __init__(self, model: Model, objectives: dict[str, Objective], batch_size: int) -> None:
+    def __init__(
+        self, model: Model, objectives: dict[str, Objective], batch_size: int, replicas: Replicas
+    ) -> None:
         """The objectives take each block in this order. Their names are those in a checkpoint."""
         self.model, self.objectives, self._batch_size = model.train(), objectives, batch_size
-        self.updates = 0
+        self._replicas, self.updates = replicas, 0
         self._idle_since: float | None = None
 
     def train(self, rows: Transitions) -> dict[str, float]:
@@ -41,18 +44,19 @@ class Learner:
         with _without_denormals():
             features, phi = self.objectives.get("features"), batch.cumulants
             if isinstance(features, FeatureObjective):
-                phi = features.observe(batch, self.updates)
-            block = Block(rows, batch, phi, updates)
+                phi = features.observe(batch, self.updates, self._replicas)
+            block = Block(rows, batch, phi, updates, self._replicas)
             for objective in self.objectives.values():
                 (group,), losses = objective.optimiser.param_groups, []
                 for learning_rate, loss in objective.gradients(block):
+                    losses.append(self._replicas.average(group["params"], loss))
                     group["lr"] = learning_rate
                     objective.optimiser.step()
                     for weight in group["params"]:  # a tenth of the time of `zero_grad`
                         weight.grad = None
-                    losses.append(loss)
                 metrics |= objective.metrics(block, losses)
             self.model.remember(batch, phi)
+            self._replicas.align(self.model)
         self.updates = updates.stop
         return metrics
 

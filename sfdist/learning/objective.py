@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -14,6 +14,7 @@ from sfdist.base.state import State
 from sfdist.config.schema import Config
 from sfdist.data.tensors import Batch
 from sfdist.data.transitions import Transitions
+from sfdist.learning.replicas import Replicas
 
 _RISING_UPDATES = 100
 _FINAL_RATE_SHARE = 0.01
@@ -23,12 +24,13 @@ _WARMUP_SHARE_WITH_REWARDS, _WARMUP_SHARE_WITHOUT = 0.02, 0.1
 
 @dataclass(frozen=True)
 class Block:
-    """The rows of several updates, as arrays and as tensors."""
+    """The rows of several updates, as arrays and as tensors. Every learner has all of them."""
 
     rows: Transitions
     batch: Batch
     phi: Tensor  # [rows, d], as it was before these updates; a constant to every loss
     updates: range  # their numbers in the run
+    replicas: Replicas = field(default_factory=Replicas)  # among which the passes are divided
 
 
 class Objective(ABC):
@@ -38,7 +40,8 @@ class Objective(ABC):
     def gradients(self, block: Block) -> Iterator[tuple[float, Tensor]]:
         """For each update, sets the gradients and yields its learning rate and its losses.
 
-        The learner steps the optimiser before it asks for the next.
+        They may be those of this learner's share of the batch. It averages them over the learners,
+        and steps the optimiser, before it asks for the next.
         """
 
     @abstractmethod

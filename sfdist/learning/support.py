@@ -38,10 +38,12 @@ class SupportObjective(Objective):
         with torch.no_grad():
             seen = self._psi.memory.before(block.batch)
         for update in (update for update in block.updates if update % self._every == 0):
-            i = slice(update - block.updates.start, None, len(block.updates))
+            place, replicas = update - block.updates.start, block.replicas
+            i = replicas.share_of_batch(len(block.rows), place, len(block.updates))
             with torch.no_grad():
                 state = self._psi.encode([leaf[i] for leaf in seen])
-            (loss := self._support.loss(state, block.batch.action[i])).backward()
+            with replicas.on_a_share():
+                (loss := self._support.loss(state, block.batch.action[i])).backward()
             yield self._rate.at(update), loss.detach()
 
     def metrics(self, block: Block, losses: list[Tensor]) -> dict[str, float]:

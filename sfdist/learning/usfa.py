@@ -14,13 +14,14 @@ from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.model import Model
 from sfdist.agent.policy import of_action
 from sfdist.agent.psi import ScaledPsi
-from sfdist.base.errors import SfdistError
+from sfdist.base.errors import NotFinite
 from sfdist.base.state import State
 from sfdist.data.sampling import trace_starts
-from sfdist.data.tensors import Batch, as_arrays, as_tensors, on_device
+from sfdist.data.tensors import Batch, Observations, as_arrays, as_tensors, on_device
 from sfdist.learning.fast_path import Passes
 from sfdist.learning.objective import Block, FallingRate, Objective, Schedule, cause_of_nan
 from sfdist.learning.optimisers import build_optimiser
+from sfdist.learning.replicas import Replicas
 from sfdist.learning.tasks import TaskSampler, relabel
 
 _SMALLEST_SCALE = 1e-12
@@ -96,20 +97,20 @@ class Usfa(Objective):
         phi, w = self._features_and_weights(block.phi, z)
         first = (update - block.updates.start) * hyper.batch_size
         self._adapt_scale(phi[first:], block.batch.terminated[first:])
-        scale = self._online.scale
-        self._online.bounds.copy_(
-            self._bounds + scale.new_tensor([[-1], [1]]) * hyper.bounds_margin
-        )
+        scale, (lowest, highest) = self._online.scale, self._bounds
+        self._online.bounds[0] = lowest - hyper.bounds_margin
+        self._online.bounds[1] = highest + hyper.bounds_margin
 
         for start in range(first, len(z), self._group_rows):
             group = slice(start, start + self._group_rows)
             rows, zs, ws = block.batch[group], z[group], w[group]
-            target = self._targets(rows, zs, ws, phi[group], trace[group])
+            target = self._targets(rows, zs, ws, phi[group], trace[group], block.replicas)
             predict = self._online_passes.taken(self._online.memory.before(rows), zs, rows.action)
             direction, count = value_direction(ws, scale), math.ceil(len(zs) / hyper.batch_size)
             for offset in range(count):
-                i = slice(offset, None, count)  # so that each trace is spread over the batches
-                psi, backward = predict(i)
+                i = block.replicas.share_of_batch(len(zs), offset, count)  # this spreads each trace
+                with block.replicas.on_a_share():
+                    psi, backward = predict(i)
                 wanted = target[i]
                 if rows.is_burn_in is not None:
                     wanted = psi.where(rows.is_burn_in[i, None], wanted)
@@ -139,27 +140,35 @@ class Usfa(Objective):
         return z, self._features_and_weights(block.phi, z)[1]
 
     @torch.no_grad()
-    def _targets(self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor) -> Tensor:
-        seen, next_action = self._target.memory.after(rows), rows.action.roll(-1, 0)
-        parts = []
-        for i in self._model.row_chunks(len(z)):
-            next_psi = self._target_passes.psi(obs := [leaf[i] for leaf in seen], z[i])
-            next_psi = self._model.policy.bounded(next_psi, self._online.bounds)
-            mask = self._model.support.mask(self._target, obs, rows[i].next_mask)
-            best = self._following(next_psi, w[i], mask)
-            parts.append((best, of_action(next_psi, next_action[i])))
-        best, taken = (self._online.bounded(torch.cat(each)) for each in zip(*parts, strict=True))
-        return self._returns(rows, w, phi, trace, best, taken)
-
-    def _returns(
-        self, rows: Batch, w: Tensor, phi: Tensor, trace: Tensor, best: Tensor, taken: Tensor
+    def _targets(
+        self, rows: Batch, z: Tensor, w: Tensor, phi: Tensor, trace: Tensor, replicas: Replicas
     ) -> Tensor:
-        """From the next psi of the policy's action, and of the one that was taken."""
+        seen, next_action = self._target.memory.after(rows), rows.action.roll(-1, 0)
+
+        def next_psi(i: slice) -> Tensor:
+            obs, legal = [leaf[i] for leaf in seen], rows[i].next_mask
+            return torch.stack(self._next_psi(obs, z[i], w[i], next_action[i], legal), dim=1)
+
+        best, taken = replicas.divided(next_psi, len(z)).unbind(1)
         hyper, typical_value = self._hyper, (w * self._online.scale).norm(dim=1)
         is_greedy = ((best - taken) * w).sum(1) <= hyper.nearly_greedy * typical_value
         goes_on = torch.cat([trace[1:] == trace[:-1], is_greedy.new_zeros(1)])
         discount = self._gamma * ~rows.terminated  # after a time-out the future keeps its value
         return td_target(phi, discount, best, taken, goes_on & is_greedy, hyper.trace_steps)
+
+    def _next_psi(
+        self, seen: Observations, z: Tensor, w: Tensor, action: Tensor, legal: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The target network's psi of the policy's action, and of the one that was taken."""
+        parts = []
+        for i in self._model.row_chunks(len(z)):
+            next_psi = self._target_passes.psi(obs := [leaf[i] for leaf in seen], z[i])
+            next_psi = self._model.policy.bounded(next_psi, self._online.bounds)
+            mask = self._model.support.mask(self._target, obs, None if legal is None else legal[i])
+            best = self._following(next_psi, w[i], mask)
+            parts.append((best, of_action(next_psi, action[i])))
+        best, taken = (self._online.bounded(torch.cat(each)) for each in zip(*parts, strict=True))
+        return best, taken
 
     def _following(self, next_psi: Tensor, w: Tensor, mask: Tensor | None) -> Tensor:
         """psi of the next action. Among near ties a maximum picks the errors, and they add up."""
@@ -211,7 +220,8 @@ class Usfa(Objective):
         row's own later states would not do, as they would make psi count on luck.
         """
         hyper = self._hyper
-        goals = features.goal_weights(block.phi)[self._rng.permutation(len(block.phi))]
+        order = on_device(self._rng.permutation(len(block.phi)), block.phi.device)
+        goals = features.goal_weights(block.phi)[order]
         rows = block.batch[slice(None, None, hyper.rows_per_near_goal)]
         likeness = features(replace(rows, next_obs=rows.obs)) @ goals[: hyper.goal_pool].T
         offered = self._rng.random(likeness.shape) < hyper.offered_goal_share
@@ -222,14 +232,14 @@ class Usfa(Objective):
     def metrics(self, block: Block, losses: list[Tensor]) -> dict[str, float]:
         if not losses:
             return {}
-        stacked = torch.stack(losses)
+        stacked = torch.stack(losses).cpu()
         for failed in (~stacked.isfinite().all(1)).nonzero()[:1]:
             update = block.updates.stop - len(losses) + int(failed) + 1
             cause = cause_of_nan(block.batch) or (
                 f"The steps were of ordinary size, so look at learner.learning_rate "
                 f"({self._hyper.learning_rate}) and at any network.encoder of your own"
             )
-            raise SfdistError(f"psi's loss became NaN or infinite at update {update}. {cause}")
+            raise NotFinite(f"psi's loss became NaN or infinite at update {update}. {cause}")
         vector_loss, value_loss, value = stacked.mean(0).tolist()
         return {
             "learner/vector_loss": vector_loss,

@@ -224,5 +224,6 @@ def _by_run(study: Study) -> Table:
         last = [ranking.formatted(metric, value), f"{age:,}"] if is_number(value) else ["", ""]
         rows.append([run.folder.name, run.status + cause, *last])
         page = run.folder / "report.html"
-        links.append(quote(os.path.relpath(page, study.folder)) if page.exists() else None)
+        is_linked = type(page) is type(study.folder) and page.exists()  # both local, or both on S3
+        links.append(quote(os.path.relpath(str(page), str(study.folder))) if is_linked else None)
     return Table("Runs", ["run", "status", f"last {metric}", "at step"], rows, links)

@@ -8,9 +8,11 @@ from typing import Any
 
 import jinja2
 
+from sfdist.base.paths import Location
 from sfdist.reports import contents, plots
 from sfdist.reports.study import Row, Run, Study
 from sfdist.storage import run_folder
+from sfdist.storage.stores import store_at
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sfdist.reports", "."),
@@ -32,24 +34,23 @@ _COLUMNS = {
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_report(study: Study) -> Path:
-    (exports := study.folder / "report").mkdir(parents=True, exist_ok=True)
-    pictures = []
-    with plots.styled():
+def write_report(study: Study) -> Location:
+    store, pictures = store_at(study.folder) / "report", []
+    with store.staging() as exports, plots.styled():
         shown = contents.of_run(study) if study.is_single else contents.of_many(study)
         for plot in shown.plots:
             path = exports / f"{plot.name}.svg"
             if plot.figure is None:
-                path.unlink(missing_ok=True)  # else an earlier report's would pass for this one's
+                store.delete(path.name)  # else an earlier report's would pass for this one's
                 continue
             path.write_text(svg := plots.to_svg(plot.figure), encoding="utf-8")
             pictures.append((plot, base64.b64encode(svg.encode()).decode()))
-    write_csv(study, exports / "results.csv")
+        write_csv(study, exports / "results.csv")
     page = _TEMPLATES.get_template("page.html").render(
         name=study.name, shown=shown, pictures=pictures
     )
-    run_folder.write_text(path := study.folder / "report.html", page)
-    return path
+    run_folder.write_text(report := study.folder / "report.html", page)
+    return report
 
 
 def write_csv(study: Study, path: Path) -> None:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.config.files import plain, read_yaml
 from sfdist.config.loading import CONFIG, STARTS, dotted, require_whole
 from sfdist.storage import run_folder
@@ -23,7 +23,7 @@ _NO_PART_OF_A_SETTING = ("run_dir", "seed", "timeout_s", "wandb.", "checkpoint."
 
 @dataclass(frozen=True)
 class Run:
-    folder: Path
+    folder: Location
     setting: str
     seed: int
     status: Status
@@ -76,7 +76,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Study:
-    folder: Path  # where its report goes
+    folder: Location  # where its report goes
     name: str
     command: str
     runs: list[Run]
@@ -84,7 +84,7 @@ class Study:
     named_metric: tuple[str, str] | None = None  # with its goal
 
     @classmethod
-    def of_folder(cls, folder: Path) -> Self:
+    def of_folder(cls, folder: Location) -> Self:
         if (folder / run_folder.SWEEP).exists():
             listing = Listing.read(folder)
             runs = [
@@ -103,7 +103,7 @@ class Study:
         return cls(folder, name, "train" if steps else "model-features", [run], is_single=True)
 
     @classmethod
-    def comparing(cls, studies: Sequence[Self], folder: Path) -> Self:
+    def comparing(cls, studies: Sequence[Self], folder: Location) -> Self:
         """Runs that differ only in their seeds share a setting."""
         if (folder / CONFIG).exists() or (folder / run_folder.SWEEP).exists():
             raise InputError(f"out: {folder} has a report of its own; choose another folder")
@@ -154,7 +154,7 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float)
 
 
-def _config(folder: Path) -> Row:
+def _config(folder: Location) -> Row:
     settings = plain(read_yaml(folder / CONFIG))
     if (folder / STARTS).exists():
         require_whole(settings, folder / CONFIG)

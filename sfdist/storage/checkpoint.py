@@ -4,25 +4,43 @@ import hashlib
 import json
 import re
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from sfdist.base.errors import InputError, SfdistWarning
-from sfdist.storage.store import Content, Store, store_at
+from sfdist.base.paths import Location
+from sfdist.storage.store import MANIFEST, Store
+from sfdist.storage.stores import store_at
 
-FORMAT_VERSION = 4
-_RECENT, _KEPT_FOR_GOOD = "checkpoints", "agents"
+FORMAT_VERSION = 5
+_RECENT, _KEPT_FOR_GOOD, _SHARED = "checkpoints", "agents", "replay"
 _RECENT_COUNT = 3
-_MANIFEST = "manifest.json"
 
 Digests = dict[str, str]
 
 
 @dataclass(frozen=True)
+class Folder:
+    """A checkpoint's own files, and those of the run that it shares, named `replay/...`."""
+
+    own: Store
+    shared: Store
+
+    def __str__(self) -> str:
+        return str(self.own)
+
+    @property
+    def name(self) -> str:
+        return self.own.name
+
+    def read(self, name: str) -> bytes:
+        return self.shared.read(_file(name)) if _is_shared(name) else self.own.read(name)
+
+
+@dataclass(frozen=True)
 class Checkpoint:
-    folder: Store
+    folder: Folder
     format_version: int
     env_steps: int
     files: dict[str, bytes]  # those that were asked for and are there
@@ -32,13 +50,21 @@ class Checkpoint:
 class Draft:
     """A folder that any number of processes fill. Their digests meet in one copy."""
 
-    folder: Store
+    folder: Folder
     digests: Digests = field(default_factory=dict)
 
-    def write(self, name: str, content: Content) -> Digests:
-        self.folder.put(name, content)
-        self.digests[name] = _digest(self.folder, name)
+    def write(self, name: str, content: bytes) -> Digests:
+        self.folder.own.put(name, content)
+        self.digests[name] = _digest(content)
         return self.digests
+
+    def write_shared(self, content: bytes) -> str:
+        """Returns its name. That is its digest, so a late writer can spoil nothing."""
+        self.folder.shared.put(name := f"{_digest(content)}.npz", content)
+        return f"{_SHARED}/{name}"
+
+    def keep_shared(self, names: Iterable[str]) -> None:
+        self.digests.update({name: _file(name).removesuffix(".npz") for name in names})
 
 
 class _DamageError(Exception):
@@ -46,30 +72,54 @@ class _DamageError(Exception):
 
 
 @contextmanager
-def saving(run_dir: Path, env_steps: int, keep_as: int | None = None) -> Iterator[Draft]:
+def saving(run_dir: Location, env_steps: int, keep_as: int | None = None) -> Iterator[Draft]:
     """The draft becomes the newest checkpoint, or with `keep_as` one that is never removed."""
-    parent = _RECENT if keep_as is None else _KEPT_FOR_GOOD
-    store, earlier = store_at(run_dir) / parent, _listed(run_dir, parent)
-    number = keep_as or max(map(_number, earlier), default=0) + 1
-    with store.creating(f"{number:06d}-step-{env_steps}") as folder:
-        yield (draft := Draft(folder))
-        manifest = {"format_version": FORMAT_VERSION, "env_steps": env_steps}
-        folder.put(_MANIFEST, json.dumps(manifest | {"sha256": draft.digests}).encode())
-    for old in earlier[: 1 - _RECENT_COUNT] if keep_as is None else ():
-        store.delete(old.name)
+    run, digests = store_at(run_dir), Digests()
+    store = run / (_RECENT if keep_as is None else _KEPT_FOR_GOOD)
+    number = keep_as or max(map(_number, _numbered(store.list())), default=0) + 1
+
+    def manifest() -> bytes:
+        content = {"format_version": FORMAT_VERSION, "env_steps": env_steps, "sha256": digests}
+        return json.dumps(content).encode()
+
+    with store.drafting(f"{number:06d}-step-{env_steps}", manifest) as folder:
+        yield Draft(Folder(folder, run / _SHARED), digests)
+    if keep_as is None:
+        _remove_old(run_dir)
 
 
-def newest_folder(run_dir: Path) -> Store | None:
-    return max(_listed(run_dir, _RECENT), key=_number, default=None)
+def void_drafts(run_dir: Location) -> None:
+    """For a process that has just taken the folder, in case its last holder is still alive."""
+    for parent in _RECENT, _KEPT_FOR_GOOD:
+        (store_at(run_dir) / parent).void_drafts()
 
 
-def kept_steps(run_dir: Path) -> list[int]:
-    return [_number(folder) for folder in _listed(run_dir, _KEPT_FOR_GOOD)]
+def _remove_old(run_dir: Location) -> None:
+    store, kept = store_at(run_dir) / _RECENT, _listed(run_dir, _RECENT)[-_RECENT_COUNT:]
+    for name in _numbered(store.list()):
+        if _number(name) < _number(kept[0].name):
+            store.delete_folder(name)
+    if names := (shared := kept[0].shared).list():
+        manifests = b""
+        for folder in kept:  # searched and not parsed, as one may be damaged
+            with suppress(FileNotFoundError):
+                manifests += folder.read(MANIFEST)
+        for name in names:
+            if name.encode() not in manifests:
+                shared.delete(name)
 
 
-def load_latest(run_dir: Path, names: Collection[str], check_all: bool = False) -> Checkpoint:
+def newest_folder(run_dir: Location) -> Folder | None:
+    return next(reversed(_listed(run_dir, _RECENT)), None)
+
+
+def kept_steps(run_dir: Location) -> list[int]:
+    return [_number(folder.name) for folder in _listed(run_dir, _KEPT_FOR_GOOD)]
+
+
+def load_latest(run_dir: Location, names: Collection[str], check_all: bool = False) -> Checkpoint:
     """The newest whose named files, or all of them, are intact."""
-    tried, damage = set[Store](), list[str]()
+    tried, damage = set[Folder](), list[str]()
     while untried := [folder for folder in _listed(run_dir, _RECENT) if folder not in tried]:
         tried.add(folder := untried[-1])
         try:
@@ -88,13 +138,13 @@ def load_latest(run_dir: Path, names: Collection[str], check_all: bool = False) 
     raise InputError(f"{run_dir}: {cause}; give the run_dir of a run that has begun to learn")
 
 
-def load_step(run_dir: Path, names: Collection[str], step: int) -> Checkpoint:
+def load_step(run_dir: Location, names: Collection[str], step: int) -> Checkpoint:
     """The one that was kept for this step, or that is exactly so old."""
     kept, recent = _listed(run_dir, _KEPT_FOR_GOOD), _listed(run_dir, _RECENT)
     by_step = {_env_steps(folder): folder for folder in kept + recent}
-    by_step |= {_number(folder): folder for folder in kept}
+    by_step |= {_number(folder.name): folder for folder in kept}
     if step not in by_step:
-        offered = sorted({*map(_number, kept), *map(_env_steps, recent)})
+        offered = sorted({*kept_steps(run_dir), *map(_env_steps, recent)})
         raise InputError(
             f"step: {run_dir} has no agent of step {step}, only of {offered}. "
             "checkpoint.agent_every_steps keeps more"
@@ -105,20 +155,21 @@ def load_step(run_dir: Path, names: Collection[str], step: int) -> Checkpoint:
         raise InputError(str(error)) from None
 
 
-def _read(folder: Store, names: Collection[str], check_all: bool) -> Checkpoint:
+def _read(folder: Folder, names: Collection[str], check_all: bool) -> Checkpoint:
     try:
-        manifest = json.loads(_content(folder, _MANIFEST))
+        manifest = json.loads(folder.read(MANIFEST))
         version = manifest["format_version"]
         if version <= FORMAT_VERSION:
             digests = manifest["sha256"]
             if manifest["env_steps"] != _env_steps(folder):
                 raise ValueError("its manifest and its name disagree")
+            files, present = dict[str, bytes](), folder.own.list()
             for name, digest in digests.items():
                 # A name that leads nowhere may be that of a wanted file, with a flipped bit.
-                matters = check_all or name in names or name not in folder.list()
-                if matters and _digest(folder, name) != digest:
-                    raise ValueError(f"wrong checksum of {name}")
-            files = {name: _content(folder, name) for name in digests if name in names}
+                if check_all or name in names or not (name in present or _is_shared(name)):
+                    if _digest(content := folder.read(name)) != digest:
+                        raise ValueError(f"wrong checksum of {name}")
+                    files |= {name: content} if name in names else {}
             return Checkpoint(folder, version, manifest["env_steps"], files)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _DamageError(f"{folder} is damaged: {error}") from None
@@ -128,25 +179,30 @@ def _read(folder: Store, names: Collection[str], check_all: bool) -> Checkpoint:
     )
 
 
-def _listed(run_dir: Path, parent: str) -> list[Store]:
-    store = store_at(run_dir) / parent
-    names = (name for name in store.list() if re.fullmatch(r"\d+-step-\d+", name))
-    return sorted((store / name for name in names), key=_number)
+def _listed(run_dir: Location, parent: str) -> list[Folder]:
+    run = store_at(run_dir)
+    return [Folder(run / parent / n, run / _SHARED) for n in _numbered((run / parent).committed())]
 
 
-def _number(folder: Store) -> int:
-    return int(folder.name.partition("-")[0])
+def _numbered(names: Iterable[str]) -> list[str]:
+    return sorted((name for name in names if re.fullmatch(r"\d+-step-\d+", name)), key=_number)
 
 
-def _env_steps(folder: Store) -> int:
+def _number(name: str) -> int:
+    return int(name.partition("-")[0])
+
+
+def _env_steps(folder: Folder) -> int:
     return int(folder.name.rpartition("-")[2])
 
 
-def _content(folder: Store, name: str) -> bytes:
-    with folder.open(name) as file:
-        return file.read()
+def _is_shared(name: str) -> bool:
+    return name.startswith(f"{_SHARED}/")
 
 
-def _digest(folder: Store, name: str) -> str:
-    with folder.open(name) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+def _file(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

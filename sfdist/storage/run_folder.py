@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from sfdist.base.errors import InputError, SfdistError
-from sfdist.base.paths import local_path
+from sfdist.base.paths import Location, local_path, location
 from sfdist.config.files import read_yaml, to_yaml
 from sfdist.config.loading import CONFIG, STARTS, Schema, load, require_whole
 from sfdist.config.schema import RunConfig
 from sfdist.storage import checkpoint
-from sfdist.storage.store import LOCK, store_at
+from sfdist.storage.store import LOCK
+from sfdist.storage.stores import store_at
 
 SUMMARY, FRONT, SWEEP = "summary.json", "pareto_front.json", "sweep.json"
 _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)
@@ -26,18 +27,18 @@ _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agent
 
 @dataclass(frozen=True)
 class Result:
-    run_dir: Path
+    run_dir: Location
     summary: dict[str, Any]  # as in summary.json
 
 
-def choose(requested: Path | None, name: str) -> Path:
+def choose(requested: Location | None, name: str) -> Location:
     """The absolute path of the run. Nothing is written yet."""
     if requested is None:
         label = re.sub(r"[^\w-]+", "-", name)
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         return local_path(Path.home() / "sfdist_results" / f"{label}-{stamp}")
-    run_dir = local_path(requested.expanduser().resolve())
-    if "working_dir_files" in run_dir.parts:
+    run_dir = location(requested.expanduser().resolve())
+    if isinstance(run_dir, Path) and "working_dir_files" in run_dir.parts:
         raise InputError(
             f"run_dir: {requested} lies in Ray's copy of --working-dir, which Ray deletes; "
             "give an absolute path"
@@ -46,7 +47,7 @@ def choose(requested: Path | None, name: str) -> Path:
 
 
 @contextmanager
-def hold(run_dir: Path, wait_s: float = 0) -> Iterator[None]:
+def hold(run_dir: Location, wait_s: float = 0) -> Iterator[None]:
     """Keep other processes out.
 
     A run that fails with nothing to show gives the folder back, so a corrected command can use it.
@@ -54,7 +55,8 @@ def hold(run_dir: Path, wait_s: float = 0) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             is_new = not run_dir.exists()
-            stack.enter_context(store_at(run_dir).hold(wait_s))
+            stack.enter_context(store_at(run_dir).hold(max(wait_s, _least_wait_s())))
+            checkpoint.void_drafts(run_dir)
         except BlockingIOError:
             raise InputError(f"run_dir: another process is running in {run_dir}") from None
         except OSError as error:
@@ -69,13 +71,21 @@ def hold(run_dir: Path, wait_s: float = 0) -> Iterator[None]:
         finally:
             if not _results(run_dir):
                 for name in (*leftovers, LOCK):
-                    (run_dir / name).unlink(missing_ok=True)
+                    delete(run_dir / name)
                 with suppress(OSError):
-                    if is_new:
+                    if is_new and isinstance(run_dir, Path):
                         run_dir.rmdir()
 
 
-def earlier_config(run_dir: Path, schema: type[Schema]) -> Schema | None:
+def _least_wait_s() -> float:
+    """A retry on Kubernetes may start while the pods of the last try still hold the folder."""
+    try:
+        return float(os.environ.get("SFDIST_LOCK_WAIT_S", 0))
+    except ValueError:
+        raise InputError("SFDIST_LOCK_WAIT_S: must be a number of seconds") from None
+
+
+def earlier_config(run_dir: Location, schema: type[Schema]) -> Schema | None:
     """Of the run that the folder holds, if it holds one."""
     if not (run_dir / CONFIG).exists():
         if results := _results(run_dir):
@@ -96,15 +106,15 @@ def earlier_config(run_dir: Path, schema: type[Schema]) -> Schema | None:
         raise InputError(f"run_dir: {run_dir} holds a run of another kind ({first})") from None
 
 
-def write_config(run_dir: Path, config: RunConfig) -> None:
+def write_config(run_dir: Location, config: RunConfig) -> None:
     write_text(run_dir / CONFIG, to_yaml(config.model_dump(mode="json")))
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Location, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
-def read_summary(run_dir: Path) -> dict[str, Any] | None:
+def read_summary(run_dir: Location) -> dict[str, Any] | None:
     """That of a finished run."""
     path = run_dir / SUMMARY
     summary = read_json(path) if path.exists() else None
@@ -118,31 +128,31 @@ def clock_of(row: Mapping[str, Any]) -> int:
     return int(row["env_steps"] or row.get("updates", 0))
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Location) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path}: is damaged ({error}); restore or delete it") from None
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Location, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Location, content: bytes) -> None:
     """Whole or not at all."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    store_at(path.parent).put(path.name, content)
 
 
-def _results(run_dir: Path) -> list[str]:
+def delete(path: Location) -> None:
+    store_at(path.parent).delete(path.name)
+
+
+def _results(run_dir: Location) -> list[str]:
     return [name for name in _RESULTS if (run_dir / name).exists()]
 
 
-def _full_disk(run_dir: Path, error: OSError) -> str:
+def _full_disk(run_dir: Location, error: OSError) -> str:
     newest = checkpoint.newest_folder(run_dir)
     kept = (
         f"The last good checkpoint, {newest.name}, is kept" if newest else "Nothing was saved yet"
@@ -153,27 +163,24 @@ def _full_disk(run_dir: Path, error: OSError) -> str:
     )
 
 
-def append_line(path: Path, row: Mapping[str, Any]) -> None:
-    size = path.stat().st_size if path.exists() else 0
-    try:
-        with path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row, allow_nan=False) + "\n")
-    except OSError:
-        if path.exists():
-            os.truncate(path, size)  # a full disk takes half a line
-        raise
+def append_line(path: Location, row: Mapping[str, Any]) -> None:
+    store_at(path.parent).append(path.name, (json.dumps(row, allow_nan=False) + "\n").encode())
 
 
-def whole_rows(path: Path) -> list[dict[str, Any]]:
+def whole_rows(path: Location) -> list[dict[str, Any]]:
     """The rows of a file that is to be added to. A line that a kill tore is cut off the file."""
-    if path.exists() and (torn := path.read_bytes().rpartition(b"\n")[2]):
-        os.truncate(path, path.stat().st_size - len(torn))
+    if torn := (content := _content(path)).rpartition(b"\n")[2]:
+        write_bytes(path, content.removesuffix(torn))
     return read_rows(path)
 
 
-def read_rows(path: Path) -> list[dict[str, Any]]:
+def _content(path: Location) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
+def read_rows(path: Location) -> list[dict[str, Any]]:
     """Without a last line that another process may still be writing."""
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    lines = _content(path).split(b"\n")[:-1]
     rows = []
     for number, line in enumerate(lines, start=1):
         try:

@@ -3,10 +3,10 @@
 import json
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import Self
 
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.storage import run_folder
 from sfdist.storage.run_folder import read_rows
 
@@ -37,12 +37,12 @@ class Listing:
     goal: str | None
     trials: list[Entry]
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Location) -> None:
         content = {"format_version": FORMAT_VERSION} | asdict(self)
         run_folder.write_json(folder / run_folder.SWEEP, content)
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Location) -> Self:
         path = folder / run_folder.SWEEP
         try:
             content = json.loads(path.read_bytes())
@@ -53,7 +53,7 @@ class Listing:
         raise InputError(f"{path}: has format {version}, which needs a newer sfdist")
 
 
-def status_of(folder: Path, total_steps: int) -> Status:
+def status_of(folder: Location, total_steps: int) -> Status:
     summary = run_folder.read_summary(folder)
     if summary and total_steps in (summary["env_steps"], run_folder.clock_of(summary)):
         return Status.FINISHED
@@ -64,6 +64,6 @@ def status_of(folder: Path, total_steps: int) -> Status:
     return Status.UNFINISHED if (folder / "metrics.jsonl").exists() else Status.MISSING
 
 
-def cause_of_failure(folder: Path) -> str:
+def cause_of_failure(folder: Location) -> str:
     """The last line says most, in a traceback too."""
     return (folder / ERROR).read_text(encoding="utf-8").strip().rpartition("\n")[2]

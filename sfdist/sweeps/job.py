@@ -7,10 +7,10 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from sfdist.agent.baselines import build_model
 from sfdist.base.errors import InputError, SfdistError, suggestion
+from sfdist.base.paths import Location
 from sfdist.base.signals import HeldSignals
 from sfdist.base.watchdog import watchdog
 from sfdist.config.changes import continuing
@@ -25,6 +25,7 @@ from sfdist.reports.page import write_report
 from sfdist.reports.ranking import show_ranking
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
+from sfdist.storage.stores import store_at
 from sfdist.storage.sweep_folder import ERROR, LOG, Entry, Listing, Status, status_of
 from sfdist.sweeps import tuning
 from sfdist.sweeps.trials import Trial, in_trial
@@ -36,7 +37,7 @@ from sfdist.training.inputs import match_earlier_run
 from sfdist.training.plan import Plan
 
 
-def run(sweep: Sweep, trials: list[Trial], run_dir: Path) -> None:
+def run(sweep: Sweep, trials: list[Trial], run_dir: Location) -> None:
     if (run_dir / STARTS).exists() or (run_dir / "metrics.jsonl").exists():
         raise InputError(f"run_dir: {run_dir} holds a single run; choose another folder")
     trials = as_resumed(trials)
@@ -52,8 +53,8 @@ def run(sweep: Sweep, trials: list[Trial], run_dir: Path) -> None:
                 require_visible(run_dir, Timeouts(None))
                 listing.write(run_dir)
                 for assignment in waiting:
-                    (assignment.trial.folder / ERROR).unlink(missing_ok=True)
-                tuning.run_trials(waiting, reserved, run_dir, sweep.max_concurrent_trials, signals)
+                    run_folder.delete(assignment.trial.folder / ERROR)
+                tuning.run_trials(waiting, reserved, sweep.max_concurrent_trials, signals)
         else:
             listing.write(run_dir)
         if signals.is_asked:
@@ -68,7 +69,7 @@ def _listing(sweep: Sweep, trials: Sequence[Trial]) -> Listing:
     return Listing(sweep.command, sweep.metric.name, sweep.metric.goal, entries)
 
 
-def _remark(sweep: Sweep, listing: Listing, run_dir: Path) -> None:
+def _remark(sweep: Sweep, listing: Listing, run_dir: Location) -> None:
     name = sweep.metric.name
     if name and name not in (known := METRICS[sweep.command]):
         say(f"Warning: metric.name: no run logs {name}.{suggestion(name, known)}")
@@ -105,10 +106,10 @@ def _assignments(
     ]
 
 
-def _conclude(run_dir: Path) -> None:
+def _conclude(run_dir: Location) -> None:
     study = Study.of_folder(run_dir)
     show_ranking(study)
-    if any(run_dir.glob("*/wandb/offline-run-*")):
+    if any(store_at(run_dir).scratch().glob("*/wandb/offline-run-*")):
         say(f"W&B was offline. Each trial's {LOG} has the command that uploads it.")
     say(f"Report: {write_report(study)}")
     counts = Counter(run.status for run in study.runs)
@@ -121,7 +122,7 @@ def _conclude(run_dir: Path) -> None:
 
 def as_resumed(trials: Sequence[Trial]) -> list[Trial]:
     """Keys that are not given keep their saved values, which a setting's new seeds take too."""
-    found: dict[Path, Trial] = {}
+    found: dict[Location, Trial] = {}
     saved: dict[str, RunConfig] = {}
     for trial in sorted(trials, key=lambda trial: not (trial.folder / CONFIG).exists()):
         try:

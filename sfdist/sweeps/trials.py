@@ -8,12 +8,12 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.config.loading import merge, read_settings
 from sfdist.config.schema import Config, RunConfig
 from sfdist.config.sweep import SCHEMAS, Sweep
@@ -26,7 +26,7 @@ _LONGEST_FOLDER, _LONGEST_JOB_TYPE = 120, 64
 
 @dataclass(frozen=True)
 class Trial:
-    folder: Path
+    folder: Location
     setting: str  # names what it shares with its other seeds
     config: RunConfig
 
@@ -35,13 +35,13 @@ class Trial:
         return self.config.length if isinstance(self.config, Config) else 0
 
 
-def expand(sweep: Sweep, name: str) -> tuple[Path, list[Trial]]:
+def expand(sweep: Sweep, name: str) -> tuple[Location, list[Trial]]:
     """The sweep's folder and its trials, seed by seed, so that an unfinished sweep is balanced."""
     run_dir, base = run_folder.choose(sweep.run_dir, f"sweep-{name}"), read_settings(sweep.base)
     variants = [*sweep.variants] or [""]
     seeds = [{"seed": seed} for seed in sweep.seeds or ()] or [{}]
     points = _points(sweep, times=len(variants) * len(seeds))
-    trials: dict[Path, Trial] = {}
+    trials: dict[Location, Trial] = {}
     for point, variant, seed in product(points, variants, seeds):
         trial = _trial(sweep, run_dir, base, variant, point | seed)
         if trial.folder in trials:
@@ -83,7 +83,7 @@ def _distinct_draws(sweep: Sweep, count: int) -> Iterator[dict[str, Any]]:
 
 
 def _trial(
-    sweep: Sweep, run_dir: Path, base: dict[str, Any], variant: str, point: dict[str, Any]
+    sweep: Sweep, run_dir: Location, base: dict[str, Any], variant: str, point: dict[str, Any]
 ) -> Trial:
     layers = sweep.overrides, sweep.variants.get(variant, {}), point
     try:

@@ -2,10 +2,12 @@
 state, which is pickle and cannot take new trials, is thrown away."""
 
 import logging
+import math
 import os
 import shutil
+import tempfile
+import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -14,11 +16,13 @@ from pyarrow.fs import LocalFileSystem
 from ray import tune
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from sfdist.base.errors import InputError
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.signals import HeldSignals
 from sfdist.config.schema import Config, RunConfig
 from sfdist.distributed import cluster
 from sfdist.distributed.actors import Pickled
+from sfdist.distributed.autoscaler import has_autoscaler
+from sfdist.distributed.calls import Timeouts
 from sfdist.distributed.cluster import needs_of
 from sfdist.storage import run_folder
 from sfdist.storage.sweep_folder import ERROR, Status, cause_of_failure, status_of
@@ -39,19 +43,19 @@ _VARIABLES = {
 
 def reservations(assignments: Sequence[Assignment]) -> list[tune.PlacementGroupFactory]:
     """Refuses a trial that could never be placed."""
-    nodes, found = cluster.possible_nodes(), []
+    found = []
     for trial in (assignment.trial for assignment in assignments):
         try:
-            found.append(tune.PlacementGroupFactory(_bundles(trial.config, nodes)))
+            found.append(tune.PlacementGroupFactory(_bundles(trial.config)))
         except InputError as error:
             raise in_trial(trial.folder.name, error) from None
     return found
 
 
-def _bundles(config: RunConfig, nodes: list[cluster.NodeGroup]) -> list[dict[str, float]]:
+def _bundles(config: RunConfig) -> list[dict[str, float]]:
     if not isinstance(config, Config):
-        return [{"CPU": 1} if any(node.cpus for node in nodes) else {"memory": 1}]
-    cluster.check_fit(config, nodes)
+        return [{"CPU": 1} if cluster.has_cpus() else {"memory": 1}]
+    cluster.require_fit(config)
     needs = needs_of(config, cluster.learner_device(config), config.collector_count)
     # The first is for the trial's own process, which on Ray only drives.
     return [{}, *needs] if config.collectors.count else needs
@@ -60,7 +64,6 @@ def _bundles(config: RunConfig, nodes: list[cluster.NodeGroup]) -> list[dict[str
 def run_trials(
     assignments: Sequence[Assignment],
     reserved: Sequence[tune.PlacementGroupFactory],
-    run_dir: Path,
     most_at_once: int | None,
     signals: HeldSignals,
 ) -> None:
@@ -68,7 +71,7 @@ def run_trials(
         ray.get(pickled[choice["index"]]).load().carry_out()
 
     pickled = [ray.put(Pickled(assignment)) for assignment in assignments]
-    progress, storage = _Progress(assignments), run_dir / ".tune"
+    progress, storage = _Progress(assignments), tempfile.mkdtemp(prefix="sfdist-tune-")
     tuner = tune.Tuner(
         tune.with_resources(
             tune.with_parameters(trainable, pickled=pickled),
@@ -77,7 +80,7 @@ def run_trials(
         param_space={"index": tune.grid_search(range(len(assignments)))},
         tune_config=tune.TuneConfig(max_concurrent_trials=most_at_once),
         run_config=tune.RunConfig(
-            storage_path=str(storage),
+            storage_path=storage,
             storage_filesystem=LocalFileSystem(),
             failure_config=tune.FailureConfig(max_failures=_RETRIES),
             stop=_StopOnceSaved(progress, signals),
@@ -91,6 +94,11 @@ def run_trials(
             tuner.fit()
     finally:
         shutil.rmtree(storage, ignore_errors=True)
+    if progress.is_stuck:
+        raise SfdistError(
+            f"timeout_s: the cluster has had no room for a trial in {progress.patience_s:g} s. One "
+            "may ask for more than the autoscaler can add; or raise the key to queue for longer"
+        )
 
 
 class _Progress(TrialProgressCallback):
@@ -99,6 +107,15 @@ class _Progress(TrialProgressCallback):
     def __init__(self, assignments: Sequence[Assignment]) -> None:
         self.assignments, self._ended = assignments, 0
         self.running: set[int] = set()
+        self._idle_since, self.is_stuck = time.monotonic(), False
+        timeouts = (Timeouts(getattr(a.trial.config, "timeout_s", None)) for a in assignments)
+        # A fixed cluster has room for every trial, once other work is done.
+        self.patience_s = max(t.start_s for t in timeouts) if has_autoscaler() else math.inf
+
+    def on_step_end(self, *_: Any, **info: Any) -> None:
+        if self.running:
+            self._idle_since = time.monotonic()
+        self.is_stuck = time.monotonic() - self._idle_since > self.patience_s
 
     def __reduce__(self) -> Any:
         """Tune pickles its callbacks to disk, and an assignment may hold W&B's key."""
@@ -118,7 +135,6 @@ class _Progress(TrialProgressCallback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         folder = self.assignments[trial.config["index"]].trial.folder
-        folder.mkdir(exist_ok=True)
         cause = str(trial.get_error()).strip().rpartition("\n")[2]
         run_folder.write_text(
             folder / ERROR, f"Its process was lost {_RETRIES + 1} times: {cause}\n"
@@ -149,7 +165,7 @@ class _StopOnceSaved(tune.Stopper):
 
     def stop_all(self) -> bool:
         if not self._signals.is_asked:
-            return False
+            return self._progress.is_stuck
         if self._awaited is None:
             self._awaited = set(self._progress.running)
         return self._awaited.isdisjoint(self._progress.running)

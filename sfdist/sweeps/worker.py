@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import ray
@@ -18,6 +17,7 @@ from ray.experimental import internal_kv
 
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import Halt, SfdistError
+from sfdist.base.paths import Location
 from sfdist.base.watchdog import clock
 from sfdist.config.schema import Config, ModelFeaturesConfig
 from sfdist.config.sweep import EarlyTerminate
@@ -27,6 +27,7 @@ from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
 from sfdist.storage.run_folder import append_line, read_rows, whole_rows
+from sfdist.storage.stores import store_at
 from sfdist.storage.sweep_folder import ERROR, LOG, VALIDATION
 from sfdist.sweeps.trials import Trial
 from sfdist.tracking.console import say
@@ -46,7 +47,9 @@ class Halving:
     close its W&B run. So the rungs are kept in the trials' folders, and each trial stops itself.
     """
 
-    def __init__(self, folder: Path, rivals: Sequence[Path], min_steps: int, eta: float) -> None:
+    def __init__(
+        self, folder: Location, rivals: Sequence[Location], min_steps: int, eta: float
+    ) -> None:
         self._path, self._min_steps, self._eta = folder / VALIDATION, min_steps, eta
         self._rivals = [rival / VALIDATION for rival in rivals if rival != folder]
         self._passed = max((row["rung"] for row in whole_rows(self._path)), default=0)
@@ -71,7 +74,7 @@ class Halving:
             raise Halt(f"Stopped early at step {steps:,}: {cutoff - value:.4g} short of the bar.")
 
 
-def clear_early_stop(folder: Path) -> None:
+def clear_early_stop(folder: Location) -> None:
     """A trial that goes on after it was stopped no longer counts as stopped."""
     rows = read_rows(folder / VALIDATION)
     if any(row["stopped"] for row in rows):
@@ -96,7 +99,7 @@ class StopRequest:
 class Assignment:
     trial: Trial
     stopping: EarlyTerminate
-    rivals: list[Path]
+    rivals: list[Location]
     stop_request: StopRequest
     variables: dict[str, str]  # W&B's, as the sweep was started with them
 
@@ -109,9 +112,8 @@ class Assignment:
         for name in [name for name in os.environ if name.startswith(_NOT_FOR_TRIALS)]:
             del os.environ[name]
         folder = self.trial.folder
-        folder.mkdir(exist_ok=True)
         with (
-            (folder / LOG).open("a", buffering=1, encoding="utf-8") as log,
+            store_at(folder).log(LOG) as log,
             contextlib.redirect_stdout(log),
             contextlib.redirect_stderr(log),
         ):

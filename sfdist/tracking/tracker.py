@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from sfdist.base.errors import Halt
+from sfdist.base.paths import Location
 from sfdist.config.loading import STARTS
 from sfdist.config.schema import RunConfig
 from sfdist.storage.run_folder import append_line, whole_rows
@@ -28,7 +29,7 @@ class Display(Protocol):
 class Tracker:
     """Sends each row to `metrics.jsonl`, W&B and the console. `step` names the charts' x-axis."""
 
-    def __init__(self, config: RunConfig, run_dir: Path, display: Display, step: str) -> None:
+    def __init__(self, config: RunConfig, run_dir: Location, display: Display, step: str) -> None:
         self._path = run_dir / "metrics.jsonl"
         self.display = display
         self.wandb = None  # takes pictures, tables and the agent too
@@ -53,7 +54,7 @@ class Tracker:
             self.wandb.close(failed=failure not in (None, Halt))
 
 
-def record_start(run_dir: Path, env_steps: int) -> None:
+def record_start(run_dir: Location, env_steps: int) -> None:
     """Add this start to `starts.jsonl`, with a warning if its code is not the last one's."""
     path, code = run_dir / STARTS, _code()
     for earlier in whole_rows(path)[-1:]:

@@ -15,8 +15,11 @@ from unittest import mock
 import requests
 import wandb
 
+from sfdist.base.paths import Location
 from sfdist.config.schema import RunConfig, WandbConfig
+from sfdist.storage import run_folder
 from sfdist.storage.run_folder import whole_rows
+from sfdist.storage.stores import store_at
 from sfdist.tracking.console import say
 
 _PROBE_TIMEOUT_S = 4
@@ -25,19 +28,21 @@ _FINISH_TIMEOUT_S = 24  # with a probe, a stalled server then costs under 30 s
 
 
 class WandbRun:
-    def __init__(self, config: RunConfig, run_dir: Path, mode: str, step: str) -> None:
+    def __init__(self, config: RunConfig, run_dir: Location, mode: str, step: str) -> None:
         self._config, self._run_dir = config, run_dir
         self._run: wandb.Run | None = None
         self._has_failed = self._is_stalled = False
+        self._local = store_at(run_dir).scratch()
         # An artifact waits there for its upload, which for an offline run outlasts a pod's disk.
-        self._staging = {"WANDB_DATA_DIR": os.environ.get("WANDB_DATA_DIR", str(run_dir / "wandb"))}
-        id_file = run_dir / "wandb" / "run-id"
-        self._goes_on = id_file.exists() and bool(id_file.read_text())
+        data_dir = os.environ.get("WANDB_DATA_DIR", str(self._local / "wandb"))
+        self._staging, id_file = {"WANDB_DATA_DIR": data_dir}, run_dir / "wandb" / "run-id"
+        self._id = id_file.read_text("utf-8") if id_file.exists() else ""
+        self._goes_on = bool(self._id)
         if not self._goes_on:
-            id_file.parent.mkdir(exist_ok=True)
-            id_file.write_text(os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
-        self._id = id_file.read_text()
-        earlier_starts = sorted(id_file.parent.glob(f"*run-*-{self._id}"))
+            self._id = os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
+            run_folder.write_text(id_file, self._id)
+        earlier_starts = sorted(self._local.glob(f"wandb/*run-*-{self._id}"))
+        self._has_earlier_logs = bool(earlier_starts)
         with self._guard():
             self._run = self._start(mode)
             self._run.define_metric(step)
@@ -111,7 +116,7 @@ class WandbRun:
         run = self._init("offline")
         reason = f" ({obstacle})" if obstacle else ""
         folder = shlex.quote(str(Path(run.dir).parent))
-        order = ", after its earlier starts" * self._goes_on
+        order = ", after its earlier starts" * self._has_earlier_logs
         say(f"W&B is offline{reason}. To upload this run later{order}: wandb sync {folder}")
         return run
 
@@ -133,7 +138,7 @@ class WandbRun:
             mode=mode,
             id=self._id,
             resume="allow",  # offline too, so that `wandb sync` adds to what the server holds
-            dir=self._run_dir,
+            dir=self._local,
             project=project_of(names),
             entity=names.entity,
             group=names.group,

@@ -3,11 +3,11 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from sfdist.agent.saved import AGENT_FILES, read_agent
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.config.changes import continuing, fixed_settings, require_same_run
 from sfdist.config.loading import dotted, merge
 from sfdist.config.schema import Config
@@ -28,7 +28,7 @@ class Inputs:
     def of(cls, config: Config, earlier: "Inputs | None", data: Dataset | None) -> Self:
         known = (earlier.digests if earlier else {}) | ({_DATA: data.digest} if data else {})
         paths = {_STEPS: config.evaluation.transitions, _SOURCE: config.features.source}
-        paths[_DATA] = config.data.path
+        paths |= {_DATA: config.data.path}
         return cls({k: known.get(k) or _digest(k, path) for k, path in paths.items() if path})
 
     @classmethod
@@ -39,7 +39,7 @@ class Inputs:
         return json.dumps({"settings": fixed_settings(config), "sha256": self.digests}).encode()
 
 
-def match_earlier_run(config: Config, run_dir: Path) -> tuple[Config, Config | None]:
+def match_earlier_run(config: Config, run_dir: Location) -> tuple[Config, Config | None]:
     """The config to go on with, and the folder's own if it has one. Refuses another run's."""
     if (earlier := run_folder.earlier_config(run_dir, Config)) is None:
         return config, None
@@ -53,9 +53,9 @@ def match_earlier_run(config: Config, run_dir: Path) -> tuple[Config, Config | N
     # The first start wrote down what it took from the registry and from `features.source`.
     if config.env.max_episode_steps is None and config.env.id and config.env.id == earlier.env.id:
         config.env.max_episode_steps = EnvFactory(config.env).time_limit
-    if (path := config.evaluation.transitions) and earlier.evaluation.transitions:
-        _require_same(_STEPS, path, earlier.evaluation.transitions, digests)
-        earlier.evaluation.transitions = path  # a new cluster unpacks the working folder elsewhere
+    if (steps := config.evaluation.transitions) and earlier.evaluation.transitions:
+        _require_same(_STEPS, steps, earlier.evaluation.transitions, digests)
+        earlier.evaluation.transitions = steps  # a new cluster unpacks the working folder elsewhere
     if config.data.path and earlier.data.path:
         config.data.path = path = locate(config.data.path)
         _require_same(_DATA, path, earlier.data.path, digests)
@@ -85,7 +85,9 @@ def _recorded(files: dict[str, bytes]) -> dict[str, Any]:
     )
 
 
-def _require_same(key: str, path: Path, before: Path, digests: dict[str, str | None]) -> None:
+def _require_same(
+    key: str, path: Location, before: Location, digests: dict[str, str | None]
+) -> None:
     """By content. Where either is gone, and so cannot mislead, by name."""
     path = path.expanduser().resolve()
     now, then = _digest(key, path), digests.get(key) or _digest(key, before)
@@ -96,14 +98,13 @@ def _require_same(key: str, path: Path, before: Path, digests: dict[str, str | N
         )
 
 
-def _digest(key: str, path: Path) -> str | None:
+def _digest(key: str, path: Location) -> str | None:
     try:
         if key == _SOURCE:
             weights = sorted(read_agent(path.expanduser())[1].weights.items())
             return hashlib.sha256(b"".join(array.tobytes() for _, array in weights)).hexdigest()
         if key == _DATA:
             return digest_of(reader_for(path))
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.sha256(path.read_bytes()).hexdigest()
     except (InputError, OSError):
         return None

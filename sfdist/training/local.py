@@ -14,7 +14,7 @@ from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.resources import why_no_gpu
-from sfdist.training.saved_run import COLLECTOR, shard_part, write_learner, write_part
+from sfdist.training.saved_run import COLLECTOR, write_learner, write_part
 from sfdist.training.saving import Saver, Stop
 
 
@@ -22,7 +22,8 @@ class LocalRunner:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.device = _device(plan.config.learner)
-        self._replay = plan.shard(0)
+        self._replay_writer = plan.shard_writer(0)
+        self._replay = self._replay_writer.replay
         plan.footprint.require_room_to_train(self.device)
         self._pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
 
@@ -92,7 +93,7 @@ class LocalRunner:
     def _save(self) -> None:
         with self._saver.saving(self._recorder.progress) as draft:
             write_learner(draft, self._learner, self._pacer.clock)
-            write_part(draft, shard_part(0), self._replay.state_dict())
+            self._replay_writer.save(draft)
             for collector in self._collectors:
                 write_part(draft, COLLECTOR, collector.state_dict())
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from numpy.random import Generator
 
 from sfdist.agent.baselines import build_model
@@ -20,7 +21,7 @@ from sfdist.agent.saved import Snapshot
 from sfdist.agent.support import LearnedSupport
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import draw_seed, repeatable_torch, stream
-from sfdist.config.schema import Baseline, Config, TasksConfig
+from sfdist.config.schema import Baseline, Config, LearnerConfig, TasksConfig
 from sfdist.data.sampling import Sampler, SequenceSampler, StackSampler, TraceSampler
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
@@ -38,6 +39,7 @@ from sfdist.learning.features import FeatureHyperparameters, FeatureObjective
 from sfdist.learning.forward_backward import BackwardObjective
 from sfdist.learning.learner import Learner
 from sfdist.learning.objective import Objective, Schedule
+from sfdist.learning.replicas import Replicas
 from sfdist.learning.support import SupportHyperparameters, SupportObjective
 from sfdist.learning.tasks import TaskSampler, around, trained_region
 from sfdist.learning.usfa import Usfa, UsfaHyperparameters
@@ -74,6 +76,7 @@ class Hyperparameters:
 
         gamma = min(config.gamma, config.data.psi_gamma)
         learner = dict(config.learner, gamma=gamma, trace_steps=config.trace_steps)
+        learner |= rates_for_batch(config.learner)
         return cls(
             part("psi", UsfaHyperparameters, learner),
             part("features", FeatureHyperparameters, learner | dict(config.features)),
@@ -81,6 +84,20 @@ class Hyperparameters:
             part("actor", ActorHyperparameters, learner),
             part("support", SupportHyperparameters, {}),
         )
+
+
+def rates_for_batch(config: LearnerConfig) -> dict[str, float]:
+    """A batch k times as large is as k updates for the target, and has sqrt(k) times less noise.
+
+    The square root is the rule for Adam (Malladi et al. 2022).
+    """
+    if config.reference_batch_size is None:
+        return {}
+    times = config.batch_size / config.reference_batch_size
+    return {
+        "learning_rate": config.learning_rate * times**0.5,
+        "target_rate": 1 - (1 - config.target_rate) ** times,
+    }
 
 
 class Method:
@@ -158,13 +175,20 @@ class Method:
         return self.collector(model, hyper, factory, tasks, index, warmup, rng)
 
     def build_learner(
-        self, spec: ModelSpec, schedule: Schedule, device: str, features: Weights
+        self,
+        spec: ModelSpec,
+        schedule: Schedule,
+        device: str,
+        features: Weights,
+        replicas: Replicas,
     ) -> Learner:
         config, hyper, objectives = self._config, self.hyperparameters, dict[str, Objective]()
         rng = stream(config.seed, "learner")
         model = build_model(spec, draw_seed(rng))
         model.start_from(features)
         model.to(device)
+        if device == "cuda":  # a user's dropout draws from it
+            torch.cuda.manual_seed(draw_seed(stream(config.seed, "cuda")))
         policy = self._policy_objectives(model, schedule, rng)
         if isinstance(phi := model.features, LearnedPhi):
             shared = hyper.features, schedule, stream(config.seed, "features")
@@ -174,7 +198,7 @@ class Method:
                 objectives["features"] = FeatureObjective(phi, *shared)
         if isinstance(support := model.support, LearnedSupport):
             objectives["support"] = SupportObjective(support, model.psi, hyper.support, schedule)
-        return Learner(model, objectives | policy, hyper.psi.batch_size)
+        return Learner(model, objectives | policy, hyper.psi.batch_size, replicas)
 
     def _policy_objectives(
         self, model: Model, schedule: Schedule, rng: Generator

@@ -21,6 +21,7 @@ from sfdist.evaluation.judge import Judge
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.learner import Learner
 from sfdist.learning.objective import Schedule
+from sfdist.learning.replicas import Replicas
 from sfdist.training import offline
 from sfdist.training.checks import require_fitting_memory, require_whole_state
 from sfdist.training.collector import Collector
@@ -30,6 +31,7 @@ from sfdist.training.methods import Changes, Method, method_for
 from sfdist.training.pacing import Pace, data_pace, pace_for
 from sfdist.training.probe import Probe, World
 from sfdist.training.resources import Footprint, require_memory
+from sfdist.training.saved_replay import ReplayWriter
 from sfdist.training.saved_run import Progress, SavedRun, shard_part
 from sfdist.training.source import adopt_source
 
@@ -68,6 +70,8 @@ class Plan:
         env, source = (env.encoded_as(saved.spec.env), {}) if saved else adopt_source(config, env)
         fill_in_defaults(config, env)  # now that the kind of features is known
         require_fitting_memory(config, env)
+        if config.learner.count > config.learner.batch_size:
+            raise InputError("learner.count: may not exceed learner.batch_size, which they divide")
         if saved and changes:
             raise InputError("hyperparameters: a run that goes on keeps its own")
         method = method_for(config, env, saved.hyperparameters if saved else changes or {})
@@ -129,6 +133,9 @@ class Plan:
         return self.method.build_collector(self.spec, self.factory, index, warmup, rng)
 
     def shard(self, index: int) -> Replay:
+        return self.shard_writer(index).replay
+
+    def shard_writer(self, index: int) -> ReplayWriter:
         self.require_room_for(shards=1)
         rng, sampler = stream(self.config.seed, "replay", index), self.method.sampler()
         if self.data:
@@ -138,17 +145,20 @@ class Plan:
         else:
             replay = Replay(self.spec.env, self.shard_capacity, rng, sampler)
         if (saved := self.saved) and saved.shards == self.config.replay.shards:
-            replay.load_state_dict(saved.part(shard_part(index)))
+            replay.load_state_dict(state := saved.shard(index))
+            if not self.data and replay.keeps_places(state):
+                return ReplayWriter(replay, shard_part(index), state)
         elif saved and self.data:
             replay.rng = stream(self.config.seed, f"replay after {self.start.updates}", index)
         elif saved:
             for old in range(saved.shards):
-                replay.take_share(saved.part(shard_part(old)), index, self.config.replay.shards)
-        return replay
+                replay.take_share(saved.shard(old), index, self.config.replay.shards)
+        return ReplayWriter(replay, shard_part(index))
 
-    def learner(self, device: str) -> Learner:
+    def learner(self, device: str, replicas: Replicas | None = None) -> Learner:
         self.footprint.require_room_to_train(device)
-        learner = self.method.build_learner(self.spec, self.schedule, device, self.source)
+        parts = self.spec, self.schedule, device, self.source, replicas or Replicas()
+        learner = self.method.build_learner(*parts)
         if self.saved:
             self.saved.restore(learner)
         return learner

@@ -1,12 +1,12 @@
 """A first look at a run's environment and data set, which tells its spaces."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from sfdist.agent.features.phi import learned_kind
 from sfdist.agent.model import ModelSpec
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.base.watchdog import clock
 from sfdist.config.loading import CONFIG, load_config
 from sfdist.config.schema import Config
@@ -60,7 +60,7 @@ class Probe:
 
 
 def hosting(
-    run_dir: Path, factory: EnvFactory, env: EnvSpec, agent: ModelSpec
+    run_dir: Location, factory: EnvFactory, env: EnvSpec, agent: ModelSpec
 ) -> tuple[EnvFactory, EnvSpec]:
     """The environment as a run's agent must meet it. Refuses one that it was not made for."""
     if load_config(run_dir / CONFIG).env.id is None and env.can_host(agent.env):

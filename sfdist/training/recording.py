@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from sfdist.base.paths import Location
 from sfdist.data.transitions import RolloutReport
 from sfdist.evaluation.diagnosis import advice
 from sfdist.evaluation.judge import Findings
@@ -104,7 +105,7 @@ class Meter:
 
 
 class Recorder:
-    def __init__(self, plan: Plan, run_dir: Path, tracker: Tracker) -> None:
+    def __init__(self, plan: Plan, run_dir: Location, tracker: Tracker) -> None:
         self._config = config = plan.config
         self._run_dir, self._tracker = run_dir, tracker
         self._evaluate_every = config.evaluation.every_steps or max(

@@ -1,26 +1,26 @@
 """What a run saves beside its agent, so that it can go on or be evaluated again."""
 
+import io
 import json
 import zipfile
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.saved import AGENT_FILES, unpack_agent, write_agent
-from sfdist.base.errors import InputError
-from sfdist.base.state import State, read_state, write_state
+from sfdist.base.errors import InputError, NotFinite
+from sfdist.base.paths import Location
+from sfdist.base.state import State, from_bytes, to_bytes
 from sfdist.data.tally import Tally
 from sfdist.data.transitions import Transitions, Weights
 from sfdist.learning.learner import Learner
 from sfdist.learning.optimisers import Soap
-from sfdist.storage import checkpoint
-from sfdist.storage.store import Store
+from sfdist.storage import checkpoint, run_folder
 from sfdist.training.inputs import INPUTS, Inputs
 from sfdist.training.methods import Changes
+from sfdist.training.saved_replay import with_all_rows
 
 LEARNER, COLLECTOR = "learner.npz", "collector.npz"
 _LABELLED = "labelled_steps.npz"  # the steps from which `sfdist evaluate` infers each w
@@ -49,7 +49,7 @@ class Progress:
 class SavedRun:
     """Checked whole. Each part is read by the process that needs it."""
 
-    folder: Store
+    folder: checkpoint.Folder
     version: int  # of the format
     spec: ModelSpec
     weights: Weights
@@ -60,7 +60,7 @@ class SavedRun:
     inputs: Inputs
 
     @classmethod
-    def latest(cls, run_dir: Path) -> Self | None:
+    def latest(cls, run_dir: Location) -> Self | None:
         if checkpoint.newest_folder(run_dir) is None:
             return None
         names = [*AGENT_FILES, PROGRESS, HYPERPARAMETERS, INPUTS]
@@ -82,11 +82,13 @@ class SavedRun:
         return cls(*parts, Inputs.read(found.files))
 
     def has(self, name: str) -> bool:
-        return name in self.folder.list()
+        return name in self.folder.own.list()
 
     def part(self, name: str) -> State:
-        with self.folder.open(name) as file:
-            return read_state(file)
+        return from_bytes(self.folder.read(name))
+
+    def shard(self, index: int) -> State:
+        return with_all_rows(self.part(shard_part(index)), self.folder.read)
 
     def restore(self, learner: Learner) -> None:
         state = self.part(LEARNER)
@@ -108,26 +110,28 @@ def shard_part(index: int) -> str:
 
 
 def write_part(draft: checkpoint.Draft, name: str, state: State) -> checkpoint.Digests:
-    return draft.write(name, partial(write_state, state))
+    return draft.write(name, to_bytes(state))
 
 
 def write_learner(draft: checkpoint.Draft, learner: Learner, env_steps: int) -> checkpoint.Digests:
-    write_agent(draft, learner.model.spec, learner.snapshot(env_steps))
+    snapshot = learner.snapshot(env_steps)
+    if any(np.isnan(each).any() for each in snapshot.weights.values()):  # ahead of any loss
+        raise NotFinite(f"a weight became NaN by update {learner.updates}, so it was not saved")
+    write_agent(draft, learner.model.spec, snapshot)
     return write_part(draft, LEARNER, learner.state_dict())
 
 
-def save_labelled(run_dir: Path, rows: Transitions) -> None:
-    partial = run_dir / f".{_LABELLED}"
-    np.savez_compressed(partial, **rows.columns())
-    partial.replace(run_dir / _LABELLED)
+def save_labelled(run_dir: Location, rows: Transitions) -> None:
+    np.savez_compressed(file := io.BytesIO(), **rows.columns())
+    run_folder.write_bytes(run_dir / _LABELLED, file.getvalue())
 
 
-def read_labelled(run_dir: Path, count: int) -> Transitions | None:
+def read_labelled(run_dir: Location, count: int) -> Transitions | None:
     """Those of the run's final evaluation, if it has had one with at least so many."""
     if not (path := run_dir / _LABELLED).exists():
         return None
     try:
-        with np.load(path) as arrays:
+        with np.load(io.BytesIO(path.read_bytes())) as arrays:
             rows = Transitions(**arrays)
     except (zipfile.BadZipFile, ValueError, TypeError, EOFError) as error:
         raise InputError(f"{path}: is damaged ({error}); delete it to collect afresh") from None

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import Self
 
 from sfdist.agent.saved import Snapshot, write_agent
 from sfdist.base.errors import Halt, SfdistError
+from sfdist.base.paths import Location
 from sfdist.base.signals import HeldSignals
 from sfdist.storage import checkpoint
 from sfdist.tracking.console import say
@@ -25,7 +25,7 @@ Watch = Callable[[Plan, int, Callable[[], Snapshot]], None]
 
 
 class Saver:
-    def __init__(self, plan: Plan, run_dir: Path, on_saved: Callable[[float], None]) -> None:
+    def __init__(self, plan: Plan, run_dir: Location, on_saved: Callable[[float], None]) -> None:
         """`on_saved` hears how many seconds each checkpoint took."""
         self._plan, self._run_dir, self._on_saved = plan, run_dir, on_saved
         self._settings = plan.config.checkpoint

@@ -10,6 +10,7 @@ from ray.rllib.utils.spaces.space_utils import batch
 import sfdist
 from sfdist.base.errors import InputError
 from sfdist.data.tensors import Batch
+from sfdist.learning.replicas import Replicas
 from sfdist.rllib.module import export
 
 MASKED = "env.id=kit:Kit-v0", "env.kwargs.masked=true"
@@ -33,7 +34,7 @@ def test_the_target_follows_the_best_legal_action(softness):
     )
     objective._target.head.bias.copy_(torch.tensor([150, 0, 100, 200, 300]).repeat_interleave(2))
     w, steps = torch.eye(2)[[0] * 40], Batch.of(rows, "cpu")
-    targets = objective._targets(steps, w, w, torch.zeros(40, 2), torch.arange(40))
+    targets = objective._targets(steps, w, w, torch.zeros(40, 2), torch.arange(40), Replicas())
     best = (rows.next_obs["mask"] * [0, 100, 200, 300]).max(1)
     assert best.min() < 300
     np.testing.assert_allclose(targets[:, 0], 0.5 * best * ~rows.terminated, atol=2)

@@ -1,4 +1,3 @@
-import math
 from contextlib import nullcontext
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 
 from sfdist.base.errors import InputError
 from sfdist.distributed import cluster
-from sfdist.distributed.cluster import NodeGroup, check_fit
+from sfdist.distributed.cluster import Node, check_fit
 
 
 @pytest.mark.parametrize(
@@ -19,14 +18,29 @@ from sfdist.distributed.cluster import NodeGroup, check_fit
         (1, 3, [(2, 50)], False),  # no one node is large enough
         (2, 2, [(3, 2)], True),  # the learner takes a CPU that is left over
         (3, 2, [(3, 2), (1, 1)], False),  # seven CPUs, but in the wrong pieces
-        (999, 1, [(0, 1), (4, math.inf)], True),  # an autoscaler with no limit
         (999, 0, [(1, 1)], True),
     ],
 )
 def test_what_fits(count, cpus, nodes, fits):
     config = runs.small(f"collectors.count={count}", f"collectors.cpus={cpus}")
     with nullcontext() if fits else pytest.raises(InputError, match=r"collectors\.cpus"):
-        check_fit(config, [NodeGroup(size, 0, number) for size, number in nodes])
+        check_fit(config, [Node(size, 0) for size, number in nodes for _ in range(number)])
+
+
+@pytest.mark.parametrize(
+    ("settings", "nodes", "complaint"),
+    [
+        ((), [(2, 0), (0.5, 0)], None),
+        ((), [(2, 0)], "reserves 2.5 CPUs"),
+        ((), [(1.9, 0), (0.9, 0)], "room for 1"),
+        (("learner.device=cuda",), [(4, 1)], r"1 GPU\(s\) for 2 learners"),
+        (("data.path=steps.npz",), [(2, 0)], None),
+    ],
+)
+def test_two_learners_each_need_their_own_room(settings, nodes, complaint):
+    config = runs.small("collectors.count=1", "learner.count=2", *settings)
+    with pytest.raises(InputError, match=complaint) if complaint else nullcontext():
+        check_fit(config, [Node(*node) for node in nodes])
 
 
 def test_the_job_servers_address_stands_for_this_machines_cluster_alone(monkeypatch):

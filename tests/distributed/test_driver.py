@@ -13,7 +13,7 @@ import toys
 
 import sfdist
 from sfdist.distributed.cluster import Reservation
-from sfdist.training.saved_run import SavedRun, shard_part
+from sfdist.training.saved_run import SavedRun
 
 ON_RAY = ("collectors.count=2", "collectors.cpus=0.25")
 
@@ -114,7 +114,7 @@ def test_an_evaluation_may_take_many_times_the_timeout(tmp_path, capsys):
 def test_a_run_goes_on_with_other_numbers_of_collectors_and_shards(tmp_path):
     def saved_steps():
         saved = SavedRun.latest(tmp_path)
-        parts = (saved.part(shard_part(index)) for index in range(saved.shards))
+        parts = (saved.shard(index) for index in range(saved.shards))
         return sum(np.count_nonzero(part["rows_to_next"]) for part in parts)
 
     train(tmp_path, "tasks.kind=simplex", "collectors.count=0", "total_steps=1000")

@@ -11,8 +11,8 @@ import runs
 from processes import Running, actor_pids, is_gone, wait_until
 from ray.cluster_utils import Cluster
 
-from sfdist.base.errors import SfdistError
-from sfdist.distributed.calls import Fault, FaultLog, Timeouts
+from sfdist.base.errors import Fault, SfdistError
+from sfdist.distributed.calls import FaultLog, Timeouts
 from sfdist.distributed.cluster import require_visible
 
 KINDS = ("Collector", "Evaluator", "Shard", "Learner")

@@ -148,12 +148,12 @@ def test_a_file_that_is_cut_short_is_named(fork_run, tmp_path, capsys, name):
             assert str(run_dir / name) in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("folder", ["s3://bucket/run", "gs://bucket", "caf\udce9"])
+@pytest.mark.parametrize("folder", ["az://bucket/run", "gs://bucket", "caf\udce9"])
 def test_a_uri_or_an_odd_byte_is_no_folder(tmp_path, monkeypatch, capsys, folder):
     monkeypatch.chdir(tmp_path)
     for words in (["train", f"run_dir={folder}"], ["evaluate", folder], ["report", folder]):
         assert main(words) == 2
-        assert re.search("is a URI|not UTF-8", capsys.readouterr().err)
+        assert re.search("begins a URI|not UTF-8", capsys.readouterr().err)
     for call in (sfdist.load, lambda path: sfdist.Config(run_dir=Path(path))):
         with pytest.raises(sfdist.SfdistError):
             call(folder)

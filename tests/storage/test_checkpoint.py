@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sfdist.base.errors import InputError, SfdistWarning
-from sfdist.base.state import read_state, write_state
+from sfdist.base.state import from_bytes, to_bytes
 from sfdist.storage import checkpoint
 
 
@@ -74,12 +74,9 @@ def test_damage_to_all_and_newer_formats_are_refused(tmp_path):
         latest(tmp_path)
 
 
-def test_a_state_comes_back_exactly(tmp_path):
+def test_a_state_comes_back_exactly():
     records = np.array([(1, [0.1, 0.2])], [("a", np.uint8), ("b", np.float32, (2,))])
-    with (tmp_path / "state.npz").open("wb") as file:
-        write_state({"big": 2**127 + 1, "third": 1 / 3, "in": [{"records": records}]}, file)
-    with (tmp_path / "state.npz").open("rb") as file:
-        state = read_state(file)
+    state = from_bytes(to_bytes({"big": 2**127 + 1, "third": 1 / 3, "in": [{"records": records}]}))
     assert (state["big"], state["third"]) == (2**127 + 1, 1 / 3)
     assert state["in"][0]["records"].dtype == records.dtype
     assert state["in"][0]["records"] == records

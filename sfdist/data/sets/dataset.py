@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.data.actions import actions_of
 from sfdist.data.observations import ObservationLayout
 from sfdist.data.sets.fitting import fitted, implied_spaces, reward_size
@@ -21,8 +21,9 @@ _PART_BYTES = 2**24  # of observations, converted at a time
 
 @dataclass(frozen=True)
 class Dataset:
-    path: Path
-    reader: Reader
+    path: Location
+    time_limit: int | None
+    format: str
     digest: str
     spec: EnvSpec
     reward_size: int  # in the files; 0 if they have none
@@ -30,7 +31,7 @@ class Dataset:
     terminations: int
 
     @classmethod
-    def check(cls, path: Path, env: EnvSpec | None, time_limit: int | None) -> Self:
+    def check(cls, path: Location, env: EnvSpec | None, time_limit: int | None) -> Self:
         """The spaces are the environment's, else those declared, else those that are implied."""
         with _naming(path):
             reader = reader_for(path, time_limit)
@@ -44,7 +45,16 @@ class Dataset:
                 lengths.append(np.diff(np.flatnonzero(steps.is_first), append=len(steps)))
                 terminations += int(rows.terminated.sum())
             digest = digest_of(reader)
-        return cls(path, reader, digest, spec, size, np.concatenate(lengths), terminations)
+        return cls(
+            path,
+            time_limit,
+            reader.format,
+            digest,
+            spec,
+            size,
+            np.concatenate(lengths),
+            terminations,
+        )
 
     @property
     def has_rewards(self) -> bool:
@@ -54,7 +64,7 @@ class Dataset:
     def __str__(self) -> str:
         rewards = {0: "no rewards", 1: "scalar rewards"}.get(self.reward_size)
         return (
-            f"{self.reader.format} data: {len(self.lengths):,} episodes, "
+            f"{self.format} data: {len(self.lengths):,} episodes, "
             f"{self.lengths.sum():,} steps, {self.terminations:,} terminations, "
             f"{rewards or f'rewards of size {self.reward_size}'}. Observations are "
             f"{self.spec.observations.space!s:.300}, and actions {self.spec.actions.space!s:.300}."
@@ -83,9 +93,9 @@ class StoredSteps(Source):
     def _read(self) -> Iterator[tuple[Transitions, np.ndarray]]:
         data, (starts, stops), offset = self._data, self._ranges.T, 0
         with _naming(data.path):
-            if digest_of(data.reader) != data.digest:
+            if digest_of(reader := reader_for(data.path, data.time_limit)) != data.digest:
                 raise InputError("has changed since the run began, or differs between nodes")
-            for steps in _parts(data.reader, data.spec):
+            for steps in _parts(reader, data.spec):
                 place = offset + np.arange(len(steps))
                 offset += len(steps)
                 latest = starts.searchsorted(place, "right") - 1
@@ -95,7 +105,7 @@ class StoredSteps(Source):
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _naming(path: Location) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:

@@ -1,6 +1,5 @@
 """The named arrays in an .npz or HDF5 file, each read when it is asked for."""
 
-import importlib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -11,13 +10,7 @@ from typing import Any
 import numpy as np
 
 from sfdist.base.errors import InputError
-
-
-def library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise InputError(f"{error}. Run pip install 'sfdist[data]'") from None
+from sfdist.base.extras import import_extra
 
 
 @contextmanager
@@ -27,7 +20,7 @@ def arrays_in(path: Path) -> Iterator[Mapping[str, Any]]:
             with path.open("rb") as file, _Npz(file, allow_pickle=False) as arrays:
                 yield arrays
         else:
-            with library("h5py").File(path, "r") as file:
+            with import_extra("h5py", "data").File(path, "r") as file:
                 items: dict[str, Any] = {}
                 file.visititems(items.__setitem__)
                 yield {name: item for name, item in items.items() if hasattr(item, "shape")}

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
+from sfdist.data.sets.download import local_copy
 from sfdist.data.sets.exorl import ExorlReader
 from sfdist.data.sets.flat import flat_reader
 from sfdist.data.sets.minari import METADATA, MinariReader
@@ -13,15 +15,17 @@ from sfdist.data.sets.reader import Reader
 _FLAT_SUFFIXES = ".npz", ".hdf5", ".h5"
 
 
-def locate(path: Path) -> Path:
+def locate(path: Location) -> Location:
     """A path, or else the id of a local Minari data set. Nothing is downloaded."""
+    if not isinstance(path, Path):
+        return path
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
     places = [place.expanduser().absolute() for place in (path, root / path)]
     return next((place for place in places if place.exists()), places[0])
 
 
-def reader_for(path: Path, time_limit: int | None = None) -> Reader:
-    if not path.exists():
+def reader_for(location: Location, time_limit: int | None = None) -> Reader:
+    if not (path := local_copy(location)).exists():
         raise InputError("is no file, folder or local Minari data set")
     if path.is_file() and path.name != "main_data.hdf5":
         if path.suffix.lower() not in _FLAT_SUFFIXES:

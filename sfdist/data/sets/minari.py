@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sfdist.base.errors import InputError
+from sfdist.base.extras import import_extra
 from sfdist.data.observations import ObservationLayout
-from sfdist.data.sets.files import library
 from sfdist.data.sets.reader import Column, Reader, Spaces, Steps, after, rows_of
 from sfdist.data.transitions import EnvSpec, Transitions
 
@@ -24,8 +24,8 @@ class MinariReader(Reader):
         self._folder = folder
         found = (file for file in folder.rglob("*") if file.is_file())
         self.files = sorted(file for file in found if not file.name.startswith("."))
-        library("h5py")
-        library("minari")
+        import_extra("h5py", "data")
+        import_extra("minari", "data")
         try:
             declared = json.loads((folder / METADATA).read_bytes())
             if not {"observation_space", "action_space"} <= declared.keys():
@@ -51,7 +51,7 @@ class MinariReader(Reader):
             raise _failed(error) from None
 
     def _open(self) -> Any:
-        return library("minari").MinariDataset(self._folder)
+        return import_extra("minari", "data").MinariDataset(self._folder)
 
 
 def _failed(error: Exception) -> InputError:
@@ -75,8 +75,8 @@ def write_minari(
     folder: Path, spec: EnvSpec, episodes: Iterable[Transitions], **metadata: str
 ) -> None:
     """As HDF5, the one form that holds vector rewards, and with images kept whole."""
-    minari, layout = library("minari"), spec.observations
-    library("h5py")
+    minari, layout = import_extra("minari", "data"), spec.observations
+    import_extra("h5py", "data")
 
     def buffer(rows: Transitions) -> Any:
         obs = np.concatenate([rows.obs, rows.next_obs[-1:]])

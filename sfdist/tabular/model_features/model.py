@@ -10,7 +10,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from sfdist.base.errors import InputError
-from sfdist.base.paths import local_path
+from sfdist.base.paths import Location, location
 from sfdist.storage import checkpoint
 from sfdist.tabular.abstraction import successor_matrices
 from sfdist.tabular.mdp import FiniteMDP
@@ -116,15 +116,15 @@ class ModelFeatures:
         shrunk = transitions / np.abs(transitions).sum(axis=2, keepdims=True).clip(min=1)
         return replace(self, successors=successor_matrices(shrunk, self.gamma))
 
-    def save(self, run_dir: str | os.PathLike[str]) -> None:
+    def save(self, run_dir: str | os.PathLike[str] | Location) -> None:
         """Add a checkpoint to a folder."""
         arrays = {f.name: np.array(getattr(self, f.name), order="C") for f in fields(self)}
-        with checkpoint.saving(local_path(run_dir).expanduser(), env_steps=0) as draft:
+        with checkpoint.saving(location(run_dir).expanduser(), env_steps=0) as draft:
             draft.write(_FILE, safetensors.numpy.save(arrays))
 
     @classmethod
-    def load(cls, run_dir: str | os.PathLike[str]) -> Self:
-        files = checkpoint.load_latest(local_path(run_dir).expanduser(), [_FILE]).files
+    def load(cls, run_dir: str | os.PathLike[str] | Location) -> Self:
+        files = checkpoint.load_latest(location(run_dir).expanduser(), [_FILE]).files
         if _FILE not in files:
             raise InputError(f"{run_dir}: holds an agent, not Model Features; use sfdist.load")
         arrays = safetensors.numpy.load(files[_FILE])

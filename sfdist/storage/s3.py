@@ -1,0 +1,107 @@
+"""A Store on S3. A draft is committed by the put of its manifest, and a lease is the lock.
+
+A writer may be held up between renewing its lease and that put, for long enough to lose the lease.
+So the put is conditional, and the next holder first puts an empty manifest into each draft.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from sfdist.base.errors import SfdistError
+from sfdist.base.paths import cache_folder
+from sfdist.base.s3_path import S3Path
+from sfdist.storage.lease import Lease
+from sfdist.storage.store import LOCK, MANIFEST, Names, Store
+
+_held: dict[S3Path, Lease] = {}  # by this process
+
+
+@dataclass(frozen=True)
+class S3Store(Store):
+    path: S3Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __truediv__(self, name: str) -> Store:
+        return S3Store(self.path / name)
+
+    def read(self, name: str) -> bytes:
+        return (self.path / name).read_bytes()
+
+    def put(self, name: str, content: bytes) -> None:
+        self._writable(name).write_bytes(content)
+
+    def append(self, name: str, content: bytes) -> None:
+        """The whole file is put again, so that a copy of the prefix is an ordinary run folder."""
+        with suppress(FileNotFoundError):
+            content = self.read(name) + content
+        self.put(name, content)
+
+    @contextmanager
+    def log(self, name: str) -> Iterator[TextIO]:
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as file:
+            try:
+                yield file
+            finally:
+                file.seek(0)
+                self.append(name, file.read().encode())
+
+    def list(self) -> Names:
+        return sorted({key.partition("/")[0] for key in self.path.objects()})
+
+    def delete(self, name: str) -> None:
+        self._writable(name).unlink()
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+            for path in filter(Path.is_file, Path(folder).rglob("*")):
+                self.put(path.relative_to(folder).as_posix(), path.read_bytes())
+
+    def scratch(self) -> Path:
+        return cache_folder("runs", self.path.bucket, self.path.key)
+
+    @contextmanager
+    def hold(self, wait_s: float) -> Iterator[None]:
+        with Lease(self.path / LOCK, wait_s) as _held[self.path]:
+            try:
+                yield
+            finally:
+                del _held[self.path]
+
+    @contextmanager
+    def drafting(self, name: str, manifest: Callable[[], bytes]) -> Iterator[Store]:
+        path = self._writable(name) / MANIFEST
+        void = path.listed()  # of an earlier draft of this name
+        yield self / name
+        for lease in self._leases():
+            lease.renew()
+        if not path.write_if(manifest(), void.tag if void else None):
+            raise SfdistError(f"run_dir: another process has taken over, so {path} was not written")
+
+    def committed(self) -> Names:
+        found = self.path.objects().items()
+        whole = (key for key, listed in found if key.endswith(f"/{MANIFEST}") and listed.size)
+        return [key.partition("/")[0] for key in whole]
+
+    def void_drafts(self) -> None:
+        for name in set(self.list()) - set(self.committed()):
+            (self._writable(name) / MANIFEST).write_if(b"", None)
+
+    def delete_folder(self, name: str) -> None:
+        for key in sorted((self.path / name).objects(), key=MANIFEST.__ne__):
+            self.delete(f"{name}/{key}")
+
+    def _writable(self, name: str) -> S3Path:
+        for lease in self._leases():
+            lease.require()
+        return self.path / name
+
+    def _leases(self) -> Iterator[Lease]:
+        return (lease for held, lease in _held.items() if f"{self}/".startswith(f"{held}/"))

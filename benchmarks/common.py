@@ -2,13 +2,10 @@
 
 import argparse
 import json
-import platform
 import subprocess
 import sys
 import time
 from pathlib import Path
-
-import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -30,26 +27,24 @@ def parser(doc, *parts, has_tiny=False):
     return found
 
 
-def table(*headings):
-    """Start a Markdown table. Rows follow as they are measured."""
-    print(f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
-    row(*headings)
-    row(*["---"] * len(headings))
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def run(command, run_dir, *settings, cwd=ROOT):
-    """Run an sfdist command as a user would. Returns its summary and its wall-clock seconds."""
+    """Returns the run's summary and its wall-clock seconds."""
     started = time.monotonic()
+    _command(command, run_dir, *settings, cwd=cwd)
+    return json.loads((Path(run_dir) / "summary.json").read_text()), time.monotonic() - started
+
+
+def sweep(path, run_dir, *settings):
+    _command("sweep", run_dir, path, *settings)
+
+
+def _command(command, run_dir, *settings, cwd=ROOT):
+    """As a user would type it."""
     program = Path(sys.executable).with_name("sfdist")
     words = [program, command, *settings, "wandb.mode=disabled", f"run_dir={run_dir}"]
     done = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit {done.returncode}")
-    return json.loads((Path(run_dir) / "summary.json").read_text()), time.monotonic() - started
 
 
 def metrics(run_dir):

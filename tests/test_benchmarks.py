@@ -1,11 +1,19 @@
 """Tiny runs of the benchmarks, so that they keep working. Nothing here judges a time."""
 
+import json
 import os
 
 import pytest
 import runs
 
 from benchmarks.quality.morl import judge
+from benchmarks.results import markdown
+
+
+@pytest.fixture(autouse=True)
+def results(tmp_path, monkeypatch):
+    monkeypatch.setenv("SFDIST_RESULTS", str(tmp_path))
+    return tmp_path
 
 
 def test_the_judge_by_hand():
@@ -37,7 +45,7 @@ def test_the_judge_gives_each_task_the_best_of_all_the_episodes():
         ("speed.rllib_dqn --tiny", "sfdist with DQN's Adam"),
         ("speed.scaling waiting --tiny", "The default learner waits"),
         ("speed.kernels --tiny", "deep-sea-treasure"),
-        ("quality.scores presets --only fruit-tree --set total_steps=600", "fruit-tree | 2"),
+        ("quality.scores presets --only fruit-tree --set total_steps=600", "`fruit-tree` | 600"),
         ("quality.transfer z-tasks --only orchard --seeds 0 --set total_steps=600", "orchard"),
         ("quality.continuous regulators --seeds 5 --set total_steps=600", "5 | "),
         (
@@ -45,16 +53,20 @@ def test_the_judge_gives_each_task_the_best_of_all_the_episodes():
             "T-maze, `none`",
         ),
         (
-            "quality.zero_shot mazes --plans rooms --kinds fb --seeds 0 --set total_updates=40",
-            "rooms",
+            "quality.zero_shot mazes --plans rooms --kinds fb --seeds 0 --rewards 2"
+            " --set total_updates=40",
+            "`fb` | 0",
         ),
         ("quality.scores mo-gymnasium --only fishwood-v0", "fishwood-v0 | 3000 steps"),
     ],
 )
-def test_a_benchmark_prints_its_table(words, last_row):
+def test_a_benchmark_prints_and_saves_its_table(words, last_row, results):
     code, output = runs.python("-m", *f"benchmarks.{words}".split(), cwd=runs.ROOT)
     assert code == 0, output
     assert f"| {last_row}" in output
+    saved = [json.loads(path.read_text()) for path in results.iterdir()]
+    assert any(last_row in markdown(row["cells"]) for table in saved for row in table["rows"])
+    assert all(table["commit"] and table["cpu"] and table["seeds"] for table in saved)
 
 
 @pytest.mark.slow
@@ -77,4 +89,4 @@ def test_the_race_runs_us_and_a_peer(preset, peer):
         "-m", "benchmarks.quality.race", os.environ["PEER_PYTHON"], *tiny, *few, cwd=runs.ROOT
     )
     assert code == 0, output
-    assert f"| {preset} | {peer} |" in output
+    assert f"| {peer} |" in output

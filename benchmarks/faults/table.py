@@ -22,7 +22,8 @@ from ray.cluster_utils import Cluster
 
 import sfdist
 from benchmarks import exact
-from benchmarks.common import ROOT, metrics, parser, row, table
+from benchmarks.common import ROOT, metrics, parser
+from benchmarks.results import Table
 
 sys.path.append(str(ROOT / "tests/support"))
 from processes import Running, actor_pids, is_gone, wait_until
@@ -102,12 +103,12 @@ def stops():
             run.signal(number)
             run.finish(code)
     complete("stopped", *FOUR_ROOM)
-    row("One process: SIGTERM, SIGINT, then SIGKILL", same_bits("stopped"))
+    table.row("One process: SIGTERM, SIGINT, then SIGKILL", same_bits("stopped"))
 
 
 def kills():
     complete("calm", *ORCHARD)
-    row("On Ray: none", score("calm"))
+    table.row("On Ray: none", score("calm"))
     rng, ages, in_saves, survivors = random.Random(0), [], 0, 0
     for kill in range(20):
         with start("killed", *ORCHARD) as run:
@@ -134,7 +135,7 @@ def kills():
         run.signal(signal.SIGTERM)
         assert "Saved and stopped" in run.finish(code=143, timeout_s=20)
     complete("killed", *ORCHARD)
-    row(
+    table.row(
         f"20 SIGKILLs of the process group, {in_saves} during a save, then a SIGTERM",
         f"{score('killed')}; at most {max(ages):.2f} s lost; {survivors} processes left",
     )
@@ -185,7 +186,7 @@ def nodes():
                 run.wait_until(lambda run=run: run.saved_steps > 0.4 * STEPS)
                 strike()
                 noticed = run.finish().count("Warning: at step")
-            row(f"Four nodes: {name}", f"{score(name)}; {noticed} reported")
+            table.row(f"Four nodes: {name}", f"{score(name)}; {noticed} reported")
 
 
 @contextlib.contextmanager
@@ -209,7 +210,7 @@ def damage():
         path = max(run.run_dir.glob("checkpoints/*-step-*/learner.npz"))
         path.write_bytes(spoil(path.read_bytes()))
         assert "Falling back" in complete(name, *FOUR_ROOM)
-        row(name, f"Warns and falls back. {same_bits(name)}")
+        table.row(name, f"Warns and falls back. {same_bits(name)}")
 
     with small_disk(30) as disk:
         with start("disk/run", *FOUR_ROOM) as run:
@@ -219,7 +220,9 @@ def damage():
             assert "is full" in run.finish(code=1)
         (disk / "filler").unlink()
         assert "Resuming" in complete("disk/run", *FOUR_ROOM)
-        row("A full disk", f"Says so and exits with 1. With room again: {same_bits('disk/run')}")
+        table.row(
+            "A full disk", f"Says so and exits with 1. With room again: {same_bits('disk/run')}"
+        )
 
     for outage in ("stall", "500"):
         for begins in ("before", "during"):
@@ -231,7 +234,9 @@ def damage():
                     stub.outage = outage
                     mode = "offline" if "W&B is offline" in run.finish() else "online"
             seconds = time.monotonic() - started
-            row(f"{name} the run", f"Exits with 0 in {seconds:.0f} s, {mode}. {same_bits(name)}")
+            table.row(
+                f"{name} the run", f"Exits with 0 in {seconds:.0f} s, {mode}. {same_bits(name)}"
+            )
 
 
 def long():
@@ -256,7 +261,7 @@ def long():
     full = [line for line in lines if line["env_steps"] > 10**6]
     seconds = np.diff([line["wall_s"] for line in full])
     saving = np.average([line["system/saving_share"] for line in full[1:]], weights=seconds)
-    row(
+    table.row(
         "Seven million steps; each million after the first",
         f"{', '.join(f'{size:.2f}' for size in medians(memory) / 1e9)} GB; "
         f"{', '.join(f'{rate:,.0f}' for rate in rates)} steps/s; "
@@ -285,13 +290,13 @@ def sweep():
     with begin() as run:
         run.finish(timeout_s=3600)
     resumed = sum("Resuming from" in (t / "log.txt").read_text() for t in trials_with("log.txt"))
-    row(
+    table.row(
         f"A sweep killed after {len(before)} trials",
         f"{len(before & finished())} left alone, {resumed} resumed, {len(finished())} finished",
     )
 
 
 asked = parser(__doc__, stops, kills, nodes, damage, long, sweep).parse_args()
-table("Fault", "Outcome")
 for part in asked.parts:
+    table = Table(f"faults-{part.__name__}", "Fault", "Outcome")
     part()

@@ -15,7 +15,8 @@ import numpy as np
 import psutil
 
 import sfdist
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
+from benchmarks.results import Table
 from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.data.actions import DiscreteActions
 from sfdist.jobs.train import train_in
@@ -87,7 +88,12 @@ def goals_reached(longest_repeat):
 
 def main():
     names = ["Nothing", *ASKED.only] if ASKED.only else [*CHANGES][:: 11 if IS_TINY else 1]
-    table("Change", *(f"`{preset}`, {steps:,} steps" for preset, steps in LENGTHS.items()))
+    table = Table(
+        "ablations",
+        "Change",
+        *(f"`{preset}`, {steps:,} steps" for preset, steps in LENGTHS.items()),
+        seeds=SEEDS,
+    )
     with ProcessPoolExecutor(psutil.cpu_count(), multiprocessing.get_context("spawn")) as pool:
         runs = {
             (preset, name): [pool.submit(scores, preset, name, seed) for seed in SEEDS]
@@ -96,12 +102,14 @@ def main():
             if (preset, name) not in MOOT
         }
         for name in names:
-            row(name, *(cell(runs.get((preset, name), [])) for preset in LENGTHS))
+            table.row(name, *(cell(runs.get((preset, name), [])) for preset in LENGTHS))
         for choice in CANDIDATE_CHOICES:
-            row(f"`gpi.candidates={choice}`", *(cell(runs[p, "Nothing"], choice) for p in LENGTHS))
-    table("Random actions", f"Goals of mountain car in {RANDOM_STEPS:,} steps")
-    row("Repeated", goals_reached(CollectorHyperparameters.longest_repeat))
-    row("Single", goals_reached(1))
+            table.row(
+                f"`gpi.candidates={choice}`", *(cell(runs[p, "Nothing"], choice) for p in LENGTHS)
+            )
+    table = Table("repeats", "Random actions", f"Goals of mountain car in {RANDOM_STEPS:,} steps")
+    table.row("Repeated", goals_reached(CollectorHyperparameters.longest_repeat))
+    table.row("Single", goals_reached(1))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks import measured
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
+from benchmarks.results import Table
 
 COSTS = {"score": ".2%", "psi_error": ".1%", "worst_psi_error": ".1%"}
 
@@ -41,13 +42,14 @@ def train(asked, preset, *settings):
 
 def report(asked, preset, styles, compared="return", settings=lambda seed: ()):
     """The last column is what the default GPI gains over the actor alone, as a share."""
-    table("Seed", *(f"`{name}`" for name in styles), "CPU s", "GPI's gain")
+    headings = "Seed", *(f"`eval/{name}`" for name in styles), "CPU s", "GPI's gain"
+    table = Table(preset or "regulators", *headings, seeds=asked.seeds)
     with ThreadPoolExecutor(asked.at_once) as pool:
         runs = pool.map(lambda s: train(asked, preset, f"seed={s}", *settings(s)), asked.seeds)
         for seed, run in zip(asked.seeds, runs, strict=True):
             figures = (format(run[f"eval/{name}"], style) for name, style in styles.items())
             ours, alone = run[f"eval/{compared}"], run[f"eval/task/{compared}"]
-            row(
+            table.row(
                 seed, *figures, f"{run['cost']['cpu_s']:.0f}", f"{(ours - alone) / abs(alone):+.2%}"
             )
 

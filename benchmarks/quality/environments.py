@@ -16,7 +16,8 @@ import numpy as np
 
 import sfdist
 from benchmarks import measured, puzzles
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
+from benchmarks.results import Table
 from sfdist.agent.policy import unit
 from sfdist.training.plan import Plan
 
@@ -69,11 +70,14 @@ def exact_score(env, agent):
 
 
 def report(asked, name, judge, preset, *settings):
+    results, seconds = [], []
     for seed in asked.seeds:
         with tempfile.TemporaryDirectory() as folder:
             here = f"seed={seed}", "collectors.count=0", *asked.set
             run = measured.train(folder, preset, *settings, *here)
-            row(name, seed, judge(sfdist.load(folder)), f"{run['cost']['cpu_s']:.0f}")
+            results.append(judge(sfdist.load(folder)))
+            seconds.append(run["cost"]["cpu_s"])
+    table.row(name, "; ".join(results), f"{max(seconds):.0f}")
 
 
 def t_maze(asked):
@@ -137,7 +141,7 @@ def frames(asked):
             replay.add(rollout)
         held.append(tracemalloc.get_traced_memory()[0] / 1e6)
         tracemalloc.stop()
-    row("20,000 frames, single and with `stack`", "", "{:.1f} and {:.1f} MB".format(*held), "")
+    table.row("20,000 frames, single and with `stack`", "{:.1f} and {:.1f} MB".format(*held), "")
 
 
 if __name__ == "__main__":
@@ -145,6 +149,7 @@ if __name__ == "__main__":
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--set", nargs="+", default=[], metavar="key=value")
     asked = words.parse_args()
-    table("Problem", "Seed", "Result", "CPU s")
     for part in asked.parts:
+        headings = "Problem", "Result of each seed", "CPU s, at most"
+        table = Table(part.__name__.replace("_", "-"), *headings, seeds=asked.seeds)
         part(asked)

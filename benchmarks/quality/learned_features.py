@@ -1,6 +1,6 @@
 """Learned features.
 
-Each run is one process on one core, two at a time, and is evaluated only at its end. Runs that the
+Each run is one process on one core, and is evaluated only at its end. Runs that the
 folder already holds are not repeated.
 """
 
@@ -13,7 +13,8 @@ import numpy as np
 
 import sfdist
 from benchmarks import envs, exact
-from benchmarks.common import ROOT, parser, row, run, table
+from benchmarks.common import ROOT, parser, run
+from benchmarks.results import Table, listed
 from sfdist import tabular
 from sfdist.envs.grid import four_rooms_grid
 from sfdist.training.saved_run import read_labelled
@@ -33,16 +34,16 @@ def train(name, *settings, cwd=ROOT):
     return run_dir, summary, float((run_dir / "seconds").read_text())
 
 
-def in_pairs(function, *choices):
+def each_seed(function, *choices):
     """The results of each seed, for each combination of the choices."""
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(asked.at_once) as pool:
         groups = {c: [pool.submit(function, *c, s) for s in SEEDS] for c in product(*choices)}
         for combination, futures in groups.items():
             yield combination, [future.result() for future in futures]
 
 
 def percents(values):
-    return ", ".join(f"{value:.1%}" for value in values)
+    return listed(values, ".1%")
 
 
 def inferred(summary):
@@ -62,10 +63,18 @@ def rewards():
         score = exact.agent_score(agent, exact.orchard_mdp(0.95), observations, *inferred(summary))
         return score, summary["eval/explained"], seconds
 
-    table("Environment", "Kind", "Score of each seed", "Explained", "Slowest run")
-    for names, results in in_pairs(measure, ("four-room", "orchard"), ("reward", "model")):
+    table = Table(
+        "features-from-rewards",
+        "Environment",
+        "Kind",
+        "Score of each seed",
+        "Explained",
+        "Slowest run",
+        seeds=SEEDS,
+    )
+    for names, results in each_seed(measure, ("four-room", "orchard"), ("reward", "model")):
         scores, explained, seconds = zip(*results, strict=True)
-        row(*names, percents(scores), f"{np.mean(explained):.0%}", f"{max(seconds):.0f} s")
+        table.row(*names, percents(scores), f"{np.mean(explained):.0%}", f"{max(seconds):.0f} s")
 
 
 def goals():
@@ -91,10 +100,18 @@ def goals():
         phi = np.array([agent.features(cell, 4, cell) for cell in observations])
         return *scores, planned(phi, run_dir), seconds
 
-    table("Features", "Agent, w inferred", "Agent, `goal_task`", "Exact planning", "Slowest run")
-    for (kind,), results in in_pairs(measure, ("laplacian", "hilp")):
+    table = Table(
+        "features-for-goals",
+        "Features",
+        "Agent, w inferred",
+        "Agent, `goal_task`",
+        "Exact planning",
+        "Slowest run",
+        seeds=SEEDS,
+    )
+    for (kind,), results in each_seed(measure, ("laplacian", "hilp")):
         *scores, seconds = zip(*results, strict=True)
-        row(kind, *map(percents, scores), f"{max(seconds):.0f} s")
+        table.row(kind, *map(percents, scores), f"{max(seconds):.0f} s")
     eigenvectors = np.linalg.eigh(sum(grid.transitions).toarray())[1]
     baselines = {
         "exact eigenvectors": lambda dim, seed: eigenvectors[:, -dim:],
@@ -103,7 +120,7 @@ def goals():
     for kind, (name, phi) in product(("laplacian", "hilp"), baselines.items()):
         dim = sfdist.load(FOLDER / f"grid-{kind}-0").dim
         scores = (planned(phi(dim, seed), FOLDER / f"grid-{kind}-{seed}") for seed in SEEDS)
-        row(f"{name}, {dim}", "", "", percents(scores), "")
+        table.row(f"{name}, {dim}", "", "", percents(scores), "")
 
 
 def blocks():
@@ -138,14 +155,23 @@ def blocks():
             steps_needed("fresh", seed),
         )
 
-    table("Seed", "Farthest in a block", "Nearest across blocks", "Steps, frozen", "From nothing")
-    for _, results in in_pairs(measure):
+    table = Table(
+        "features-of-blocks",
+        "Seed",
+        "Farthest in a block",
+        "Nearest across blocks",
+        "Steps, frozen",
+        "From nothing",
+        seeds=SEEDS,
+    )
+    for _, results in each_seed(measure):
         for seed, result in zip(SEEDS, results, strict=True):
-            row(seed, *result)
+            table.row(seed, *result)
 
 
 words = parser(__doc__, rewards, goals, blocks)
 words.add_argument("--folder", type=Path, required=True, help="keeps the runs")
+words.add_argument("--at-once", type=int, default=1, help="runs, each on a core")
 asked = words.parse_args()
 FOLDER = asked.folder.resolve()
 for part in asked.parts:

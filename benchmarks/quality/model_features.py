@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import parser, row, run, table
+from benchmarks.common import parser, run
+from benchmarks.results import Table
 from sfdist import tabular
 from sfdist.tabular.sources import random_partition
 
@@ -27,27 +28,37 @@ def seeds_with_a_reward(count):
 
 
 def column_world():
-    table("Schedule", "Columns found", "Optimal", "Uniform", "0.5-greedy", "Bound", "Figures")
+    table = Table(
+        "column-world", "Schedule", "Columns found", "Optimal", "Uniform", "0.5-greedy", "Bound"
+    )
     for schedule in SCHEDULES:
         summary, run_dir = learn(f"schedule={schedule}", "dim=3", "transfer.count=0")
         figures = *(summary["value_errors"][name] for name in POLICIES), summary["bound"]
         found = summary["partition"] == 30 * [0, 1, 2]
-        row(schedule, found, *(f"{figure:.1e}" for figure in figures), run_dir / "figures")
+        table.row(schedule, found, *(f"{figure:.1e}" for figure in figures))
     last = json.loads((run_dir / "metrics.jsonl").read_text().splitlines()[-2])
     errors = (f"{last[f'value_error/{name}']:.1e}" for name in POLICIES)
-    row("paper, before its last step", "", *errors, f"norm {last['transition_norm']:.3f}", "")
+    table.row("paper, before its last step", "", *errors, f"norm {last['transition_norm']:.3f}")
 
 
 def random():
     """Five seeds, then Figure 4 from the features of the seed with the median bound."""
-    table("Schedule", "Exact partitions", "Median bound", "Range of bounds", "Median seed")
+    table = Table(
+        "block-mdps",
+        "Schedule",
+        "Exact partitions",
+        "Median bound",
+        "Range of bounds",
+        "Median seed",
+        seeds=seeds_with_a_reward(5),
+    )
     median_seeds = {}
     for schedule in SCHEDULES:
         settings = ("mdp=random", "dim=5", f"schedule={schedule}", "transfer.count=0")
         runs = {seed: learn(*settings, f"seed={seed}")[0] for seed in seeds_with_a_reward(5)}
         bounds, seeds = zip(*sorted((s["bound"], seed) for seed, s in runs.items()), strict=True)
         exact = sum(summary["partition_is_exact"] for summary in runs.values())
-        row(
+        table.row(
             schedule,
             f"{exact} of 5",
             f"{bounds[2]:.1e}",
@@ -56,17 +67,24 @@ def random():
         )
         median_seeds[schedule] = seeds[2]
 
-    print()
-    table("Schedule, refit", "Partition", "Under 2", "Median", "Largest", "Figures")
+    table = Table(
+        "block-transfer",
+        "Schedule, refit",
+        "Partition",
+        "Under 2",
+        "Median",
+        "Largest",
+        seeds=median_seeds.values(),
+    )
     for schedule, method in zip(SCHEDULES, ("least-squares", "gradient"), strict=True):
         settings = (f"schedule={schedule}", f"transfer.method={method}")
-        summary, run_dir = learn("mdp=random", "dim=5", f"seed={median_seeds[schedule]}", *settings)
+        summary, _ = learn("mdp=random", "dim=5", f"seed={median_seeds[schedule]}", *settings)
         for change in ("same", "moved"):
             trials = [trial for trial in summary["transfer"] if trial["partition"] == change]
             errors = [np.inf if t[name] is None else t[name] for t in trials for name in POLICIES]
             under = f"{sum(error < 2 for error in errors)} of {len(errors)}"
             spread = f"{statistics.median(errors):.2g}", f"{max(errors):.2g}"
-            row(f"{schedule}, {method}", change, under, *spread, run_dir / "figures")
+            table.row(f"{schedule}, {method}", change, under, *spread)
 
 
 def timed(mdp, dim, schedule, labels):
@@ -92,11 +110,18 @@ def recovery():
     exact, seconds, _ = zip(*results, strict=True)
     print(f"Default: {sum(exact)} of 20 exact, the slowest in {max(seconds):.2f} s\n")
 
-    table("Seed", "Default, whole", "Paper, to its first exact partition", "Paper, whole")
+    table = Table(
+        "block-times",
+        "Seed",
+        "Default, whole",
+        "Paper, to its first exact partition",
+        "Paper, whole",
+        seeds=seeds_with_a_reward(3),
+    )
     for seed in seeds_with_a_reward(3):
         mdp = tabular.load_mdp("random", seed=seed)
         ours, paper = (timed(mdp, 5, name, tabular.bisimulation(mdp)) for name in SCHEDULES)
-        row(seed, *(f"{seconds:.3g} s" for seconds in (ours[1], paper[2], paper[1])))
+        table.row(seed, *(f"{seconds:.3g} s" for seconds in (ours[1], paper[2], paper[1])))
 
 
 for part in parser(__doc__, column_world, random, recovery).parse_args().parts:

@@ -1,11 +1,11 @@
 """A short search over the continuous peers' settings, on a seed that the race does not use."""
 
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import sfdist
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
 from benchmarks.quality.race import CHEETAH, peer
+from benchmarks.results import Table
 
 SEED = 100
 SMALL = {"net_arch": [128, 128], "learning_rate": 1e-3, "tau": 0.005}
@@ -29,11 +29,11 @@ def main():
     test = {"env_id": config.env.id, "gamma": config.gamma, "tasks": config.evaluation.tasks}
     shared = {"judge": CHEETAH.judge, "test": test, "cpu_s": asked.cpu_s, "shares_judged": [1]}
     orders = [shared | {"agent": name, "settings": s} for name in TRIED for s in TRIED[name]]
-    table("Agent", "Settings", CHEETAH.label, "Steps")
-    with tempfile.TemporaryDirectory() as kept, ThreadPoolExecutor(asked.at_once) as pool:
-        runs = pool.map(lambda order: peer(asked.python, kept, order, SEED), orders)
+    table = Table("peer-search", "Agent", "Settings", CHEETAH.label, "Steps", seeds=[SEED])
+    with ThreadPoolExecutor(asked.at_once) as pool:
+        runs = pool.map(lambda order: peer(asked.python, order, SEED), orders)
         for order, run in zip(orders, runs, strict=True):
-            row(order["agent"], order["settings"], f"{run['score']:.0f}", f"{run['steps']:,}")
+            table.row(order["agent"], order["settings"], f"{run['score']:.0f}", f"{run['steps']:,}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Our presets against morl-baselines.
 
 Its neural agents get ten times our CPU time, and its tabular one gets the same. Each is one process
-with one thread, and one runs on each core. `python` has morl/requirements.txt installed.
+with one thread. `python` has morl/requirements.txt installed.
 """
 
-import hashlib
 import json
 import subprocess
 import tempfile
@@ -14,13 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
-from matplotlib.figure import Figure
 
 import sfdist
 from benchmarks import exact, measured
-from benchmarks.common import ROOT, parser, row, table
+from benchmarks.common import ROOT, parser
 from benchmarks.quality.morl import judge
+from benchmarks.results import Table, listed
 from sfdist.storage.checkpoint import kept_steps
 
 
@@ -36,7 +34,7 @@ class Course(NamedTuple):
 
 SMALL = Course(
     ("GPI-LS, tuned", "Envelope, tuned", "GPI-LS", "Envelope", "Tabular"),
-    *("score", "act", 2e-3, "Share of the optimum", ".1%"),
+    *("score", "act", 2e-3, "Score", ".1%"),
 )
 CHEETAH = Course(
     ("Continuous GPI-LS", "CAPQL"),
@@ -71,84 +69,65 @@ def ours(preset, settings, seed):
     return cost | {"curve": curve, "score": scores[-1], "steps": config.total_steps, "test": test}
 
 
-def peer(python, kept, order, seed):
-    """`order` is for contender.py. A result in the folder `kept` is not measured again."""
-    text = json.dumps({"shares_judged": SHARES_JUDGED, "seed": seed} | order, sort_keys=True)
-    script = ROOT / "benchmarks/quality/morl/contender.py"
-    path = Path(kept, hashlib.sha256(text.encode() + script.read_bytes()).hexdigest() + ".json")
-    if not path.exists():
-        words = [python, script]
-        done = subprocess.run(
-            words, input=text, env=measured.ONE_THREAD, capture_output=True, text=True
-        )
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        path.write_text(done.stdout.splitlines()[-1])
-    return json.loads(path.read_text())
+def peer(python, order, seed):
+    """`order` is for contender.py."""
+    text = json.dumps({"shares_judged": SHARES_JUDGED, "seed": seed} | order)
+    words = [python, ROOT / "benchmarks/quality/morl/contender.py"]
+    done = subprocess.run(
+        words, input=text, env=measured.ONE_THREAD, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def median(runs, key):
     return np.median([run[key] for run in runs])
 
 
-def report(preset, name, runs, panels):
-    style = COURSES[preset].style
-    row(
-        preset,
+def report(table, preset, name, runs):
+    """A curve is the median of the seeds at each judging, so it ends at the table's figures."""
+    style, judgings = COURSES[preset].style, min(len(run["curve"]) for run in runs)
+    table.row(
         name,
         format(median(runs, "score"), style),
-        ", ".join(format(run["score"], style) for run in runs),
-        *(f"{median(runs, key):,.0f}" for key in ("cpu_s", "wall_s", "steps")),
+        listed((run["score"] for run in runs), style),
+        *(f"{median(runs, key):,.0f}" for key in ("cpu_s", "steps")),
         f"{median(runs, 'peak_bytes') / 1e9:.1f} GB",
+        curve=np.median([run["curve"][-judgings:] for run in runs], axis=0).round(4).tolist(),
     )
-    curves = [np.transpose(run["curve"]) for run in runs]
-    for column, axes in enumerate(panels):
-        places = max((curve[column] for curve in curves), key=len)
-        scores = np.median([np.interp(places, c[column], c[2]) for c in curves], axis=0)
-        axes.plot(places, scores, marker=".", label=name, linewidth=3 if name == "sfdist" else 1.2)
 
 
-def race(asked, pool, preset, panels):
+def race(asked, pool, preset):
     course, seeds = COURSES[preset], range(asked.seeds)
+    headings = "Agent", course.label, "Of each seed", "CPU s", "Steps", "Peak memory"
+    table = Table(f"race-{preset}", *headings, seeds=seeds)
     runs = list(pool.map(partial(ours, preset, asked.set), seeds))
-    report(preset, "sfdist", runs, panels)
+    report(table, preset, "sfdist", runs)
     cpu_s, races = asked.budget or median(runs, "cpu_s"), {}
     for name in (name for name in course.peers if name in (asked.peers or course.peers)):
         order = {"agent": name, "judge": course.judge, "test": runs[0]["test"]}
         order["cpu_s"] = cpu_s * (1 if name == "Tabular" else TIMES_OUR_CPU)
         own_seeds = seeds[:1] if name in asked.once else seeds
-        races[name] = pool.map(partial(peer, asked.python, asked.keep, order), own_seeds)
+        races[name] = pool.map(partial(peer, asked.python, order), own_seeds)
     for name, runs in races.items():
-        report(preset, name, list(runs), panels)
-    for axes, across in zip(panels, ("CPU seconds", "Steps"), strict=True):
-        axes.set(title=preset, xlabel=across, xscale="log")
-        axes.set_ylim(bottom=max(axes.get_ylim()[0], 0))
-        axes.yaxis.set_major_formatter(f"{{x:{course.style}}}")
-    panels[0].set_ylabel(course.label)
-    panels[1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        report(table, preset, name, list(runs))
 
 
 def main():
     words, peers = parser(__doc__), SMALL.peers + CHEETAH.peers
     words.add_argument("python")
-    words.add_argument("figure", nargs="?")
     words.add_argument("--peers", nargs="+", choices=peers)
     words.add_argument("--presets", nargs="+", default=COURSES, choices=COURSES)
     words.add_argument("--seeds", type=int, default=3)
     words.add_argument("--once", nargs="+", default=[], choices=peers, help="peers with one seed")
     words.add_argument("--budget", type=float, help="CPU seconds that stand for ours")
-    words.add_argument("--keep", default=tempfile.mkdtemp(), help="a folder for peers' results")
+    words.add_argument("--at-once", type=int, default=1, help="runs, each on a core")
     words.add_argument("--set", nargs="+", default=[], help="settings for our runs")
     asked = words.parse_args()
-
-    figure = Figure(figsize=(10, 3.4 * len(asked.presets)), layout="constrained")
-    rows = figure.subplots(len(asked.presets), 2, squeeze=False, sharey="row")
-    table("Environment", "Agent", "Median", "Seeds", "CPU s", "Wall s", "Steps", "Peak memory")
-    with ThreadPoolExecutor(psutil.cpu_count()) as pool:
-        for preset, panels in zip(asked.presets, rows, strict=True):
-            race(asked, pool, preset, panels)
-    if asked.figure:
-        figure.savefig(asked.figure, dpi=110)
+    with ThreadPoolExecutor(asked.at_once) as pool:
+        for preset in asked.presets:
+            race(asked, pool, preset)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What whole runs score.
 
-presets       three seeds of each preset; the two that are timed in CPU seconds run in one process
+presets       three seeds of each preset; all but four-room run in one process
 orchard       the defaults on a user's stochastic environment, against its exact optimum and psi
 trip          the worst of the Trip MDP's 51 test tasks, for the deep agent and for exact GPI
 mo-gymnasium  a short run on each of its environments, to see that it trains or is refused
@@ -14,12 +14,13 @@ import numpy as np
 import sfdist
 import sfdist.envs
 from benchmarks import exact, measured
-from benchmarks.common import ROOT, parser, row, run, table
+from benchmarks.common import ROOT, parser, run
+from benchmarks.results import Table
 from sfdist import tabular
 
 CHOICES = ("task", "training", "both", "trusted")
-IN_ONE_PROCESS = ("deep-sea-treasure", "fruit-tree")
-PRESETS = ("four-room", *IN_ONE_PROCESS, "scavenger", "minecart")
+PRESETS = ("four-room", "deep-sea-treasure", "fruit-tree", "scavenger", "minecart")
+SEEDS = range(3)
 
 
 def scavenged(agent, task, episodes=3000):
@@ -38,21 +39,27 @@ def outcome(summary, run_dir):
     if "eval/score" in summary:
         return f"{summary['eval/score']:.1%}"
     agent, tasks = sfdist.load(run_dir), [line["task"] for line in exact.own_rows(summary)]
-    return ", ".join(f"{scavenged(agent, task):.2f}" for task in tasks)
+    return f"{min(scavenged(agent, task) for task in tasks):.2f}"
 
 
 def presets(asked):
-    table("Preset", "Seed", "Score", "Steps", "Wall s", "CPU s", "Peak memory")
+    headings = "Preset", "Steps", "Score of each seed", "Slowest run", "Peak memory"
     for preset in asked.only or PRESETS:
-        local = ["collectors.count=0"] * (preset in IN_ONE_PROCESS)
-        for seed in range(3):
+        table, scores, costs = Table(f"preset-{preset}", *headings, seeds=SEEDS), [], []
+        local = ["collectors.count=0"] * (preset != "four-room")
+        for seed in SEEDS:
             with tempfile.TemporaryDirectory() as run_dir:
                 summary = measured.train(run_dir, preset, f"seed={seed}", *local, *asked.set)
-                score = outcome(summary, run_dir)
-            cost = summary["cost"]
-            seconds = f"{cost['wall_s']:.0f}", f"{cost['cpu_s']:.1f}" if cost["cpu_s"] else ""
-            memory = f"{cost['peak_bytes'] / 1e9:.1f} GB"
-            row(preset, seed, score, f"{summary['env_steps']:,}", *seconds, memory)
+                scores.append(outcome(summary, run_dir))
+            costs.append(summary["cost"])
+        seconds = max(cost["cpu_s"] or cost["wall_s"] for cost in costs)
+        table.row(
+            f"`{preset}`",
+            f"{summary['env_steps']:,}",
+            ", ".join(scores),
+            f"{seconds:.0f} {'CPU s' if local else 's on Ray'}",
+            f"{max(cost['peak_bytes'] for cost in costs) / 1e9:.1f} GB",
+        )
 
 
 def psi_errors(agent, mdp, observations, tasks):
@@ -67,7 +74,15 @@ def psi_errors(agent, mdp, observations, tasks):
 
 
 def orchard(asked):
-    table("Observation", "Seed", "Score", "psi error", "Worst component")
+    table = Table(
+        "orchard",
+        "Observation",
+        "Seed",
+        "Score",
+        "Error of ψ",
+        "In its worst component",
+        seeds=SEEDS,
+    )
     for seed, coding in enumerate(("integers", "floats", "index")):
         with tempfile.TemporaryDirectory() as run_dir:
             settings = (
@@ -82,7 +97,7 @@ def orchard(asked):
         score = exact.agent_score(agent, mdp, observations, tasks, tasks)
         error, size = psi_errors(agent, mdp, observations, tasks)
         errors = f"{error.sum() / size.sum():.1%}", f"{(error / size).max():.1%}"
-        row(coding, seed, f"{score:.1%}", *errors)
+        table.row(coding, seed, f"{score:.1%}", *errors)
 
 
 def worst(returns, optima):
@@ -96,18 +111,20 @@ def trip(asked):
     psis = [tabular.successor_features(mdp, tabular.optimal_policy(mdp, z)) for z in np.eye(2)]
     by_gpi = [tabular.state_values(mdp, tabular.gpi_policy(psis, w), w)[0] for w in tasks]
 
-    table("Trained on", "Seed", *CHOICES, "psi error")
-    row("exact policies of the axes", "", "", worst(by_gpi, optima), "", "", "")
+    table = Table(
+        "trip", "Trained on", "Seed", *(f"`{c}`" for c in CHOICES), "Error of ψ", seeds=SEEDS
+    )
+    table.row("The axes, with exact ψ", "", "", worst(by_gpi, optima), "", "", "")
     for kind in ("fixed", "simplex"):
-        for seed in range(3):
+        for seed in SEEDS:
             with tempfile.TemporaryDirectory() as run_dir:
                 settings = (f"tasks.kind={kind}", f"seed={seed}", "collectors.count=0")
                 summary, _ = run("train", run_dir, "trip", *settings, *asked.set)
             returns = (
                 [t["return"] for t in summary["tasks"] if t["candidates"] == c] for c in CHOICES
             )
-            row(
-                kind,
+            table.row(
+                {"fixed": "The axes", "simplex": "The simplex"}[kind],
                 seed,
                 *(worst(each, optima) for each in returns),
                 f"{summary['eval/psi_error']:.1%}",
@@ -120,14 +137,14 @@ def mo_gymnasium(asked):
     short = "total_steps=3000", "collectors.count=0", "replay.samples_per_insert=2"
     short += "tasks.kind=simplex", "evaluation.num_tasks=2", "evaluation.episodes=1"
     registered = [n for n, spec in gym.registry.items() if "mo_gymnasium" in str(spec.entry_point)]
-    table("Environment", "Outcome")
+    table = Table("mo-gymnasium", "Environment", "Outcome")
     for name in asked.only or registered:
         with tempfile.TemporaryDirectory() as run_dir:
             try:
                 summary, seconds = run("train", run_dir, f"env.id={name}", *short, *asked.set)
-                row(name, f"{summary['env_steps']} steps in {seconds:.0f} s")
+                table.row(name, f"{summary['env_steps']} steps in {seconds:.0f} s")
             except RuntimeError as error:
-                row(name, str(error)[:110])
+                table.row(name, str(error)[:110])
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ import psutil
 
 import sfdist
 from benchmarks import exact
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
+from benchmarks.results import Table, listed
 
 ENVS = {
     "four-room": ("four-room", "evaluation.episodes=1"),
@@ -71,13 +72,23 @@ def compare_candidates(env, kind, spread, seed, *changes):
 
 
 def candidates(pool, asked):
-    table("Environment", "Tasks", "Spread", "Tests", *CHOICES, "Lead", "Lead of each seed")
+    table = Table(
+        "candidates",
+        "Environment",
+        "Tasks",
+        "Spread",
+        "Tests",
+        *CHOICES,
+        "Lead",
+        "Lead of each seed",
+        seeds=asked.seeds,
+    )
     cells = list(itertools.product(asked.only or ENVS, ("fixed", "simplex", "sphere"), (0, 0.3)))
     for cell, seeds in zip(cells, each_seed(pool, asked, compare_candidates, cells), strict=True):
         for tests, shares in zip(TESTS, 100 * np.swapaxes(seeds, 0, 1), strict=True):
             mean, leads = shares.mean(0), shares[:, 0] - shares[:, 1:3].max(1)
             lead = f"{mean[0] - mean[1:3].max():+.1f}"
-            row(*cell, tests, *(f"{m:.1f}%" for m in mean), lead, listed(leads, "+.1f"))
+            table.row(*cell, tests, *(f"{m:.1f}%" for m in mean), lead, listed(leads, "+.1f"))
 
 
 def axes_to_sphere(env, seed, *changes):
@@ -87,10 +98,10 @@ def axes_to_sphere(env, seed, *changes):
 
 
 def z_tasks(pool, asked):
-    table("Environment", "Score over the sphere")
+    table = Table("z-tasks", "Environment", "Score over the sphere", seeds=asked.seeds)
     cells = [(env,) for env in asked.only or ("four-room", "orchard")]
     for cell, seeds in zip(cells, each_seed(pool, asked, axes_to_sphere, cells), strict=True):
-        row(*cell, listed(seeds, ".1%"))
+        table.row(*cell, listed(seeds, ".1%"))
 
 
 def own_reward(settings, seed, *changes):
@@ -100,10 +111,12 @@ def own_reward(settings, seed, *changes):
 
 def scalar(pool, asked):
     names = "undiscounted_return", "return", "return_stderr", "optimum"
-    table("Settings", *names)
+    table = Table("scalar", "Settings", *names, seeds=asked.seeds)
     cells = [("env.id=Taxi-v3",), ("env.id=FrozenLake8x8-v1 gamma=0.99",)]
     for cell, seeds in zip(cells, each_seed(pool, asked, own_reward, cells), strict=True):
-        row(*cell, *(listed([each[f"eval/{name}"] for each in seeds], ".3g") for name in names))
+        table.row(
+            *cell, *(listed([each[f"eval/{name}"] for each in seeds], ".3g") for name in names)
+        )
 
 
 def follow_advice(env_id, tasks, seed, *changes):
@@ -129,7 +142,7 @@ def sums(env_id, agent, w, episodes=100):
 
 
 def advice(pool, asked):
-    table("Environment", "Seed", "Keys", "Episodes")
+    table = Table("advice", "Environment", "Seed", "Keys", "Episodes", seeds=asked.seeds)
     cells = [
         ("mo-mountaincar-v0", [(1, 0, 0)]),
         ("breakable-bottles-v0", [(1, 1, 0), (0.01, 0.01, 1)]),
@@ -137,16 +150,12 @@ def advice(pool, asked):
     cells = [cell for cell in cells if not asked.only or cell[0] in asked.only]
     for cell, seeds in zip(cells, each_seed(pool, asked, follow_advice, cells), strict=True):
         for seed, (keys, played) in zip(asked.seeds, seeds, strict=True):
-            row(cell[0], seed, keys, "; ".join(played))
+            table.row(cell[0], seed, keys, "; ".join(played))
 
 
 def each_seed(pool, asked, work, cells):
     runs = [[pool.submit(work, *cell, seed, *asked.set) for seed in asked.seeds] for cell in cells]
     return ([run.result() for run in seeds] for seeds in runs)
-
-
-def listed(values, form):
-    return ", ".join(format(value, form) for value in values)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import sfdist
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
+from benchmarks.results import Table
 from sfdist.data.replay import Replay
 from sfdist.training.plan import Plan
 
@@ -37,9 +38,9 @@ for size in SIZES:
 
 # In turns, since the machine's own speed drifts by more than the sizes differ.
 turns = [[median_ms(samplers[size], 30) for size in SIZES] for _ in range(30)]
-table("Rows of four-room", "Memory", f"To sample {BLOCK_ROWS:,} rows")
+table = Table("footprint", "Rows of four-room", "Memory", f"To sample {BLOCK_ROWS:,} rows")
 for size, taken in zip(SIZES, np.median(turns, axis=0), strict=True):
-    row(f"{size:,}", f"{held[size] / 1e6:.1f} MB", f"{taken:.3f} ms")
+    table.row(f"{size:,}", f"{held[size] / 1e6:.1f} MB", f"{taken:.3f} ms")
 
 command = [Path(sys.executable).with_name("sfdist"), "--help"]
 taken = median_ms(lambda: subprocess.run(command, check=True, capture_output=True), 9)

@@ -11,7 +11,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import sfdist
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
+from benchmarks.results import Table
 from sfdist.agent.model import Model
 from sfdist.agent.policy import of_action
 from sfdist.data.tensors import Batch
@@ -92,9 +93,13 @@ turns = [
     [matmul_rate(), *(seconds(each, rows) for each in learners.values())] for _ in range(TURNS)
 ]
 rate, *times = np.median(turns, axis=0)
-table(
-    "Learner", "Updates/s", "Over plain", f"Share of the fp32 matmul rate, {rate / 1e9:.0f} GFLOPS"
+table = Table(
+    "learner",
+    "Learner",
+    "Updates/s",
+    "Over plain",
+    f"Share of the fp32 matmul rate, {rate / 1e9:.0f} GFLOPS",
 )
 for name, taken in zip(learners, times, strict=True):
     share = f"{counter.get_total_flops() / taken / rate:.0%}" if "fp32" in name else ""
-    row(name, f"{UPDATES / taken:.0f}", f"{times[0] / taken:.2f}", share)
+    table.row(name, f"{UPDATES / taken:.0f}", f"{times[0] / taken:.2f}", share)

@@ -15,7 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.common import ROOT, metrics, parser, row, table
+from benchmarks.common import ROOT, metrics, parser
+from benchmarks.results import Table
 
 PARTS = {
     "ray::Learner": "Learner",
@@ -53,9 +54,11 @@ words = parser(__doc__)
 words.add_argument("seeds", nargs="*", default=[0, 1, 2])
 words.add_argument("--set", nargs="+", default=[], metavar="key=value")
 asked, peaks = words.parse_args(), Counter()
-table(
+table = Table(
+    "main-job",
     *("Seed", "Score", "Task alone", "Training tasks", "Wall time", "Last evaluation"),
     *("Peak memory", "W&B = JSONL"),
+    seeds=asked.seeds,
 )
 for seed in asked.seeds:
     run_dir, started, peak = Path(tempfile.mkdtemp()), time.monotonic(), 0
@@ -75,6 +78,6 @@ for seed in asked.seeds:
     last, trained = lines[-1], [line for line in lines if "updates" in line][-1]
     scores = (f"{last[f'eval/{choice}/score']:.1%}" for choice in ("trusted", "task", "training"))
     times = f"{seconds:.0f} s", f"{last['wall_s'] - trained['wall_s']:.0f} s"
-    row(seed, *scores, *times, f"{peak / 1e9:.1f} GB", wandb_matches(run_dir))
-table(*PARTS.values())
-row(*(f"{peaks[part] / 2**20:,.0f} MiB" for part in PARTS.values()))
+    table.row(seed, *scores, *times, f"{peak / 1e9:.1f} GB", wandb_matches(run_dir))
+table = Table("main-job-memory", *PARTS.values(), seeds=asked.seeds)
+table.row(*(f"{peaks[part] / 2**20:,.0f} MiB" for part in PARTS.values()))

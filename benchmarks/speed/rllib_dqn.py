@@ -16,7 +16,8 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune import register_env
 
 from benchmarks import measured
-from benchmarks.common import metrics, parser, row, table
+from benchmarks.common import metrics, parser
+from benchmarks.results import Table
 
 IS_TINY = parser(__doc__, has_tiny=True).parse_args().tiny
 ENVS, BATCH, ROWS_PER_STEP, WARMUP = 32, 256, 32, 1024
@@ -80,10 +81,10 @@ torch.set_num_threads(1)
 ray.init("local", num_cpus=1, include_dashboard=False)
 theirs = dqn()
 ray.shutdown()
-table("Agent", "Steps/s", "Rows replayed a step", "Over DQN")
+table = Table("rllib-dqn", "Agent", "Steps/s", "Rows replayed a step", "Over DQN")
 for name, (rate, ratio) in {
     "RLlib's DQN": theirs,
     "sfdist": ours(),
     "sfdist with DQN's Adam and fp32": ours("learner.optimiser=adam", "learner.precision=fp32"),
 }.items():
-    row(name, f"{rate:,.0f}", f"{ratio:.1f}", f"{rate / theirs[0]:.1f}")
+    table.row(name, f"{rate:,.0f}", f"{ratio:.1f}", f"{rate / theirs[0]:.1f}")

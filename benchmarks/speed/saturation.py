@@ -9,7 +9,8 @@ import time
 import ray
 
 import sfdist
-from benchmarks.common import parser, row, table
+from benchmarks.common import parser
+from benchmarks.results import Table
 from sfdist.distributed.actors import Pickled, ShardActor
 from sfdist.distributed.calls import Calls, Timeouts
 from sfdist.training.plan import Plan
@@ -81,13 +82,19 @@ driving, adding = costs(collect, ROUNDS * COLLECTORS)
 _, sampling = costs(sample, ROUNDS * rollouts_per_block)
 learning = cpu_s(learner.train, ray.get(shard.sample.remote(block))) / rollouts_per_block
 
-table("Part", "CPU ms for each rollout", "Steps/s on one core", "Collectors that it serves")
+table = Table(
+    "saturation",
+    "Part",
+    "CPU ms for each rollout",
+    "Steps/s on one core",
+    "Collectors that it serves",
+)
 for part, seconds in {
     f"A collector, for {steps} steps": acting,
     f"The learner, at {ratio:g} rows a step": learning,
     f"A shard: {1000 * adding:.2f} ms to add, and the rest to sample": adding + sampling,
     "The driver": driving,
 }.items():
-    row(part, f"{1000 * seconds:.2f}", f"{steps / seconds:,.0f}", f"{acting / seconds:.1f}")
+    table.row(part, f"{1000 * seconds:.2f}", f"{steps / seconds:,.0f}", f"{acting / seconds:.1f}")
 size = sum(array.nbytes for array in weights.values())
 print(f"\nWeights: {size / 1e6:.2f} MB, or {size / acting / 1e6:.1f} MB/s for each collector")

@@ -4,7 +4,8 @@ import tempfile
 
 import numpy as np
 
-from benchmarks.common import metrics, parser, row, run, table
+from benchmarks.common import metrics, parser, run
+from benchmarks.results import Table
 
 QUIET = "evaluation.every_steps=1e9", "evaluation.num_tasks=1", "evaluation.episodes=1"
 
@@ -27,7 +28,9 @@ def second_half(steps, *settings):
 
 def waiting():
     _, shares = second_half(150_000)
-    row("The default learner waits for data", f"{shares['data'] + shares['idle']:.1%} of its time")
+    table.row(
+        "The default learner waits for data", f"{shares['data'] + shares['idle']:.1%} of its time"
+    )
 
 
 def cores():
@@ -37,7 +40,7 @@ def cores():
     one, shares = second_half(250_000, "collectors.count=0", balanced)
     two, _ = second_half(400_000, balanced)
     setting = f"Ray on two cores over one process, which spent {shares['idle']:.0%} collecting"
-    row(setting, f"{two:,.0f} / {one:,.0f} steps/s = {two / one:.2f}")
+    table.row(setting, f"{two:,.0f} / {one:,.0f} steps/s = {two / one:.2f}")
 
 
 def collectors():
@@ -45,11 +48,13 @@ def collectors():
     light = "network.hidden=[64, 64]", "replay.samples_per_insert=1"
     one, _ = second_half(6000, *slow, *light)
     many, _ = second_half(200_000, *slow, *light, "collectors.count=16")
-    row("16 collectors over one, at 5 ms a step", f"{many:,.0f} / {one:,.0f} = {many / one:.1f}")
+    table.row(
+        "16 collectors over one, at 5 ms a step", f"{many:,.0f} / {one:,.0f} = {many / one:.1f}"
+    )
 
 
 asked = parser(__doc__, waiting, cores, collectors, has_tiny=True).parse_args()
 SHARE = 0.05 if asked.tiny else 1
-table("Measure", "Result")
 for part in asked.parts:
+    table = Table(f"scaling-{part.__name__}", "Measure", "Result")
     part()

@@ -7,6 +7,7 @@ metadata:
 spec:
   entrypoint: sfdist train run_dir=/runs/default
   backoffLimit: 3 # each retry gets a new cluster, and resumes from the same run_dir
+  preRunningDeadlineSeconds: 3600 # pods that wait for ever for one another would hold their nodes
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
   submitterPodTemplate: # it inherits nothing from the cluster's pods
@@ -54,6 +55,7 @@ spec:
                   exec: {command: [python, /opt/sfdist/k8s/stop_jobs.py]}
               env: &variables
                 - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "60"}
+                - {name: SFDIST_LOCK_WAIT_S, value: "300"} # the last try's pods may still be ending
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
                 - name: WANDB_API_KEY
                   valueFrom:

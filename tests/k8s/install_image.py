@@ -1,7 +1,8 @@
 """python tests/k8s/install_image.py FOLDER
 
 Carries out the Dockerfiles' own COPY and RUN lines, with FOLDER as the root and a new virtual
-environment as the base image's Python. Torch comes from pip's usual index.
+environment as the base image's Python. Torch comes from pip's usual index, and the
+machine's own system packages are left as they are.
 """
 
 import os
@@ -23,7 +24,7 @@ def build(dockerfile, context, root, variables):
             (folder := Path(rest)).mkdir(parents=True)
         elif verb == "ENV":
             variables |= dict(pair.split("=") for pair in rest.split() if pair.startswith("PIP_"))
-        elif verb == "RUN":
+        elif verb == "RUN" and not rest.startswith("apt-get"):
             subprocess.run(["sh", "-c", rest], cwd=folder, env=variables, check=True)
         elif verb == "COPY":
             *sources, target = rest.split()

@@ -83,6 +83,7 @@ def finish(job, code=0):
     [
         ("train", "", "four-room", 1),
         ("gpu", "learner.device=cpu", "four-room-gpu", 1),
+        ("gpus", "learner.device=cpu collectors.count=1", "four-room-gpus", 1),
         ("sweep", "env.id=orchard:Orchard-v0 parameters.seed.values=[0]", "spread", 2),
     ],
 )
@@ -95,6 +96,16 @@ def test_the_entrypoint_runs_with_its_mounted_config(pods, overlay, more, name, 
     assert [summary["env_steps"] for summary in summaries] == [3000] * count
     assert (run_dir / "report.html").exists()
     assert "Traceback" not in output
+
+
+def test_the_s3_overlays_job_needs_no_volume(pods, prefix, s3_proxy):
+    items = rendered("s3")
+    pods.mount(items)
+    secret = " ".join(f"{name}={value}" for name, value in s3_proxy.variables.items())
+    run_dir = prefix.parent.parent / "from-the-image"
+    job = f"env {secret} {items['RayJob']['spec']['entrypoint']} {SHORT} run_dir={run_dir}"
+    finish(pods.submit(job))
+    assert json.loads((run_dir / "summary.json").read_bytes())["env_steps"] == 3000
 
 
 def test_the_heads_hook_has_a_job_save_and_fail_so_that_it_is_tried_again(pods):

@@ -9,6 +9,9 @@ import runs
 import yaml
 from manifests import OVERLAYS, api_server, cluster_of, groups_of, pods_of, rendered
 
+import sfdist
+from sfdist.distributed.cluster import Node, check_fit
+
 pytestmark = pytest.mark.system
 each_overlay = pytest.mark.parametrize("overlay", OVERLAYS)
 APPLY = ("apply", "--server-side", "--validate=strict", "--warnings-as-errors", "-f", "-")
@@ -92,13 +95,33 @@ def test_it_is_closed_to_the_outside_and_a_retry_finds_its_run(overlay):
     assert set(items) <= {"Namespace", "PersistentVolumeClaim", "ConfigMap", "RayJob", "RayCluster"}
     assert (head["serviceType"], head.get("enableIngress")) == ("ClusterIP", None)
     assert cluster_of(items)["authOptions"] == {"mode": "token"}
-    assert all(c["image"] == "sfdist:0.1.0" for pod in pods_of(items) for c in pod["containers"])
+    for each in (container for pod in pods_of(items) for container in pod["containers"]):
+        has_gpu = "nvidia.com/gpu" in each["resources"]["limits"]
+        assert each["image"] == ("sfdist-cuda:0.1.0" if has_gpu else "sfdist:0.1.0")
+    assert ("PersistentVolumeClaim" in items) == (overlay != "s3")
     for pod in (group["template"]["spec"] for group in groups_of(items)):
         volumes = {volume["name"]: volume for volume in pod["volumes"]}
-        claim = volumes["runs"]["persistentVolumeClaim"]["claimName"]
-        assert claim == items["PersistentVolumeClaim"]["metadata"]["name"]
+        if overlay == "s3":
+            assert set(volumes) == {"config", "shared-memory"}
+            assert pod["containers"][0]["envFrom"] == [{"secretRef": {"name": "s3"}}]
+        else:
+            claim = volumes["runs"]["persistentVolumeClaim"]["claimName"]
+            assert claim == items["PersistentVolumeClaim"]["metadata"]["name"]
         if "RayJob" in items:
             assert volumes["config"]["configMap"]["name"] == items["ConfigMap"]["metadata"]["name"]
     if "RayJob" in items:
         (config,) = items["ConfigMap"]["data"].values()
-        assert yaml.safe_load(config)["run_dir"].startswith("/runs/")
+        assert yaml.safe_load(config)["run_dir"].startswith(
+            "s3://" if overlay == "s3" else "/runs/"
+        )
+
+
+@pytest.mark.parametrize("overlay", ["gpu", "gpus"])
+def test_the_pods_that_a_job_waits_for_are_enough_to_learn_and_are_not_spot(overlay):
+    items = rendered(overlay)
+    learners, spot = cluster_of(items)["workerGroupSpecs"]
+    assert (spot["replicas"], cluster_of(items)["enableInTreeAutoscaling"]) == (0, True)
+    limits = learners["template"]["spec"]["containers"][0]["resources"]["limits"]
+    config = sfdist.Config(**yaml.safe_load(items["ConfigMap"]["data"]["train.yaml"]))
+    assert config.learner.count == int(limits["nvidia.com/gpu"])
+    check_fit(config, [Node(int(limits["cpu"]), config.learner.count)], resumes=True)

@@ -4,6 +4,7 @@
 
 # The learner, its replay and the first collector, which is enough for the run to go on.
 - {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/0/groupName, value: learner}
+- {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/containers/0/image, value: sfdist-cuda}
 - op: replace
   path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/containers/0/resources
   value:
@@ -13,9 +14,10 @@
   path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/tolerations
   value: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
 
-# The other collectors. Losing one costs a rollout, so they wait for no checkpoint.
+# The other collectors. Losing one costs a rollout, so they wait for no checkpoint. None is there at
+# first, since KubeRay would hold the job back, and the GPU with it, until all of them run.
 - {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/1/groupName, value: collectors}
-- {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/1/replicas, value: 2}
+- {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/1/replicas, value: 0}
 - {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/1/minReplicas, value: 0}
 - {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/1/maxReplicas, value: 2}
 - {op: remove, path: /spec/rayClusterSpec/workerGroupSpecs/1/template/spec/containers/0/lifecycle}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sfdist.base.errors import SfdistError
     from sfdist.config.loading import load_config
     from sfdist.config.schema import Config
+    from sfdist.jobs.evaluate import evaluate
     from sfdist.jobs.train import train
     from sfdist.storage.run_folder import Result
 
@@ -20,6 +21,7 @@ __all__ = [
     "Psi",
     "Result",
     "SfdistError",
+    "evaluate",
     "load",
     "load_config",
     "train",
@@ -33,10 +35,15 @@ _HOMES = {
     "Psi": "agent.own_psi",
     "Result": "storage.run_folder",
     "SfdistError": "base.errors",
+    "evaluate": "jobs.evaluate",
     "load": "agent.agent",
     "load_config": "config.loading",
     "train": "jobs.train",
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 from sfdist.base.errors import InputError, SfdistError, SfdistWarning
 from sfdist.base.paths import local_path
+from sfdist.config.reference import help_text
 
 _FORMAT_WARNING = warnings.formatwarning
 
@@ -54,14 +55,24 @@ def _parser() -> argparse.ArgumentParser:
         (_model_features, "[CONFIG] [key=value ...]", "mdp=FrozenLake-v1"),
         (_sweep, "SWEEP [key=value ...]", "configs/sweeps/features.yaml run_dir=runs/features"),
         (_evaluate, "RUN [key=value ...]", "runs/a 'evaluation.tasks=[[1, 0, -1]]'"),
+        (
+            _play,
+            "RUN task=[...] out=FILE.gif [key=value ...]",
+            "runs/a 'task=[1, 0, -1]' out=a.gif",
+        ),
+        (_export, "RUN out=FILE.onnx [key=value ...]", "runs/a out=policy.onnx"),
         (_collect, "[RUN] out=FOLDER steps=N [key=value ...]", "runs/a out=data/a steps=1e5"),
         (_report, "RUN_OR_SWEEP ... [out=FOLDER]", "runs/a runs/b out=comparison"),
         (_dashboard, "[key=value ...]", "wandb.entity=my-team wandb.project=sfdist"),
     ):
         name, about = run.__name__[1:].replace("_", "-"), run.__doc__ or ""
-        usage, epilog = f"sfdist {name} {words}", f"example: sfdist {name} {example}"
         command = commands.add_parser(
-            name, help=about, description=about, usage=usage, epilog=epilog
+            name,
+            help=about,
+            description=f"{about}\n\nexample: sfdist {name} {example}",
+            usage=f"sfdist {name} {words}",
+            epilog=help_text(name),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         first, count = words.split()[0], "*" if words.startswith("[") else "+"
         command.add_argument("words", nargs=count, metavar=first, help=argparse.SUPPRESS)
@@ -104,7 +115,21 @@ def _evaluate(words: list[str]) -> None:
     """Play test tasks with the saved agent in a run's folder."""
     from sfdist.jobs.evaluate import evaluate
 
-    evaluate(words[0], words[1:])
+    evaluate(*words)
+
+
+def _play(words: list[str]) -> None:
+    """Write a GIF of a saved agent's episodes."""
+    from sfdist.jobs.play import play
+
+    play(words[0], words[1:])
+
+
+def _export(words: list[str]) -> None:
+    """Write a saved agent's policy as an ONNX or torch.export file."""
+    from sfdist.jobs.export import export
+
+    export(words[0], words[1:])
 
 
 def _collect(words: list[str]) -> None:

@@ -2,8 +2,10 @@ import pytest
 import runs
 import torch
 from hypothesis import settings
+from s3_server import BUCKET, s3_server
 
 import sfdist
+from sfdist.base.s3_path import S3Path
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -11,9 +13,16 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
-def no_report(monkeypatch):
+def no_report(monkeypatch, request):
     """A second for each of a hundred runs. Shared runs and other processes still write theirs."""
     monkeypatch.setattr("sfdist.jobs.train.write_report", lambda _: None)
+    if "pictures" not in request.fixturenames:
+        monkeypatch.setattr("sfdist.jobs.media.draw_pictures", lambda *_: [])
+
+
+@pytest.fixture
+def pictures():
+    """For a test whose runs are to draw theirs."""
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +31,18 @@ def fork_run(tmp_path_factory):
     run_dir = tmp_path_factory.mktemp("runs") / "a run é"
     settings = (f"run_dir={run_dir}", "tasks.kind=simplex", "evaluation.every_steps=1500")
     return sfdist.train(runs.small(*settings, "total_steps=4001"))
+
+
+@pytest.fixture(scope="session")
+def s3_proxy(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def prefix(s3_proxy, monkeypatch, tmp_path):
+    """An unused place in a bucket, with the variables that lead to it, and an empty cache."""
+    for name, value in (s3_proxy.variables | {"XDG_CACHE_HOME": f"{tmp_path}/cache"}).items():
+        monkeypatch.setenv(name, value)
+    yield S3Path(BUCKET, f"{tmp_path.name}/a run é")
+    s3_proxy.outage = None

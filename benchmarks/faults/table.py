@@ -24,9 +24,11 @@ import sfdist
 from benchmarks import exact
 from benchmarks.common import ROOT, metrics, parser
 from benchmarks.results import Table
+from sfdist.base.s3_path import S3Path
 
 sys.path.append(str(ROOT / "tests/support"))
 from processes import Running, actor_pids, is_gone, wait_until
+from s3_server import BUCKET, s3_server
 from wandb_stub import WandbStub
 
 FOLDER = Path(tempfile.mkdtemp())
@@ -139,6 +141,45 @@ def kills():
         f"20 SIGKILLs of the process group, {in_saves} during a save, then a SIGTERM",
         f"{score('killed')}; at most {max(ages):.2f} s lost; {survivors} processes left",
     )
+
+
+def s3():
+    """Each start has an empty working folder and cache, so only the bucket carries the run."""
+
+    def begin(name):
+        home = tempfile.mkdtemp(dir=FOLDER)
+        places = {"XDG_CACHE_HOME": home, "PYTHONPATH": str(ROOT)}
+        return Running(S3Path(BUCKET, name), *ORCHARD, cwd=home, **places)
+
+    def fetched(name):
+        for key in (prefix := S3Path(BUCKET, name)).objects():
+            (prefix / key).download(FOLDER / name / key)
+        return score(name)
+
+    rng = random.Random(0)
+    with s3_server(Path(tempfile.mkdtemp())) as store:
+        os.environ.update(store.variables)
+        for _ in range(10):
+            with begin("s3-killed") as run:
+                run.wait_for_progress()
+                time.sleep(rng.uniform(0, INTERVAL_S))
+                run.signal(signal.SIGKILL)
+                run.finish(code=-9)
+        with begin("s3-killed") as run:
+            run.finish()
+        table.row("On S3: 10 SIGKILLs at random moments", fetched("s3-killed"))
+
+        with begin("s3-down") as run:
+            run.wait_until(lambda: run.saved_steps > 0.4 * STEPS, every_s=0.2)
+            for store.outage in ("503", "hang up"):
+                time.sleep(30)
+            store.outage = None
+            run.finish()
+        table.row("On S3: the store is down for a minute", fetched("s3-down"))
+
+        with begin("s3-two") as first, begin("s3-two") as second:
+            codes = sorted(run.process.wait() for run in (first, second))
+        table.row("On S3: two writers start at once", f"Exit codes {codes}. {fetched('s3-two')}")
 
 
 @contextlib.contextmanager
@@ -296,7 +337,7 @@ def sweep():
     )
 
 
-asked = parser(__doc__, stops, kills, nodes, damage, long, sweep).parse_args()
+asked = parser(__doc__, stops, kills, s3, nodes, damage, long, sweep).parse_args()
 for part in asked.parts:
     table = Table(f"faults-{part.__name__}", "Fault", "Outcome")
     part()

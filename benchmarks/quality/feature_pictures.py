@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import sfdist
 from benchmarks import envs
 from benchmarks.common import ROOT, parser
-from sfdist.envs.grid import CELLS, four_rooms_grid
+from sfdist.envs.grid import CELLS, FourRoomsGrid
 
 words = parser(__doc__)
 words.add_argument("folder", type=Path)
@@ -49,7 +49,7 @@ def draw_blocks(axes):
 
 
 def draw_unrewarded(row, kind):
-    agent, walk = sfdist.load(FOLDER / f"grid-{kind}-0"), sum(four_rooms_grid().mdp.transitions)
+    agent, walk = sfdist.load(FOLDER / f"grid-{kind}-0"), sum(FourRoomsGrid().mdp.transitions)
     phi = np.array([agent.features(cell, STAY, cell) for cell in range(len(CELLS))])
     basis = np.linalg.qr(phi)[0]
     smoothest_first = basis @ np.linalg.eigh(basis.T @ walk @ basis)[1][:, ::-1]

@@ -16,7 +16,7 @@ from benchmarks import envs, exact
 from benchmarks.common import ROOT, parser, run
 from benchmarks.results import Table, listed
 from sfdist import tabular
-from sfdist.envs.grid import four_rooms_grid
+from sfdist.envs.grid import FourRoomsGrid
 from sfdist.training.saved_run import read_labelled
 
 SEEDS = (0, 1, 2)
@@ -78,7 +78,7 @@ def rewards():
 
 
 def goals():
-    grid = four_rooms_grid().mdp
+    grid = FourRoomsGrid().mdp
     cells = np.eye(grid.num_states)
     mdp = tabular.FiniteMDP(grid.transitions, grid.expect_next(cells), grid.gamma)
 

@@ -19,7 +19,6 @@ from benchmarks.mazes import FAMILIES, Maze
 from benchmarks.results import Table, listed
 from sfdist.agent.policy import unit
 from sfdist.jobs.collect import collect
-from sfdist.jobs.evaluate import evaluate
 from sfdist.storage.run_folder import read_json
 
 LABELS, GAMMA = 10_000, 0.98
@@ -33,12 +32,11 @@ def trained(asked, seed, folder, *settings, data="data"):
 
 def quietly(command, *arguments):
     with redirect_stdout(None):
-        command(*arguments)
+        return command(*arguments)
 
 
 def evaluated(run_dir, *settings):
-    quietly(evaluate, str(run_dir), settings)
-    return read_json(max(Path(run_dir).glob("evaluate/*.json")))
+    return quietly(sfdist.evaluate, run_dir, *settings)
 
 
 def family_scores(agent, maze, rewards):

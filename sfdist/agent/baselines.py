@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sfdist.agent.branches import may_be_any
 from sfdist.agent.continuous import ActorModel, UvfaActorModel
 from sfdist.agent.encoders import build_encoder
 from sfdist.agent.memory import Carry
@@ -32,7 +33,7 @@ class PerTaskPsi(DuelingPsi):
 
     def decode(self, state: Tensor, z: Tensor) -> Tensor:
         every = self.read_out(self.trunk(state))
-        return every.take_along_dim(nearest(z, self.tasks)[..., None, None], dim=1)
+        return every[torch.arange(len(z))[:, None], nearest(z, self.tasks)]
 
 
 class UvfaModel(Model):
@@ -76,7 +77,7 @@ class BestAtStartModel(PerTaskModel):
         mask: Tensor | None,
     ) -> tuple[Choice, Carry]:
         z, has_begun = carry["z"], carry["z"].any(1, keepdim=True)
-        if not has_begun.all():
+        if may_be_any(~has_begun):
             offered = self._candidates(
                 w, self.spec.candidates if candidates is None else candidates
             )

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sfdist.agent.actor_critic import Actor, Critics
+from sfdist.agent.branches import may_be_any
 from sfdist.agent.model import Candidates, Model, ModelSpec
 from sfdist.agent.own_psi import OwnCritics
 from sfdist.agent.policy import Choice
@@ -84,12 +85,9 @@ class ActorModel(Model):
         candidate = best * (gain > margin)
         forecast = psi.mean(0)[rows, candidate]
         choice = Choice(actions[rows, candidate], candidate, forecast, (forecast * w).sum(1))
-        if (outside := is_outside(self.trust(w))).any():
-            plain = self._gpi([leaf[outside] for leaf in obs], z[outside, 1:], w[outside])
-            for part, other in zip(
-                choice, plain._replace(candidate=plain.candidate + 1), strict=True
-            ):
-                part[outside] = other
+        if may_be_any(outside := is_outside(self.trust(w))):
+            plain = self._gpi(obs, z[:, 1:], w)
+            return plain._replace(candidate=plain.candidate + 1).where(outside, choice)
         return choice
 
 

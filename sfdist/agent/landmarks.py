@@ -1,6 +1,6 @@
 """States that an agent remembers, as goals and as the waypoints to them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,10 +31,11 @@ class Landmarks(nn.Module):
             self.register_buffer(name, torch.zeros(most, size))
         self.register_buffer("ends", torch.zeros(most, dtype=torch.bool))
         self.register_buffer("age", torch.zeros(most, dtype=torch.long))
+        self.count = 0
 
     @property
     def kept(self) -> Kept:
-        count = max(int(self.phi.any(1).sum()), 1)
+        count = max(self.count, 1)
         return Kept(self.phi[:count], self.z[:count], self.state[:count], self.ends[:count])
 
     def remember(self, phi: Tensor, z: Tensor, state: Tensor, ends: Tensor) -> None:
@@ -51,8 +52,16 @@ class Landmarks(nn.Module):
         chosen = live[firsts[: len(self.phi)]]
         for buffer, values in zip(self.buffers(), rows, strict=True):
             buffer.zero_()[: len(chosen)] = values[chosen]
+        self.count = len(chosen)
 
     def nearest(self, state: Tensor) -> Tensor:
         """Of those from which an episode goes on. state: [batch, width] -> [batch]"""
         kept = self.kept
-        return torch.cdist(state, kept.state).masked_fill(kept.ends, torch.inf).argmin(1)
+        # The squared distance, less the state's own square. In float32 near ones would tie.
+        theirs = kept.state.double()
+        distance = theirs.square().sum(1) - 2 * state.double() @ theirs.T
+        return distance.masked_fill(kept.ends, torch.inf).argmin(1)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self.count = int(self.phi.any(1).sum())

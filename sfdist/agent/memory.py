@@ -95,7 +95,8 @@ class Gru(Memory):
 
     def step(self, obs: Observations, carry: Carry) -> tuple[Observations, Carry]:
         encoded = self.encoder(obs)
-        (hidden,), _ = self.gru(self._inputs(encoded, carry["action"])[None], carry["hidden"][None])
+        inputs = self._inputs(encoded, carry["action"])
+        hidden = torch.gru_cell(inputs, carry["hidden"], *self.gru.parameters())
         return [encoded, hidden], carry | {"hidden": hidden}
 
     def with_action(self, carry: Carry, action: Tensor) -> Carry:

@@ -179,6 +179,8 @@ class Model(nn.Module):
 
     def row_chunks(self, rows: int, candidates: int = 1) -> list[slice]:
         """With many actions and features, psi for a whole batch at once would fill the memory."""
+        if torch.compiler.is_exporting():  # the number of rows is left open
+            return [slice(None)]
         outputs = (1 + self.spec.env.actions.size) * self.features.dim
         size = max(_MOST_FLOATS // (candidates * max(outputs, *self.spec.network.hidden)), 1)
         return [slice(start, start + size) for start in range(0, rows, size)]

@@ -19,6 +19,10 @@ class Choice(NamedTuple):
     psi: Tensor  # [batch, d], of that action and candidate
     value: Tensor  # [batch], w . psi
 
+    def where(self, rows: Tensor, otherwise: "Choice") -> "Choice":
+        pairs = zip(self, otherwise, strict=True)
+        return Choice(*(a.where(rows.view(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))
+
 
 class Policy(ABC):
     """Chooses among listed actions: all of a discrete space, or those that an actor proposes.
@@ -122,7 +126,7 @@ def policy_for(actions: Actions) -> Policy:
 
 def of_action(psi: Tensor, action: Tensor) -> Tensor:
     """psi: [batch, actions, d], action: [batch], or [batch, dimensions] -> [batch, d]"""
-    return psi.take_along_dim(action.reshape(len(psi), -1, 1), dim=1).mean(1)
+    return psi.gather(1, action.reshape(len(psi), -1, 1).expand(-1, -1, psi.shape[2])).mean(1)
 
 
 def _legal(values: Tensor, mask: Tensor | None, otherwise: float = -math.inf) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sfdist.agent.branches import may_be_any
 from sfdist.agent.continuous import ActorModel
 from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.landmarks import Landmarks
@@ -71,13 +72,12 @@ class RoutedModel(Model, ABC):
 
     def _trusted(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Choice:
         likeness, goal = (w @ self.landmarks.kept.z.T).max(1)
-        if not (is_goal := likeness > self._same_goal).any():
+        if not may_be_any(is_goal := likeness > self._same_goal):
             return super()._trusted(obs, z, w, mask)
         state = self.psi.encode(obs)
         routed = self._follow(state, self.landmarks.nearest(state), goal, w, mask)
-        if not is_goal.all():
-            for part, usual in zip(routed, super()._trusted(obs, z, w, mask), strict=True):
-                part[~is_goal] = usual[~is_goal]
+        if may_be_any(~is_goal):
+            return routed.where(is_goal, super()._trusted(obs, z, w, mask))
         return routed
 
     def _follow(
@@ -138,8 +138,9 @@ class ShortSightedModel(RoutedDiscreteModel):
     """Its psi has a discount of its own and knows only goals, so every task is routed."""
 
     def training_candidates(self) -> Tensor:
-        if not (goals := self.landmarks.kept.z).any():  # it has yet to learn
+        if not self.landmarks.count:  # it has yet to learn
             return super().training_candidates()
+        goals = self.landmarks.kept.z
         return goals[torch.linspace(0, len(goals) - 1, len(self.training_tasks)).long()]
 
     def _trusted(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None) -> Choice:

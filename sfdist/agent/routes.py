@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from sfdist.agent.branches import may_be_any
+
 _HOPS_A_HORIZON = 12  # psi errs most about far states, so many short hops cost less than a long one
 _LEAST_TRUSTED = 0.3  # a lower discount may be noise, and the way may not exist
 _DOUBTED_LENGTH = 10  # times what psi says
@@ -31,10 +33,13 @@ class Routes:
             cost[i, j], steps[i, j] = cost[i, via] + cost[via, j], steps[i, via] + steps[via, j]
             following[i, j], is_sure[i, j] = following[i, via], is_sure[i, via] & is_sure[via, j]
         self.following, self.steps, self.is_sure = following, steps, is_sure
+        landmarks = torch.arange(count, device=cost.device)
+        self._most_hops = count  # until it is known
+        self._most_hops = sum(1 for _ in self.walk(landmarks[:, None], landmarks))
 
     def walk(self, here: Tensor, goal: Tensor) -> Iterator[Tensor]:
         """Each next landmark, until all have arrived. here, goal: [batch]"""
-        for _ in self.following:
+        for _ in range(self._most_hops):
             yield (here := self.following[here, goal])
-            if here.equal(goal):
+            if not may_be_any(here != goal):
                 return

@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 from sfdist.base.errors import InputError, SfdistWarning, suggestion
 from sfdist.base.paths import Location, location, require_utf8
 from sfdist.config.files import Bare, parse_yaml, plain, read_yaml
+from sfdist.config.reference import presets
 from sfdist.config.schema import TASK_KEYS, Config
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -46,11 +47,39 @@ _TAKERS = {
 
 
 def load_config(source: Source | None = None, *overrides: str) -> Config:
-    """The settings of `sfdist train [source] [overrides ...]`."""
-    for setting in overrides:
+    """The `Config` of a preset or a YAML file, with overrides such as `"seed=1"`."""
+    return load(Config, source, _as_settings(overrides))
+
+
+def divide(
+    schema: type[Schema], settings: Sequence[str], others: tuple[str, ...], command: str
+) -> tuple[Schema, list[str]]:
+    """A command's own keys, and the settings that change its run's, which begin as `others` do."""
+    own, changes = list[str](), list[str]()
+    for setting in _as_settings(settings):
+        if (key := setting.partition("=")[0]) in schema.model_fields or key == setting:
+            own.append(setting)
+        elif setting.startswith(others):
+            changes.append(setting)
+        else:
+            known = [
+                *schema.model_fields,
+                *(o.replace("=", "") + "*" * o.endswith(".") for o in others),
+            ]
+            is_training = key in dict(fields_of(Config))
+            hint = suggestion(key, [*schema.model_fields, *dict(fields_of(Config))]) * (
+                not is_training
+            )
+            cause = "belongs to training" if is_training else "no such key"
+            raise InputError(f"{key}: {cause}; {command} takes only {', '.join(known)}.{hint}")
+    return load(schema, None, own), changes
+
+
+def _as_settings(given: Sequence[str]) -> list[str]:
+    for setting in given:
         if not isinstance(setting, str):
             raise InputError(f'{setting!r:.80}: give each setting as text, such as "seed=1"')
-    return load(Config, source, overrides)
+    return [setting.removeprefix("--") for setting in given]
 
 
 def load(schema: type[Schema], source: Source | None, overrides: Sequence[str]) -> Schema:
@@ -154,12 +183,6 @@ def validate(schema: type[Schema], settings: Any) -> Schema:
         raise InputError(
             "\n".join(dict.fromkeys(_explain(schema, e) for e in failure.errors()))
         ) from None
-
-
-def presets() -> dict[str, Path]:
-    in_wheel, in_checkout = Path(__file__).parent / "presets", Path(__file__).parents[2] / "configs"
-    folder = in_wheel if in_wheel.is_dir() else in_checkout
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def fields_of(schema: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:

@@ -1,4 +1,4 @@
-"""Every key of every command. docs/configuration.md says what each one does."""
+"""Every key of every command. keys.toml says what each one does."""
 
 import re
 from copy import copy
@@ -251,7 +251,7 @@ class ReportConfig(Section):
 
 
 class AgentChoice(Section):
-    """Which of a run's agents `sfdist evaluate` plays; the latest if unset."""
+    """Which of a run's agents a command takes; the latest if unset."""
 
     step: Natural | None = None
 
@@ -262,6 +262,28 @@ class CollectConfig(AgentChoice):
     out: LocalPath | None = None
     steps: Count | None = None
     epsilon: Probability = 0.0
+
+
+def _one_or_more(given: Any) -> Any:
+    is_one = isinstance(given, list) and given and not isinstance(given[0], list)
+    return [given] if is_one else given
+
+
+class PlayConfig(AgentChoice):
+    out: LocalPath | None = None
+    task: Annotated[TaskList, BeforeValidator(_one_or_more), Field(max_length=6)] | None = None
+    goal: Any = None
+    episodes: Annotated[Count, Field(le=20)] = 3
+    seed: Natural = 0
+
+
+class ExportedGpi(Section):
+    candidates: CandidateChoice | None = None
+
+
+class ExportConfig(AgentChoice):
+    out: LocalPath | None = None
+    gpi: ExportedGpi = ExportedGpi()
 
 
 class _Notes(dict[str, Any]):
@@ -294,6 +316,11 @@ class RunConfig(Section):
 
 
 class Config(RunConfig):
+    """The settings of a run, with each section as a dict: `Config(seed=1, env={"id": "Mine-v0"})`.
+
+    `sfdist train --help` lists the keys. A class or a function serves wherever an import path does.
+    """
+
     gamma: Probability = 0.95
     total_steps: Annotated[Count, Field(le=10**13)] = 700_000
     total_updates: Annotated[Count, Field(le=10**13)] | None = None

@@ -206,7 +206,7 @@ class EnumeratedActions(JointActions):
     def __init__(self, space: spaces.Space[Any]) -> None:
         super().__init__(space)
         self._table = np.array(list(itertools.product(*map(range, self.sizes))))
-        self.size = len(self._table)
+        self.size, self.flags_of_choices = len(self._table), self._table + self.offsets
         self.inner_space, self.stored_dtype = spaces.Discrete(self.size), np.dtype(np.uint8)
 
     def __str__(self) -> str:
@@ -217,7 +217,7 @@ class EnumeratedActions(JointActions):
 
     def masks_from_env(self, parts: list[np.ndarray]) -> np.ndarray:
         if len(parts) > 1 or parts[0].shape[1] != self.size:
-            return np.all(self._value_flags(parts)[:, self._table + self.offsets], axis=2)
+            return np.all(self._value_flags(parts)[:, self.flags_of_choices], axis=2)
         if len(self.sizes) > 1 and sum(self.sizes) == self.size:
             raise InputError(
                 f"has {self.size} flags, which could be for the combinations or for each "

@@ -3,7 +3,7 @@
 import gymnasium as gym
 
 for name, entry_point, time_limit in (
-    ("FourRoomsGrid", "grid:four_rooms_grid", 60),
+    ("FourRoomsGrid", "grid:FourRoomsGrid", 60),
     ("LinearQuadratic", "linear_quadratic:LinearQuadratic", 50),
     ("Scavenger", "scavenger:Scavenger", 50),
 ):

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +13,7 @@ from sfdist.base.seeding import GlobalRandomness
 from sfdist.envs import tables
 from sfdist.envs.factory import DEFAULT_TIME_LIMIT, EnvFactory
 from sfdist.envs.four_room import FourRoomSolver
+from sfdist.envs.grid import FourRoomsGrid
 from sfdist.envs.layers import NEUTRAL_WRAPPERS, layers, time_limits
 from sfdist.envs.linear_quadratic import LinearQuadratic, Regulator
 from sfdist.tabular.env import FiniteMDPEnv
@@ -64,7 +65,7 @@ def goal_optima(factory: EnvFactory, gamma: float, goals: Sequence[int], seeds: 
                 raise _Unknown(
                     "the best return of a goal needs a transition table P, as FrozenLake has"
                 )
-        if type(env) is FiniteMDPEnv:
+        if _is_finite_mdp(env):
             mdp, has_start = env.mdp.with_gamma(gamma), True
             arrivals = (mdp.expect_next(1.0 * (np.arange(mdp.num_states) == g)) for g in goals)
             paying = (
@@ -83,7 +84,7 @@ def goal_optima(factory: EnvFactory, gamma: float, goals: Sequence[int], seeds: 
 def exact_mdp(factory: EnvFactory, gamma: float) -> FiniteMDP | None:
     """The MDP whose states are the environment's observations, if it is one of ours."""
     with contextlib.suppress(_Unknown), _source_of_rewards(factory) as (env, _):
-        return env.mdp.with_gamma(gamma) if type(env) is FiniteMDPEnv else None
+        return env.mdp.with_gamma(gamma) if _is_finite_mdp(env) else None
     return None
 
 
@@ -123,7 +124,7 @@ def _source_of_rewards(factory: EnvFactory) -> Iterator[tuple[Any, int]]:
 
 
 def _has_table(env: Any) -> bool:
-    return type(env) is FiniteMDPEnv or (
+    return _is_finite_mdp(env) or (
         hasattr(env, "P")
         and isinstance(env.action_space, gym.spaces.Discrete)
         and not hasattr(env, "pareto_front")
@@ -139,7 +140,7 @@ def _table(env: Any, factory: EnvFactory) -> tables.Table:
 
 def _mdp_of(env: Any, factory: EnvFactory, gamma: float) -> tuple[FiniteMDP, bool]:
     """And whether its `start` is the environment's."""
-    if type(env) is FiniteMDPEnv:
+    if _is_finite_mdp(env):
         return env.mdp.with_gamma(gamma), True
     is_known = _is_builtin(env, _RESOURCE_GATHERING)
     table = tables.resource_gathering(env) if is_known else _table(env, factory)
@@ -220,3 +221,8 @@ def _front(env: Any, gamma: float, dim: int) -> np.ndarray:
     if front.ndim != 2 or front.shape[1] != dim:
         raise SfdistError(f"pareto_front must give [points, {dim}], not {list(front.shape)}")
     return front
+
+
+def _is_finite_mdp(env: object) -> TypeGuard[FiniteMDPEnv]:
+    """A user's subclass may not step as its MDP says."""
+    return type(env) in (FiniteMDPEnv, FourRoomsGrid)

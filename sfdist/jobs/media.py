@@ -1,28 +1,25 @@
-"""What a finished run sends to W&B besides its metrics: two pictures and its agent."""
+"""What a finished run shows besides its metrics: two pictures and, for W&B, its agent."""
 
 import contextlib
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from sfdist.agent.agent import Agent
 from sfdist.agent.model import ModelSpec
+from sfdist.agent.policy import unit
 from sfdist.agent.saved import Snapshot, write_agent
-from sfdist.base.seeding import GlobalRandomness
-from sfdist.data.masks import find_mask
+from sfdist.evaluation.film import Panel, can_render, film
 from sfdist.evaluation.scores import Evaluation
 from sfdist.reports.plots import task_map
-from sfdist.storage import checkpoint
+from sfdist.storage import checkpoint, run_folder
 from sfdist.tracking.console import say
+from sfdist.tracking.results import task_name
 from sfdist.training.plan import Plan
 
-_MOST_FRAMES = 200
-_LONGEST_SIDE = 360  # pixels
-_FRAME_MS, _LAST_FRAME_MS = 150, 1000
+_PANELS, _MOST_STEPS = 3, 100
 
 
 @contextlib.contextmanager
@@ -39,44 +36,29 @@ def draw_pictures(
 ) -> list[Path]:
     rows = [row for row in evaluation.task_rows() if row["candidates"] == evaluation.default_choice]
     task_map(rows).savefig(map_path := folder / "task_map.png")
-    if not plan.config.wandb.video:
-        return [map_path]
-    task = int(np.argmax([row["return"] for row in rows]))
     try:
-        frames = list(_frames(plan, snapshot, rows[task].get("w", rows[task]["task"]), task))
+        if not (plan.config.wandb.video and can_render(plan.factory)):
+            return [map_path]
+        panels = [
+            Panel(task_name(row["task"]), np.array(row.get("w", row["task"])))
+            for row in _most_unlike(rows)
+        ]
+        model, seed = snapshot.to_model(plan.spec), plan.suite.reset_seed(0, episode=0)
+        content = film(model, plan.factory, panels, [seed], _MOST_STEPS)
     except Exception as error:
-        say(f"Warning: no video, as {plan.config.env.id} failed to render ({error!r:.200}).")
+        cause = str(error).strip().rpartition("\n")[2]
+        say(f"Warning: no video, as {plan.config.env.id} failed to render ({cause:.200}).")
         return [map_path]
-    if not frames:
-        return [map_path]
-    durations = [_FRAME_MS] * (len(frames) - 1) + [_LAST_FRAME_MS]
-    video = folder / "rollout.gif"
-    frames[0].save(video, save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    (video := folder / run_folder.VIDEO).write_bytes(content)
     return [map_path, video]
 
 
-def _frames(plan: Plan, snapshot: Snapshot, w: list[float], task: int) -> Iterator[Image.Image]:
-    """Of the first test episode of this task. There are none if the environment cannot render."""
-    with contextlib.closing(plan.factory.make()) as plain:
-        if "rgb_array" not in plain.gym_env.metadata.get("render_modes", ()):
-            return
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame would look for a screen
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    factory = plan.factory.with_kwargs(render_mode="rgb_array")
-    agent = Agent(snapshot.to_model(plan.spec), snapshot.env_steps)
-    seed = plan.suite.reset_seed(task, episode=0)
-    with GlobalRandomness(seed).active(), contextlib.closing(factory.make().gym_env) as env:
-        (obs, info), episode = env.reset(seed=seed), agent.episode(w)
-        yield _small(env.render())
-        for _ in range(_MOST_FRAMES - 1):
-            mask = find_mask(source, obs, info) if (source := plan.spec.env.action_mask) else None
-            obs, _, terminated, truncated, info = env.step(episode.act(obs, mask))
-            yield _small(env.render())
-            if terminated or truncated:
-                return
-
-
-def _small(pixels: object) -> Image.Image:
-    image = Image.fromarray(np.array(pixels, np.uint8))
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    return image
+def _most_unlike(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The task with the highest return, and then each time the one that points farthest away."""
+    directions = unit(np.array([row.get("w", row["task"]) for row in rows]))
+    chosen = [int(np.argmax([row["return"] for row in rows]))]
+    while len(chosen) < min(len(rows), _PANELS):
+        likeness = (directions @ directions[chosen].T).max(1)
+        likeness[chosen] = np.inf
+        chosen.append(int(likeness.argmin()))
+    return [rows[index] for index in chosen]

@@ -38,7 +38,11 @@ Run = Callable[[Recorder, Saver, Stop], tuple[Snapshot, Findings]]
 
 
 def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.Result:
-    """Train or resume, from a Config, a preset's name or the path of a YAML file."""
+    """Train or resume, from a `Config`, a preset's name or the path of a YAML file.
+
+    It uses the Ray cluster that your program is connected to, or else one that is running on this
+    machine, or else it starts one for the run. `collectors.count=0` needs none.
+    """
     config = _checked_copy(config) if isinstance(config, Config) else load_config(config)
     config.run_dir = run_dir = run_folder.choose(config.run_dir, config.env.id or "data")
     with run_folder.hold(run_dir):
@@ -100,8 +104,8 @@ def _run(
             recorder, Saver(plan, run_dir, recorder.saved), Stop(plan, watch)
         )
         pictures = []
-        if tracker.wandb and isinstance(evaluation, Evaluation):
-            folder = stack.enter_context((store_at(run_dir) / "figures").staging())
+        if isinstance(evaluation, Evaluation):
+            folder = stack.enter_context((store_at(run_dir) / run_folder.FIGURES).staging())
             pictures = media.draw_pictures(plan, snapshot, evaluation, folder)
         recorder.evaluated(evaluation, pictures)
         summary = recorder.summary(evaluation)

@@ -13,6 +13,7 @@ from sfdist.reports import contents, plots
 from sfdist.reports.study import Row, Run, Study
 from sfdist.storage import run_folder
 from sfdist.storage.stores import store_at
+from sfdist.storage.sweep_folder import Status
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sfdist.reports", "."),
@@ -46,8 +47,11 @@ def write_report(study: Study) -> Location:
             path.write_text(svg := plots.to_svg(plot.figure), encoding="utf-8")
             pictures.append((plot, base64.b64encode(svg.encode()).decode()))
         write_csv(study, exports / "results.csv")
+    video = study.folder / run_folder.FIGURES / run_folder.VIDEO
+    is_shown = study.is_single and study.runs[0].status is Status.FINISHED and video.exists()
+    gif = base64.b64encode(video.read_bytes()).decode() if is_shown else None
     page = _TEMPLATES.get_template("page.html").render(
-        name=study.name, shown=shown, pictures=pictures
+        name=study.name, shown=shown, pictures=pictures, gif=gif
     )
     run_folder.write_text(report := study.folder / "report.html", page)
     return report

@@ -22,13 +22,16 @@ from sfdist.storage.store import LOCK
 from sfdist.storage.stores import store_at
 
 SUMMARY, FRONT, SWEEP = "summary.json", "pareto_front.json", "sweep.json"
+FIGURES, VIDEO = "figures", "rollout.gif"
 _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)
 
 
 @dataclass(frozen=True)
 class Result:
+    """What `train` returns: the `run_dir`, and as `summary` the content of `summary.json`."""
+
     run_dir: Location
-    summary: dict[str, Any]  # as in summary.json
+    summary: dict[str, Any]
 
 
 def choose(requested: Location | None, name: str) -> Location:

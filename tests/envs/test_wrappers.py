@@ -15,7 +15,6 @@ from sfdist.base.errors import InputError
 from sfdist.config.schema import EnvConfig
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.optima import task_optima
-from sfdist.jobs.evaluate import evaluate
 
 
 def first_cumulants(**settings):
@@ -36,7 +35,7 @@ def test_a_run_keeps_its_wrappers_for_evaluation(tmp_path):
     summary = sfdist.train(runs.small(wrappers, tasks, f"run_dir={tmp_path}")).summary
     assert summary["eval/return"] == 5
     assert sfdist.load_config(tmp_path / "config.yaml").env.wrappers[0].kwargs["label"] == "007"
-    evaluate(str(tmp_path), [])
+    sfdist.evaluate(tmp_path)
     assert '"eval/return": 5.0' in next(tmp_path.glob("evaluate/*.json")).read_text()
     with pytest.raises(InputError, match=r"env\.wrappers: was"):
         sfdist.train(runs.small("env.wrappers=[]", tasks, f"run_dir={tmp_path}"))

@@ -24,6 +24,12 @@ def test_a_saved_run_gives_the_figures_that_it_ended_with(fork_run, moved_run):
     assert found.items() <= fork_run.summary.items()
 
 
+def test_python_gets_what_the_command_saves(moved_run):
+    found = sfdist.evaluate(moved_run, "evaluation.tasks=[[6, 0]]")
+    assert found["eval/return"] == 3
+    assert found == evaluate(moved_run, "evaluation.tasks=[[6, 0]]")
+
+
 def test_named_tasks_from_a_file(fork_run, moved_run, tmp_path):
     (tmp_path / "tasks.yaml").write_text("- [6, 0]\n- [1, 2]\n")
     found = evaluate(moved_run, f"evaluation.tasks={tmp_path}/tasks.yaml", "gpi.candidates=task")

@@ -14,7 +14,6 @@ import sfdist
 from sfdist.base.errors import InputError
 from sfdist.cli import main
 from sfdist.jobs.collect import collect
-from sfdist.jobs.evaluate import evaluate
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage.sweep_folder import Status
@@ -104,10 +103,10 @@ def test_with_no_environment_psi_is_exact_and_errors_are_held_out(fork_data, tmp
     assert "at 400 of 400 updates" in write_report(study).read_text()
 
     with pytest.raises(InputError, match=r"env\.id: is needed"):
-        evaluate(str(tmp_path), [])
+        sfdist.evaluate(tmp_path)
     with pytest.raises(InputError, match="differs from the training environment"):
-        evaluate(str(tmp_path), ["env.id=deep-sea-treasure-v0"])
-    evaluate(str(tmp_path), [FORK, "evaluation.tasks=[[1, 0], [0, 1]]"])
+        sfdist.evaluate(tmp_path, "env.id=deep-sea-treasure-v0")
+    sfdist.evaluate(tmp_path, FORK, "evaluation.tasks=[[1, 0], [0, 1]]")
     assert latest_evaluation(tmp_path)["eval/score"] == 1
 
 

@@ -1,5 +1,8 @@
 """One environment with every kind of action, mask and observation, and a user's own parts."""
 
+import os
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -66,6 +69,18 @@ class Bilinear(sfdist.Psi):
         hidden = self.state(torch.cat([state, *action], dim=1)).tanh()
         psi = self.mix(hidden, torch.nn.functional.pad(z, (0, 1), value=1))
         return psi if action else psi.view(len(z), self.spec.num_actions, -1)
+
+
+class Trapped(Bilinear):
+    """Gives NaN in the process whose id the file holds."""
+
+    def __init__(self, spec, trap):
+        super().__init__(spec)
+        self.trap = Path(trap)
+
+    def forward(self, state, z):
+        is_caught = self.trap.exists() and self.trap.read_text() == str(os.getpid())
+        return super().forward(state, z) * (torch.nan if is_caught else 1)
 
 
 def play(agent, env, w, seed, steps=100):

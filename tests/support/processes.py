@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from sfdist.storage import checkpoint
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -68,13 +70,13 @@ class Running:
 
     @property
     def saved_steps(self):
-        folders = sorted(self.run_dir.glob("checkpoints/*-step-*"))
-        return int(folders[-1].name.rpartition("-")[2]) if folders else 0
+        newest = checkpoint.newest_folder(self.run_dir)
+        return int(newest.name.rpartition("-")[2]) if newest else 0
 
     @property
     def logged_steps(self):
         path = self.run_dir / "metrics.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        lines = path.read_text("utf-8").split("\n")[:-1] if path.exists() else []
         return json.loads(lines[-1])["env_steps"] if lines else 0
 
     def wait_until(self, condition, **limits):

@@ -32,6 +32,16 @@ class Fork(gym.Env):
         return [[gamma, 0], [0, gamma]]
 
 
+class DrawnFork(Fork):
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.where(np.arange(-2, 3)[None, :, None] == self.cell, 0, [255] * 3)
+
+
 class Counter(gym.Env):
     """Shows (episode's seed, step) in one array that it reuses, and ends at random."""
 
@@ -342,7 +352,7 @@ def endless_for(steps=10):
 
 for kind in (
     *(Fork, Counter, OneState, Nested, Scalar, Wage, Dial, Faulty, Lottery),
-    *(MirroredFork, TrappedFork, Drifting, Dice, Wide, Raffle, Ring, TwoCourses),
+    *(MirroredFork, TrappedFork, DrawnFork, Drifting, Dice, Wide, Raffle, Ring, TwoCourses),
 ):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)
 gym.register("Endless-v0", entry_point=OneState)

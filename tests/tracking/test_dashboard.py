@@ -52,7 +52,7 @@ def test_with_no_login_it_says_so_and_does_not_prompt(tmp_path):
     assert (code, "not logged in" in output) == (2, True)
 
 
-def test_a_real_run_has_all_that_the_panels_name_and_its_agent(tmp_path):
+def test_a_real_run_has_all_that_the_panels_name_and_its_agent(tmp_path, pictures):
     settings = ("env.id=deep-sea-treasure-v0", "tasks.kind=simplex", "features.kind=reward")
     sfdist.train(
         runs.small(*settings, "total_steps=600", "wandb.mode=offline", f"run_dir={tmp_path}")

@@ -70,7 +70,8 @@ class GridEncoder(nn.Module):
             grid = torch.cat([grid, *(grid == category for category in self._categories)], dim=-1)
         if self._pool:  # a few at a time: a whole batch of large images in floats is gigabytes
             kind = torch.float64 if grid.element_size() == 8 else torch.float32
-            parts = (part.to(kind).movedim(-1, 1) for part in grid.split(8))
+            few = [grid] if torch.compiler.is_exporting() else grid.split(8)
+            parts = (part.to(kind).movedim(-1, 1) for part in few)
             grid = torch.cat([functional.avg_pool2d(p, self._pool) for p in parts]).movedim(1, -1)
         return self.layers(self.standardise(grid).movedim(-1, 1))
 

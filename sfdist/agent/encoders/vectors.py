@@ -73,7 +73,8 @@ class VectorEncoder(nn.Module):
         if not codes:
             return self.linear(values)
         table, index, weight = codes
-        if weight.requires_grad:  # a loss on the observation's gradient, which a bag cannot take
+        # A bag cannot take a loss on the observation's gradient, and in ONNX it is a slow loop.
+        if weight.requires_grad or torch.compiler.is_exporting():
             return self.linear(values) + (table[index] * weight[..., None]).sum(1)
         local = functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
         return local.add_(self.linear(values))

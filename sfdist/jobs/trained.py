@@ -1,0 +1,54 @@
+"""A run's saved agent beside an environment, as `evaluate` and `play` need it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sfdist.agent.model import ModelSpec
+from sfdist.agent.saved import Snapshot, read_agent
+from sfdist.base.errors import InputError
+from sfdist.base.paths import Location, location
+from sfdist.base.watchdog import watchdog
+from sfdist.config.loading import CONFIG, Source, load_config
+from sfdist.config.schema import Config
+from sfdist.data.transitions import Transitions
+from sfdist.envs.factory import EnvFactory
+from sfdist.tracking.console import say
+from sfdist.training.methods import collect_labelled, method_for
+from sfdist.training.probe import hosting
+from sfdist.training.saved_run import read_labelled
+
+
+@dataclass(frozen=True)
+class Trained:
+    run_dir: Location
+    config: Config
+    spec: ModelSpec
+    snapshot: Snapshot
+    factory: EnvFactory
+    is_other_env: bool
+
+    @classmethod
+    def open(cls, run: Source, step: int | None, settings: Sequence[str]) -> Self:
+        run_dir = location(run).expanduser().resolve()
+        spec, snapshot = read_agent(run_dir, step)
+        config = load_config(run_dir / CONFIG, *settings)
+        with watchdog(config.timeout_s):
+            factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
+            factory, env = hosting(run_dir, factory, factory.first_step()[0], spec)
+        try:
+            spec = method_for(config, env, {}).with_region(spec)
+        except InputError:  # an older run's own sampler of tasks may be gone
+            if config.gpi.candidates == "trusted":
+                raise
+        spec = replace(spec, env=env, candidates=config.gpi.candidates)
+        is_other_env = any(setting.startswith("env.") for setting in settings)
+        return cls(run_dir, config, spec, snapshot, factory, is_other_env)
+
+    def labelled(self, count: int) -> Transitions | None:
+        """So many steps to infer a w from, if any are wanted."""
+        if not count:
+            return None
+        saved = None if self.is_other_env else read_labelled(self.run_dir, count)
+        say(f"Inferring w from {count:,} {'replayed' if saved else 'fresh'} steps.")
+        return saved or collect_labelled(self.config, self.spec, self.factory, self.snapshot, count)

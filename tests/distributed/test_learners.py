@@ -1,0 +1,51 @@
+"""A group of learners on a real cluster, and the faults that must not leave one waiting."""
+
+import os
+import signal
+
+import pytest
+import ray
+import runs
+from processes import Running, actor_pids, is_gone, wait_until
+
+import sfdist
+
+pytestmark = pytest.mark.slow
+TWO = "learner.count=2", "learner.cpus=0.5", "collectors.count=1", "tasks.kind=simplex"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def address():
+    with ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False):
+        yield ray.get_runtime_context().gcs_address
+
+
+def test_a_run_goes_on_with_another_count(tmp_path):
+    for steps, more in (1500, []), (3000, ["learner.count=1"]), (4500, []):
+        settings = *TWO, *more, f"total_steps={steps}", f"run_dir={tmp_path}"
+        summary = sfdist.train(runs.small(*settings)).summary
+    assert (summary["updates"], summary["eval/score"]) == (1125, pytest.approx(1))
+    runs.assert_one_history(tmp_path, 4500)
+
+
+def test_the_group_restarts_if_one_is_lost_or_hangs_or_meets_a_nan(address, tmp_path):
+    trap = tmp_path / "trap"
+    faults = (
+        lambda pid: os.kill(pid, signal.SIGKILL),
+        lambda pid: os.kill(pid, signal.SIGSTOP),
+        lambda pid: trap.write_text(str(pid)),
+    )
+    settings = "network.psi=kit:Trapped", f"network.psi_kwargs.trap={trap}", "timeout_s=10"
+    words = *runs.SMALL, *TWO, *settings, "total_steps=2e4", "checkpoint.every_s=0.5"
+    with Running(tmp_path / "run", *words, RAY_ADDRESS=address) as run:
+        for count, strike in enumerate(faults, start=1):
+            run.wait_for_progress()
+            run.wait_for_progress()
+            pids = sorted(actor_pids("Learner"))
+            assert len(pids) == 2
+            strike(pids[count % 2])
+            run.wait_until(lambda count=count: run.output.count("Going back to step") == count)
+            wait_until(lambda pids=pids: all(map(is_gone, pids)))
+        assert "NaN" in run.finish()
+    runs.assert_one_history(run.run_dir, 20_000)
+    assert [sfdist.load(run.run_dir).act(0, w) for w in ([1, 0], [0, 1])] == [7, 8]

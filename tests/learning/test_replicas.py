@@ -1,0 +1,74 @@
+"""Several learners against each other, and against one on the same rows."""
+
+import numpy as np
+import pytest
+import replicated
+import runs
+import stored
+
+from sfdist.base.state import from_bytes
+
+pytestmark = pytest.mark.slow
+ADAM = "learner.precision=fp32", "learner.optimiser=adam"
+KIT = "env.id=kit:Kit-v0", "total_steps=800", "evaluation.tasks=[[1, 0]]", *ADAM
+BOX, FREE = "env.kwargs.actions=box", "features.dim=4"
+CASES = {
+    "plain": [],
+    "masks": ["env.kwargs={masked: true, actions: factored}", "env.action_mask=info:legal"],
+    "actor": [BOX],
+    "gru": ["network.memory=gru"],
+    "own psi": ["network.psi=kit:Bilinear"],
+    **{kind: [f"features.kind={kind}"] for kind in ("reward", "model")},
+    **{kind: [f"features.kind={kind}", FREE] for kind in ("laplacian", "hilp", "fb")},
+    **{name: [f"baseline={name}"] for name in ("uvfa", "printed", "per_task")},
+}
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    with replicated.group(tmp_path_factory.mktemp("pair"), 2) as train:
+        yield train
+
+
+def compare(train, settings, updates=200, tolerance=1e-3):
+    plan = runs.plan(*settings)
+    replay, size = plan.shard(0), plan.config.learner.batch_size
+    if not plan.data:
+        replay.add(plan.collector(0).collect(600)[0])
+    blocks = [replay.sample(10 * size) for _ in range(updates // 10)]
+    before = plan.learner("cpu").model.weights()
+    (weights, metrics, state), *others = train(settings, blocks)
+    for other_weights, _, other_state in others:
+        np.testing.assert_equal(other_weights, weights)
+        np.testing.assert_equal(from_bytes(other_state), from_bytes(state))
+
+    alone, metrics_alone, _ = replicated.trained(settings, blocks)
+    names = [name for name, _ in plan.learner("cpu").model.named_parameters()]
+    moved, apart = (
+        np.linalg.norm(np.concatenate([(alone[name] - other[name]).ravel() for name in names]))
+        for other in (before, weights)
+    )
+    assert apart < tolerance * moved
+    assert metrics == pytest.approx(metrics_alone, rel=tolerance, abs=tolerance)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_after_200_updates_two_are_equal_and_as_one(pair, name):
+    compare(pair, [*KIT, *CASES[name]])
+
+
+def test_with_soap_they_are_equal_and_as_one_until_its_bases_turn(pair):
+    """A basis is arbitrary where no gradient points, so from then on SOAP magnifies any rounding."""
+    compare(pair, [*KIT, "learner.optimiser=soap"], updates=30)
+    compare(pair, [*KIT, "learner.optimiser=soap"], tolerance=0.3)
+
+
+def test_so_are_two_on_a_data_set(pair, tmp_path):
+    path = stored.write_flat(tmp_path / "steps.npz", stored.d4rl_arrays(stored.episodes([40] * 21)))
+    settings = "env.id=null", "total_updates=200", "features.kind=fb", *ADAM
+    compare(pair, [f"data.path={path}", FREE, *settings])
+
+
+def test_and_three_among_whom_the_batch_does_not_divide(tmp_path):
+    with replicated.group(tmp_path, 3) as train:
+        compare(train, [*KIT, BOX])

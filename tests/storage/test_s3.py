@@ -1,0 +1,135 @@
+"""Checkpoints and the lease, on a real S3 server."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from s3_server import KEY_ID, SECRET
+
+from sfdist.base import s3_client
+from sfdist.base.errors import InputError, SfdistError, SfdistWarning
+from sfdist.base.s3_path import S3Path
+from sfdist.storage import checkpoint, lease, run_folder
+from sfdist.storage.lease import Lease
+
+pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore:.*lapses in")]
+
+
+@pytest.fixture(autouse=True)
+def short_lease(monkeypatch):
+    monkeypatch.setattr(lease, "LAPSE_S", 2.0)
+
+
+def save(run_dir, steps, data):
+    with checkpoint.saving(run_dir, steps) as draft:
+        draft.write("data", data)
+
+
+def latest(run_dir):
+    return checkpoint.load_latest(run_dir, ["data"], check_all=True).files["data"]
+
+
+@pytest.mark.parametrize("name", ["a b", "é+ü", "x=[1, 2],y={3}", "100%25", "a#b~c*"])
+def test_a_key_comes_back_as_it_was_written(prefix, name):
+    (prefix / name / name).write_bytes(b"content")
+    assert (prefix / name / name).read_bytes() == b"content"
+    assert list(prefix.objects()) == [f"{name}/{name}"]
+    assert ((prefix / name).is_dir(), (prefix / name).is_file()) == (True, False)
+    assert not (prefix / name[:-1]).exists()
+    (prefix / name / name).unlink()
+    assert not prefix.exists()
+
+
+def test_only_the_manifest_commits_and_only_a_few_are_kept(prefix):
+    for steps in range(1, 6):
+        save(prefix, steps, bytes([steps]))
+    with pytest.raises(KeyboardInterrupt), checkpoint.saving(prefix, 6) as draft:
+        draft.write("data", b"half")
+        raise KeyboardInterrupt
+    assert latest(prefix) == bytes([5])
+    assert sum(key.endswith("manifest.json") for key in prefix.objects()) == 3
+    for steps in range(7, 10):
+        save(prefix, steps, bytes([steps]))
+    assert len(prefix.objects()) == 3 * 2
+
+
+def test_damage_is_found_and_the_one_before_is_read(prefix):
+    save(prefix, 1, b"old")
+    save(prefix, 2, b"new")
+    (prefix / "checkpoints/000002-step-2/data").write_bytes(b"now")
+    with pytest.warns(SfdistWarning, match="Falling back"):
+        assert latest(prefix) == b"old"
+
+
+@pytest.mark.parametrize("outage", ["503", "hang up"])
+def test_an_outage_is_waited_out_and_never_taken_for_damage(prefix, s3_proxy, monkeypatch, outage):
+    save(prefix, 1, b"old")
+    save(prefix, 2, b"new")
+    s3_proxy.outage = outage
+    threading.Timer(1, setattr, (s3_proxy, "outage", None)).start()
+    assert latest(prefix) == b"new"
+    s3_proxy.outage = outage
+    monkeypatch.setattr(s3_client, "_OUTAGE_S", 0.5)
+    with pytest.raises(SfdistError, match="could not be reached") as caught:
+        latest(prefix)
+    assert KEY_ID not in str(caught.value)
+
+
+def test_a_commit_whose_answer_is_lost_still_counts(prefix, s3_proxy):
+    with checkpoint.saving(prefix, 1) as draft:
+        draft.write("data", b"new")
+        s3_proxy.outage = "lose one answer"
+    assert s3_proxy.outage is None
+    assert latest(prefix) == b"new"
+
+
+def test_of_eight_writers_one_wins(prefix):
+    def contend(_):
+        start.wait()
+        try:
+            with Lease(prefix / ".lock", wait_s=0):
+                time.sleep(3)
+                return True
+        except BlockingIOError:
+            return False
+
+    start = threading.Barrier(8)
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(contend, range(8))) == 1
+    assert not prefix.exists()
+
+
+def test_a_dead_holders_lease_is_waited_for(prefix):
+    (prefix / ".lock").write_bytes(b"of a run that was killed")
+    with pytest.warns(SfdistWarning, match="lapses in"), run_folder.hold(prefix):
+        save(prefix, 1, b"mine")
+    assert latest(prefix) == b"mine"
+
+
+def test_a_writer_that_has_lost_its_lease_cannot_commit(prefix):
+    with pytest.raises(SfdistError, match="taken over"), run_folder.hold(prefix):
+        save(prefix, 1, b"old")
+        with checkpoint.saving(prefix, 2) as draft:
+            draft.write("data", b"late")
+            (prefix / ".lock").write_bytes(b"another's")
+    assert latest(prefix) == b"old"
+    assert (prefix / ".lock").read_bytes() == b"another's"
+
+
+def test_nor_can_one_that_is_held_up_just_after_it_renewed(prefix):
+    save(prefix, 1, b"old")
+    with pytest.raises(SfdistError, match="taken over"), checkpoint.saving(prefix, 2) as draft:
+        draft.write("data", b"late")
+        checkpoint.void_drafts(prefix)  # the first thing that the next holder does
+    assert latest(prefix) == b"old"
+
+
+def test_wrong_credentials_and_buckets_are_named_without_the_secrets(prefix, monkeypatch):
+    with pytest.raises(InputError, match="NoSuchBucket"):
+        S3Path("absent", "run").objects()
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", f"not-{SECRET}")
+    with pytest.raises(InputError, match=r"refused.*AWS_SECRET_ACCESS_KEY") as caught:
+        prefix.exists()
+    assert KEY_ID not in str(caught.value)
+    assert SECRET not in str(caught.value)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test test-more lint
+.PHONY: install train test test-more lint docs
 
 install: .venv/installed
 
@@ -21,6 +21,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m scripts.manual
+	$(BIN)/mkdocs build
 
 # Without compat, a script beside this folder would import the folder itself as the package.
 .venv/installed: pyproject.toml constraints.txt

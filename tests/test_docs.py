@@ -1,15 +1,28 @@
 """The reference pages against the product."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
+import nbformat
 import pytest
 import runs
 import yaml
 
 import sfdist
+from scripts import manual
 from sfdist import tabular
+from sfdist.cli import main
 from sfdist.config.loading import fields_of
-from sfdist.config.schema import ModelFeaturesConfig
+from sfdist.config.schema import (
+    AgentChoice,
+    CollectConfig,
+    ExportConfig,
+    ModelFeaturesConfig,
+    PlayConfig,
+)
 from sfdist.config.sweep import Sweep
 from sfdist.tracking.names import METRICS
 
@@ -19,19 +32,57 @@ def page(name):
 
 
 @pytest.mark.parametrize(
-    ("schema", "name", "heading"),
+    ("command", "schema"),
     [
-        (sfdist.Config, "configuration.md", "## Keys of `train`"),
-        (ModelFeaturesConfig, "model-features.md", "## Keys"),
+        ("train", sfdist.Config),
+        ("evaluate", AgentChoice),
+        ("play", PlayConfig),
+        ("export", ExportConfig),
+        ("collect", CollectConfig),
+        ("sweep", Sweep),
+        ("model-features", ModelFeaturesConfig),
     ],
 )
-def test_every_key_is_listed_with_its_default(schema, name, heading):
-    section = page(name).split(heading)[1].split("\n## ")[0]
-    listed = re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", section, re.MULTILINE)
+def test_help_lists_every_key_with_its_default(command, schema, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    listed = re.findall(r"^  ([\w.]+)=(.*)\n {6}\w", capsys.readouterr().out, re.MULTILINE)
     defaults = {key: f.get_default(call_default_factory=True) for key, f in fields_of(schema)}
-    if schema is not sfdist.Config:  # the page points to the keys that all runs share
+    if schema is ModelFeaturesConfig:  # it points to the keys that all runs share
         defaults = {k: v for k, v in defaults.items() if not k.startswith(("wandb", "run_dir"))}
     assert {key: yaml.safe_load(value) for key, value in listed} == defaults
+
+
+def test_the_generated_parts_are_up_to_date():
+    stale = [path.name for path, text in manual.pages().items() if path.read_text() != text]
+    assert not stale, "run make docs"
+    nbformat.validate(nbformat.read(manual.DOCS / "tutorial.ipynb", 4))
+
+
+def test_the_readme_links_to_what_is_there():
+    for path, anchor in re.findall(
+        r"\]\(([\w./-]+)#?(.*?)\)", (runs.ROOT / "README.md").read_text()
+    ):
+        assert (runs.ROOT / path).exists()
+        assert not anchor or re.search(f"(?mi)^#+ {anchor.replace('-', '.')}$", page(f"../{path}"))
+
+
+@pytest.mark.slow
+def test_the_tutorial_prints_what_it_says(tmp_path):
+    program, folder = "", Path(sys.executable).parent
+    env = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "WANDB_MODE": "offline"}
+    for kind, text in manual.steps(page("tutorial.md")):
+        if kind.endswith(".py"):
+            (tmp_path / kind).write_text(text)
+        elif kind == "bash":
+            subprocess.run(["bash", "-ec", text], cwd=tmp_path, env=env, check=True)
+        elif kind == "python":
+            program += text + "\n"
+    promised = re.findall("```text\n(.*?)```", page("tutorial.md"), re.DOTALL)[1:]
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed == "".join(promised)
+    assert "data:image/gif" in (tmp_path / "run/report.html").read_text()
+    assert (tmp_path / "garden.gif").exists()
 
 
 def test_every_logged_metric_is_defined(fork_run):
@@ -43,10 +94,10 @@ def test_every_logged_metric_is_defined(fork_run):
     assert defined == {name for name in METRICS["train"] if name.count("/") == 1}
 
 
-def test_every_public_name_is_listed():
-    members = [name for name in vars(sfdist.Agent) if not name.startswith("_")]
-    for name in [f"sfdist.{name}" for name in sfdist.__all__] + members:
-        assert f"`{name}" in page("python.md")
+def test_every_public_name_is_seen_and_has_a_docstring():
+    assert dir(sfdist) == sfdist.__all__
+    members = [each for name, each in vars(sfdist.Agent).items() if not name.startswith("_")]
+    assert all(each.__doc__ for each in [getattr(sfdist, name) for name in dir(sfdist)] + members)
 
 
 def test_the_tabular_page_lists_every_public_name_and_its_example_runs(capsys):
@@ -56,7 +107,7 @@ def test_the_tabular_page_lists_every_public_name_and_its_example_runs(capsys):
 
 
 def test_the_example_of_a_users_features_trains_and_loads(tmp_path, monkeypatch):
-    code = re.findall("```python\n(.*?)```", page("features.md"), re.DOTALL)[-1]
+    code = re.findall("```python\n(.*?)```", page("extending.md"), re.DOTALL)[-1]
     (tmp_path / "own_kind.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
     settings = ("features.kind=own_kind:InverseDynamics", f"run_dir={tmp_path}/run")
@@ -81,11 +132,3 @@ def test_the_examples_of_users_parts_train(tmp_path, monkeypatch):
     car = ("env.id=MountainCar-v0", "env.max_episode_steps=10", "total_steps=200")
     sfdist.train(runs.small(*parts, *car, f"run_dir={tmp_path}/run"))
     assert sfdist.load(tmp_path / "run").successor_features([-0.5, 0], [1, 1]).shape == (3, 2)
-
-
-def test_the_sweep_page_lists_every_key_with_its_default():
-    listed = re.findall(
-        r"^\| `([\w.]+)` \| `(.*?)` \|", page("sweeps.md").split("###")[0], re.MULTILINE
-    )
-    defaults = {key: f.get_default(call_default_factory=True) for key, f in fields_of(Sweep)}
-    assert {key: yaml.safe_load(value) for key, value in listed} == defaults

@@ -1,22 +1,40 @@
-"""The most that a shard and the driver can serve, with collectors that cost nothing.
+"""What each part of a run costs, and a projection from that to larger clusters.
 
 A collector's rollout is made once and sent again and again. Costs are CPU seconds of the process in
 question, since on few cores the processes would take each other's wall time.
 """
 
+import math
 import time
 
 import ray
+import torch
 
 import sfdist
 from benchmarks.common import parser
 from benchmarks.results import Table
 from sfdist.distributed.actors import Pickled, ShardActor
 from sfdist.distributed.calls import Calls, Timeouts
+from sfdist.learning.replicas import Replicas
 from sfdist.training.plan import Plan
 
 IS_TINY = parser(__doc__, has_tiny=True).parse_args().tiny
 ROUNDS, COLLECTORS = 5 if IS_TINY else 300, 4
+LEARNERS, SLOW_STEP_S = (1, 2, 4, 8), 0.005
+BYTES_A_SECOND, HOP_S = 1.25e9, 5e-5  # assumed of the network between the learners
+
+
+class FirstOf(Replicas):
+    """Does the arithmetic of one learner among so many, with no one to talk to."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def share(self, rows):
+        return slice(0, rows // self.count)
+
+    def divided(self, work, rows):
+        return torch.cat([work(self.share(rows))] * self.count)
 
 
 @ray.remote(num_cpus=0)
@@ -64,7 +82,8 @@ def cpu_s(function, *arguments, repeat=20):
     return (time.process_time() - started) / repeat
 
 
-plan = Plan.check(sfdist.load_config(None, "collectors.count=100"))  # for such a run's rollouts
+torch.set_num_threads(1)
+plan = Plan.check(sfdist.load_config("large-batch", "collectors.count=100"))
 steps, block = plan.pace.rollout_steps, plan.pace.block_updates * plan.config.learner.batch_size
 ratio = plan.config.replay.samples_per_insert
 rollouts_per_block = block / (ratio * steps)
@@ -80,21 +99,43 @@ repeaters = [Repeater.remote(*collector.collect(steps), shard) for _ in range(CO
 ray.get([each.collect.remote(None) for each in repeaters])
 driving, adding = costs(collect, ROUNDS * COLLECTORS)
 _, sampling = costs(sample, ROUNDS * rollouts_per_block)
-learning = cpu_s(learner.train, ray.get(shard.sample.remote(block))) / rollouts_per_block
+rows = ray.get(shard.sample.remote(block))
+learners = {count: plan.learner("cpu", FirstOf(count)) for count in LEARNERS}
+learner.train(rows)  # the kernels compile
+learning = {n: cpu_s(each.train, rows, repeat=ROUNDS // 5) for n, each in learners.items()}
 
-table = Table(
-    "saturation",
-    "Part",
-    "CPU ms for each rollout",
-    "Steps/s on one core",
-    "Collectors that it serves",
-)
+table = Table("saturation", "Part", "CPU ms for each rollout", "Collectors that one core serves")
 for part, seconds in {
     f"A collector, for {steps} steps": acting,
-    f"The learner, at {ratio:g} rows a step": learning,
-    f"A shard: {1000 * adding:.2f} ms to add, and the rest to sample": adding + sampling,
+    **{f"Each of {n} learner(s)": taken / rollouts_per_block for n, taken in learning.items()},
+    f"A shard, which takes {1000 * adding:.1f} ms to add and the rest to sample": adding + sampling,
     "The driver": driving,
 }.items():
-    table.row(part, f"{1000 * seconds:.2f}", f"{steps / seconds:,.0f}", f"{acting / seconds:.1f}")
-size = sum(array.nbytes for array in weights.values())
-print(f"\nWeights: {size / 1e6:.2f} MB, or {size / acting / 1e6:.1f} MB/s for each collector")
+    table.row(part, f"{1000 * seconds:.1f}", f"{acting / seconds:.1f}")
+
+
+def rows_a_second(count):
+    """A ring's all-reduce makes 2 (n - 1) hops, each with an n-th of the gradient."""
+    size = sum(array.nbytes for array in weights.values())
+    talking = 2 * (count - 1) * (HOP_S + size / count / BYTES_A_SECOND)
+    return block / (learning[count] + plan.pace.block_updates * talking)
+
+
+table = Table(
+    "sizing",
+    *("Environment", "Collectors", "Steps a second", "Shards", "Driver's load"),
+    *(f"{count} learner{'s' * (count > 1)}" for count in LEARNERS),
+)
+for name, rollout_s in (
+    ("As fast as four-room", acting),
+    ("5 ms a step", acting + steps * SLOW_STEP_S),
+):
+    for collectors in 10, 100, 1000:
+        rollouts = collectors / rollout_s
+        ratios = [rows_a_second(count) / (rollouts * steps) for count in LEARNERS]
+        serving = adding + sampling * min(max(ratios) / ratio, 1)
+        table.row(
+            *(name, f"{collectors:,}", f"{float(f'{rollouts * steps:.2g}'):,.0f}"),
+            *(math.ceil(rollouts * serving), f"{rollouts * driving:.0%}"),
+            *(f"{each:.2g}" if each < 10 else f"{each:.0f}" for each in ratios),
+        )

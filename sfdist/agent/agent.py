@@ -30,6 +30,16 @@ Candidates = CandidateChoice | ArrayLike | None
 
 
 class Agent:
+    """A trained agent, from `load`. It takes observations as the environment gives them.
+
+    `dim` is the number of features, and `gamma` the discount. `psi_gamma` is the discount under
+    which psi sums the features, which is lower only on some data sets. `env_steps` is the agent's
+    age, which on a data set counts updates.
+
+    Both `w` and `z` weigh the features, and only their directions matter. With learned features,
+    take them from `infer_task` or `goal_task`. Acting is deterministic.
+    """
+
     def __init__(self, model: Model, env_steps: int) -> None:
         self._model = model
         self._env = model.spec.env
@@ -40,13 +50,15 @@ class Agent:
 
     @property
     def training_tasks(self) -> np.ndarray:
-        """The saved candidates [n, d], as unit vectors."""
+        """The saved `training` candidates, as unit vectors `[n, d]`."""
         return self._model.training_candidates().numpy().copy()
 
     def act(self, obs: Any, w: ArrayLike, candidates: Candidates = None, mask: Any = None) -> Any:
-        """The GPI action for the reward w . phi, as the environment takes it.
+        """The GPI action for the weights `w`, as the environment takes it.
 
-        `candidates` is "trusted", "task", "training", "both", or the z [n, d] to maximise over.
+        `candidates` is `"trusted"`, `"task"`, `"training"`, `"both"`, or an array `[n, d]` of the
+        policies to choose among. The default is the run's own. The action obeys the `mask`.
+        It warns once of a `w` outside the trained tasks. An agent with memory needs `episode`.
         """
         weights, masks = self._vectors(w, "w", 1), None if mask is None else [mask]
         return self._env.actions.one_to_env(self._actions([obs], weights, candidates, masks)[0])
@@ -58,7 +70,7 @@ class Agent:
         candidates: Candidates = None,
         mask: Any = None,
     ) -> np.ndarray:
-        """An action for each observation, under one w [d] or one for each [n, d]."""
+        """An array with an action for each observation, under one `w` or one for each."""
         listed, weights = checked_sequence(observations), self._vectors(w, "w", 1, 2)
         if weights.ndim == 2 and len(weights) != len(listed):
             raise InputError(f"w has {len(weights)} rows for {len(listed)} observations")
@@ -67,22 +79,33 @@ class Agent:
         return self._env.actions.to_env(self._actions(listed, weights, candidates, mask))
 
     def episode(self, w: ArrayLike, candidates: Candidates = None) -> Episode:
-        """Acts for w and keeps any memory. Make a new one for each episode."""
+        """An object whose `act(obs, mask=None)` gives the actions of one episode in turn.
+
+        It keeps any memory, and works for every agent. Make a new one at each reset, and play the
+        actions that it gives.
+        """
         direction = self._directions(self._vectors(w, "w", 1), stacklevel=3)
         return Episode(self._model, direction, self._candidates(candidates, 1))
 
     def predicted_returns(
         self, obs: Any, w: ArrayLike, candidates: Candidates = None, mask: Any = None
     ) -> np.ndarray:
-        """The discounted sum of each feature [d] that the policy for w expects from here."""
+        """The discounted sum of each feature, as `[d]`, that the policy for `w` expects from here.
+
+        Its dot product with `w` is the predicted return. It can be well off where two policies
+        nearly tie. With memory, `obs` is taken as the first of an episode.
+        """
         if self._model.spec.baseline == "uvfa":
             raise InputError("agent.predicted_returns: baseline=uvfa learns values, and no psi")
         return self.episode(w, candidates)._step(obs, mask).psi[0].numpy()
 
     def successor_features(self, obs: Any, z: ArrayLike, action: Any = None) -> np.ndarray:
-        """psi(obs, action, z) as [d], in phi's own units.
+        """psi of policy `z` for this action, as `[d]`, in the features' own units.
 
-        With no action it is [actions, d] where they can be listed, and for a Box that of z's own.
+        With no action, it is `[actions, d]` for a `Discrete` space and for listed joint actions,
+        whose last dimension changes fastest. For a `Box` it is that of the policy's own action.
+        Factored actions need an `action`. The psi of an illegal action is untrained. With memory,
+        `obs` is taken as the first of an episode.
         """
         index = self._policy_indices(z, "z", 1)[None]
         seen = self._model.at_start(leaves_of(self._env, [obs]))
@@ -96,12 +119,12 @@ class Agent:
         return self._model.successor_features(seen, index)[0].contiguous().numpy()
 
     def features(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
-        """The learned phi of one step, as [d]."""
+        """The learned features of one step, as `[d]`. Only the environment knows given ones."""
         self._learned("agent.features")
         return self._model.phi(checked_steps(self._env, [obs], [action], [next_obs]))[0]
 
     def state_features(self, obs: Any) -> np.ndarray:
-        """f(obs) of the `model` kind, which is alike for states that behave alike."""
+        """The state features of the kind `model`, which are alike for states that behave alike."""
         if (states := self._model.state_features) is None:
             raise InputError("agent.state_features needs features.kind=model")
         with torch.no_grad():
@@ -116,7 +139,12 @@ class Agent:
         reward: ArrayLike,
         cumulants: ArrayLike | None = None,
     ) -> np.ndarray:
-        """The w whose w . phi fits the rewards best. Warns if it fits them badly."""
+        """The `w` that fits the rewards of these steps best. It warns if it fits them badly.
+
+        Each argument has a row for each step. Beside `reward`, given features need `cumulants`,
+        the built-in reward-free kinds need `next_obs`, and other kinds need `obs`, `action` and
+        `next_obs`.
+        """
         fit = self.fit_task(
             obs=obs, action=action, next_obs=next_obs, reward=reward, cumulants=cumulants
         )
@@ -133,7 +161,11 @@ class Agent:
         reward: ArrayLike,
         cumulants: ArrayLike | None = None,
     ) -> inference.TaskFit:
-        """That `w`, with the share of the reward that is `explained`."""
+        """As `infer_task`, but it returns an object with `w`, `explained` and `doubt`.
+
+        `explained` is the share of the reward's variance that the fit explains, and is NaN if
+        every reward is zero. `doubt` is the text of the warning, or None.
+        """
         is_learned = self._model.spec.features.is_learned
         if not is_learned:
             if cumulants is None:
@@ -156,7 +188,7 @@ class Agent:
         return inference.fit_tasks(phi, rewards, is_learned, self._model.features.has_tasks)[0]
 
     def goal_task(self, obs: Any) -> np.ndarray:
-        """The unit w of a reward for being at this observation."""
+        """The unit `w` of a reward for being at this observation, for reward-free features."""
         features = self._learned("agent.goal_task")
         if features.has_tasks:
             raise InputError(
@@ -236,7 +268,10 @@ class Agent:
 
 
 def load(run_dir: str | os.PathLike[str] | Location, step: int | None = None) -> Agent:
-    """The latest agent of a run, finished or not, or the one that it kept for this step."""
+    """The latest `Agent` of a run, finished or not, or the one that it kept for this step.
+
+    It needs no environment, and imports no Ray.
+    """
     if not isinstance(step, numbers.Real | None):
         raise InputError(f"step must be a number of environment steps, not {step!r:.80}")
     spec, snapshot = read_agent(location(run_dir).expanduser(), step)

@@ -27,7 +27,10 @@ class PsiSpec:
 
 
 class Psi(nn.Module, ABC):
-    """From the encoded observation to successor features, each in units of its typical size."""
+    """The base class of your own network for psi, which `network.psi` names.
+
+    It maps the encoded observation to successor features, each in units of its typical size.
+    """
 
     def __init__(self, spec: PsiSpec) -> None:
         super().__init__()

@@ -6,7 +6,10 @@ from collections.abc import Iterable
 
 
 class SfdistError(Exception):
-    """A run cannot start or go on, for the reason that the message gives."""
+    """A run cannot start or go on, for the reason that the message gives.
+
+    For bad input it is a `ValueError` too, and from a `Config` also pydantic's `ValidationError`.
+    """
 
 
 class InputError(SfdistError, ValueError):

@@ -1,4 +1,4 @@
-"""Every cell of the table in docs/environments.md."""
+"""Every cell of the table in docs/limits.md."""
 
 import json
 import re
@@ -53,7 +53,7 @@ REFUSALS = {
 
 
 def cells():
-    page = (runs.ROOT / "docs/environments.md").read_text().split("## What works with what")[1]
+    page = (runs.ROOT / "docs/limits.md").read_text().split("## What works with what")[1]
     lines = re.findall(r"^\|(.*)\|$", page.split("\n## ")[0], re.MULTILINE)
     (_, *columns), _, *rows = ([cell.strip() for cell in line.split("|")] for line in lines)
     for row, *verdicts in rows:

@@ -58,7 +58,7 @@ def test_after_200_updates_two_are_equal_and_as_one(pair, name):
 
 
 def test_with_soap_they_are_equal_and_as_one_until_its_bases_turn(pair):
-    """A basis is arbitrary where no gradient points, so from then on SOAP magnifies any rounding."""
+    """A basis is arbitrary where no gradient points, so SOAP then magnifies any rounding."""
     compare(pair, [*KIT, "learner.optimiser=soap"], updates=30)
     compare(pair, [*KIT, "learner.optimiser=soap"], tolerance=0.3)
 

@@ -1,4 +1,4 @@
-"""The interface of a kind of learned features. docs/features.md shows a whole one."""
+"""The interface of a kind of learned features. docs/extending.md shows a whole one."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -69,7 +69,10 @@ class ForwardBatch(FeatureBatch):
 
 
 class Features(nn.Module, ABC):
-    """A kind says what it learns from, and gets a FeatureBatch, RewardBatch or GoalBatch."""
+    """The base class of your own kind of learned features, which `features.kind` names.
+
+    It has a `forward` and a `loss`, and its class attributes say what it learns from.
+    """
 
     needs_rewards: ClassVar[bool] = False
     needs_goals: ClassVar[bool] = False

@@ -40,7 +40,7 @@ def rows(asked):
     with tempfile.TemporaryDirectory() as folder:
         collect("four-room", [f"out={folder}/data", "steps=50_000"])
         for more in [], ["learner.precision=fp32"]:
-            settings = f"{folder}/data", "total_updates=1500", *more, *asked.set
+            settings = f"{folder}/data", "total_updates=1000", *more, *asked.set
             turns = np.array(
                 [
                     [rows_a_second(*settings, f"seed={seed}", f"learner.count={n}") for n in (1, 2)]

@@ -38,7 +38,8 @@ def test_a_run_is_that_on_a_disk_and_every_command_takes_it(prefix, tmp_path, mo
     assert digests(prefix) == digests(tmp_path / "disk")
     assert main(["evaluate", f"{prefix}/", "evaluation.tasks=[[1, 3]]"]) == 0
     assert main(["report", str(prefix)]) == 0
-    assert main(["report", str(prefix), f"{tmp_path}/disk", f"out={prefix}-both"]) == 0
+    sfdist.train(runs.small(f"run_dir={tmp_path}/other", "total_steps=2000", "seed=1"))
+    assert main(["report", str(prefix), f"{tmp_path}/other", f"out={prefix}-both"]) == 0
     assert not list(work.iterdir())
 
     copy = copy_of(prefix, tmp_path / "copy")

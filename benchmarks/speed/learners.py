@@ -35,24 +35,14 @@ def rows_a_second(data, *settings):
 
 
 def rows(asked):
-    headings = "Settings", "One learner", "Two", "Ratio", "In each turn"
+    headings = "Seed", "Rows a second of one learner", "Of two", "Ratio"
     table = Table("two-learners", *headings, seeds=asked.seeds)
     with tempfile.TemporaryDirectory() as folder:
         collect("four-room", [f"out={folder}/data", "steps=50_000"])
-        for more in [], ["learner.precision=fp32"]:
-            settings = f"{folder}/data", "total_updates=1000", *more, *asked.set
-            turns = np.array(
-                [
-                    [rows_a_second(*settings, f"seed={seed}", f"learner.count={n}") for n in (1, 2)]
-                    for seed in asked.seeds
-                ]
-            )
-            rates, ratios = (
-                (f"{rate:,.0f}" for rate in np.median(turns, 0)),
-                np.divide(*turns.T[::-1]),
-            )
-            name = f"`{more[0]}`" if more else "The defaults"
-            table.row(name, *rates, f"{np.median(ratios):.2f}", listed(ratios, ".2f"))
+        for seed in asked.seeds:
+            settings = f"{folder}/data", "total_updates=800", f"seed={seed}", *asked.set
+            one, two = (rows_a_second(*settings, f"learner.count={n}") for n in (1, 2))
+            table.row(seed, f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}")
 
 
 def orchard(asked):

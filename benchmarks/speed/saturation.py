@@ -30,9 +30,6 @@ class FirstOf(Replicas):
     def __init__(self, count):
         self.count = count
 
-    def share(self, rows):
-        return slice(0, rows // self.count)
-
     def divided(self, work, rows):
         return torch.cat([work(self.share(rows))] * self.count)
 
@@ -115,9 +112,12 @@ for part, seconds in {
 
 
 def rows_a_second(count):
-    """A ring's all-reduce makes 2 (n - 1) hops, each with an n-th of the gradient."""
+    """A ring's all-reduce makes 2 (n - 1) hops, each with an n-th of the gradient.
+
+    Sharing SOAP's steps takes half as much again.
+    """
     size = sum(array.nbytes for array in weights.values())
-    talking = 2 * (count - 1) * (HOP_S + size / count / BYTES_A_SECOND)
+    talking = 3 * (count - 1) * (HOP_S + size / count / BYTES_A_SECOND)
     return block / (learning[count] + plan.pace.block_updates * talking)
 
 

@@ -17,7 +17,7 @@ from sfdist.data.tensors import Batch
 from sfdist.data.transitions import Transitions
 from sfdist.learning.features import FeatureObjective
 from sfdist.learning.objective import Block, Objective
-from sfdist.learning.optimisers import load_optimiser_state, optimiser_state
+from sfdist.learning.optimisers import Soap, load_optimiser_state, optimiser_state
 from sfdist.learning.replicas import Replicas
 
 
@@ -36,6 +36,9 @@ class Learner:
         self.model, self.objectives, self._batch_size = model.train(), objectives, batch_size
         self._replicas, self.updates = replicas, 0
         self._idle_since: float | None = None
+        self._soaps = [o.optimiser for o in objectives.values() if isinstance(o.optimiser, Soap)]
+        for soap in self._soaps:
+            soap.divide_among(replicas)
 
     def train(self, rows: Transitions) -> dict[str, float]:
         """One update for each `batch_size` rows. Returns the mean of their metrics."""
@@ -57,6 +60,8 @@ class Learner:
                 metrics |= objective.metrics(block, losses)
             self.model.remember(batch, phi)
             self._replicas.align(self.model)
+            for soap in self._soaps:
+                soap.align()
         self.updates = updates.stop
         return metrics
 

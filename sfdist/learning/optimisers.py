@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sfdist.base.state import State
 from sfdist.data.tensors import as_arrays, as_tensors
+from sfdist.learning.replicas import Replicas
 
 _MOMENTUM, _SQUARE_MEMORY, _EPSILON = 0.9, 0.99, 1e-8
 _OBSERVE_EVERY, _TURN_EVERY = 4, 40  # updates
@@ -44,46 +46,72 @@ class Soap(torch.optim.Optimizer):
 
     def __init__(self, weights: Iterable[Any], weight_decay: float) -> None:
         super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
-        trained = [p for p in self.param_groups[0]["params"] if p.requires_grad and p.numel()]
-        sizes = [each.numel() for each in trained]
-        flat = trained[0].new_zeros((3, sum(sizes)))
-        self._work, self._mean, self._square = flat
+        self._weights = [p for p in self.param_groups[0]["params"] if p.requires_grad and p.numel()]
+        sizes = [each.numel() for each in self._weights]
+        self._flat = self._weights[0].new_zeros((3, sum(sizes)))
         self._steps = torch.zeros((), dtype=torch.int64)
-        self._matrices = list[_Matrix]()
-        self._vectors, self._vector_work = list[Tensor](), list[Tensor]()
-        for weight, shares in zip(trained, flat.split(sizes, dim=1), strict=True):
+        self._matrices, self._work = dict[int, _Matrix](), list[Tensor]()
+        for place, shares in enumerate(self._flat.split(sizes, dim=1)):
+            weight = self._weights[place]
+            self._work.append(shares[0].view_as(weight))
             self.state[weight] = {"step": self._steps, "mean": shares[1], "square": shares[2]}
             if weight.ndim > 1:
-                self._matrices.append(matrix := _Matrix(weight, shares))
+                self._matrices[place] = matrix = _Matrix(weight, shares)
                 for axis, basis in matrix.bases.items():
                     self.state[weight][f"basis {axis}"] = basis
                     self.state[weight][f"covariance {axis}"] = matrix.covariances[axis]
-            else:
-                self._vectors.append(weight)
-                self._vector_work.append(shares[0].view_as(weight))
+        self._vectors = [weight for weight in self._weights if weight.ndim < 2]
+        self._vector_work = [work for work in self._work if work.ndim < 2]
+        self.divide_among(Replicas())
+
+    def divide_among(self, replicas: Replicas) -> None:
+        """Each learner works out the steps of some of the weights, and all take every step."""
+        sizes = np.array([each.numel() for each in self._weights])
+        self._replicas = replicas
+        self._owners = (sizes.cumsum() - sizes / 2) * replicas.count // sizes.sum()
+        self._lengths = self._summed_by_owner(sizes)
+        self._own = tuple(self._flat.split(self._lengths, dim=1)[replicas.rank])
+        is_own = self._owners == replicas.rank
+        self._own_matrices = [each for place, each in self._matrices.items() if is_own[place]]
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         steps, (group,) = int(self._steps.add_(1)), self.param_groups
         if self._vectors:
             torch._foreach_copy_(self._vector_work, list(map(_gradient, self._vectors)))
-        for matrix in self._matrices:
+        for matrix in self._own_matrices:
             matrix.take_gradient(steps)
 
-        self._mean.lerp_(self._work, 1 - _MOMENTUM)
-        self._square.lerp_(self._work.square_(), 1 - _SQUARE_MEMORY)
-        torch.sqrt(self._square, out=self._work)
-        torch.div(self._mean, self._work.add_(_EPSILON), out=self._work)
+        work, mean, square = self._own
+        mean.lerp_(work, 1 - _MOMENTUM)
+        square.lerp_(work.square_(), 1 - _SQUARE_MEMORY)
+        torch.sqrt(square, out=work)
+        torch.div(mean, work.add_(_EPSILON), out=work)
+        for matrix in self._own_matrices:
+            matrix.rotate_back()
+        self._replicas.complete(self._flat[0], self._lengths)
 
         unbiased = math.sqrt(1 - _SQUARE_MEMORY**steps) / (1 - _MOMENTUM**steps)
         kept, size = 1 - group["lr"] * group["weight_decay"], group["lr"] * unbiased
-        for matrix in self._matrices:
-            matrix.descend(kept, size)
-        if self._vectors:
-            torch._foreach_mul_(self._vectors, self._work.new_full((), kept))
-            torch._foreach_add_(self._vectors, self._vector_work, alpha=-size)
+        torch._foreach_mul_(self._weights, work.new_full((), kept))
+        torch._foreach_add_(self._weights, self._work, alpha=-size)
 
     step.hooked = True  # type: ignore[attr-defined]  # torch's hooks cost a tenth of a small step
+
+    def align(self) -> None:
+        """Gives every learner the others' moments and bases, so that any one can save them all."""
+        if self._replicas.count == 1:
+            return
+        held = [[t for name, t in self.state[w].items() if name != "step"] for w in self._weights]
+        tensors = [tensor for each in held for tensor in each]
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        sizes = np.array([sum(tensor.numel() for tensor in each) for each in held])
+        self._replicas.complete(flat, self._summed_by_owner(sizes))
+        for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(part.view_as(tensor))
+
+    def _summed_by_owner(self, sizes: np.ndarray) -> list[int]:
+        return [int(sizes[self._owners == rank].sum()) for rank in range(self._replicas.count)]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """In place, so that the views stay views."""
@@ -114,9 +142,8 @@ class _Matrix:
             self._turn()
         self._work.copy_(_rotated(gradient, self.bases))
 
-    def descend(self, kept: float, size: float) -> None:
-        step = _rotated(self._work, self._inverses).reshape_as(self._parameter)
-        self._parameter.mul_(kept).sub_(step, alpha=size)
+    def rotate_back(self) -> None:
+        self._work.copy_(_rotated(self._work, self._inverses))
 
     def _observe(self, gradient: Tensor) -> None:
         memory = _SQUARE_MEMORY**_OBSERVE_EVERY

@@ -1,11 +1,13 @@
 """Data-parallel learners, as one of them sees the group.
 
 Each learner is given the whole block of rows, and draws the same z for it. They divide the passes
-of the networks, which are most of the work. So any number learn what one would, to rounding.
+of the networks and SOAP's rotations, which are most of the work. So any number learn what one
+would, to rounding.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import pairwise
 
 import torch
 from torch import Tensor, distributed
@@ -18,9 +20,11 @@ from sfdist.base.errors import Fault
 class Replicas:
     """A learner that works alone."""
 
+    rank, count = 0, 1
+
     def share(self, rows: int) -> slice:
         """This learner's part of so many rows."""
-        return slice(0, rows)
+        return slice(rows * self.rank // self.count, rows * (self.rank + 1) // self.count)
 
     def share_of_batch(self, rows: int, batch: int, batches: int) -> slice:
         """This learner's part of one of several batches, to which the rows are dealt in turn."""
@@ -36,6 +40,9 @@ class Replicas:
         """`work` for all rows, of which each learner does its share. It carries no gradient."""
         return work(self.share(rows))
 
+    def complete(self, whole: Tensor, lengths: list[int]) -> None:
+        """Fills in the others' parts of a tensor, whose parts have these lengths in turn."""
+
     def average(self, weights: Sequence[Tensor], loss: Tensor) -> Tensor:
         """Makes the weights' gradients those of the whole batch, and returns its loss."""
         return loss
@@ -48,19 +55,20 @@ class GroupReplicas(Replicas):
     """One of the learners in torch's default process group."""
 
     def __init__(self, batch_size: int) -> None:
-        self._rank, self._count = distributed.get_rank(), distributed.get_world_size()
+        self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
         self._weight = len(range(batch_size)[self.share(batch_size)]) / batch_size
-
-    def share(self, rows: int) -> slice:
-        return slice(rows * self._rank // self._count, rows * (self._rank + 1) // self._count)
 
     def on_a_share(self) -> AbstractContextManager[None]:
         return pooling(self._gather)
 
     def divided(self, work: Callable[[slice], Tensor], rows: int) -> Tensor:
-        own = self.share(rows)
-        # With fewer rows than learners some would have none, which a network may not take.
-        return _joined(work(own), own.start, rows) if rows >= self._count else work(slice(0, rows))
+        if rows < self.count:  # some would have none, which a network may not take
+            return work(slice(0, rows))
+        ends = [rows * rank // self.count for rank in range(self.count + 1)]
+        return _joined(work(self.share(rows)), [stop - start for start, stop in pairwise(ends)])
+
+    def complete(self, whole: Tensor, lengths: list[int]) -> None:
+        whole.copy_(_joined(whole.split(lengths)[self.rank], lengths))
 
     def average(self, weights: Sequence[Tensor], loss: Tensor) -> Tensor:
         """In one message. The loss goes too, so that all of them meet a NaN in the same update."""
@@ -81,7 +89,7 @@ class GroupReplicas(Replicas):
         """
         buffers = (*model.psi.buffers(), *model.features.buffers())
         statistics = [each for each in buffers if each.is_floating_point()]
-        flat = _sum(torch.cat([each.double().flatten() for each in statistics])) / self._count
+        flat = _sum(torch.cat([each.double().flatten() for each in statistics])) / self.count
         for each, mean in zip(statistics, flat.split([s.numel() for s in statistics]), strict=True):
             each.copy_(mean.view_as(each))
         state = list(model.state_dict().values())
@@ -94,15 +102,16 @@ class GroupReplicas(Replicas):
                 each.copy_(first.view_as(each))
 
     def _gather(self, part: Tensor) -> Tensor:
-        sizes = _joined(torch.tensor([len(part)]), self._rank, self._count).tolist()
-        return _joined(part, sum(sizes[: self._rank]), sum(sizes))
+        return _joined(part, _joined(torch.tensor([len(part)]), [1] * self.count).tolist())
 
 
-def _joined(part: Tensor, start: int, rows: int) -> Tensor:
-    """As a sum with zeros, which is exact, and takes parts of unequal lengths."""
-    whole = part.new_zeros((rows, *part.shape[1:]))
-    whole[start : start + len(part)] = part
-    return _sum(whole)
+def _joined(part: Tensor, lengths: list[int]) -> Tensor:
+    """Not `all_gather`, which needs parts of one length and in gloo takes twice as long."""
+    whole, count = part.new_empty((sum(lengths), *part.shape[1:])), len(lengths)
+    with _talking():
+        copies = torch.cat([part.detach()] * count).contiguous()
+        distributed.all_to_all_single(whole, copies, lengths, [len(part)] * count)
+    return whole
 
 
 def _sum(tensor: Tensor) -> Tensor:

@@ -14,15 +14,17 @@ from sfdist.learning.replicas import GroupReplicas, Replicas
 
 
 def trained(settings, blocks):
-    """The weights, and all else that a checkpoint would hold."""
+    """The weights and metrics after each block, and all else that a checkpoint would hold."""
     plan = runs.plan(*settings)
     size = plan.config.learner.batch_size
     learner = plan.learner(
         "cpu", GroupReplicas(size) if distributed.is_initialized() else Replicas()
     )
-    metrics = [learner.train(block) for block in blocks]
+    metrics, weights = zip(
+        *[(learner.train(block), learner.model.weights()) for block in blocks], strict=True
+    )
     state = learner.state_dict() | {"global_rngs": None}
-    return learner.model.weights(), metrics[-1], to_bytes(state)
+    return weights, metrics, to_bytes(state)
 
 
 def _join(path, rank, count):

@@ -8,16 +8,18 @@ import ray
 from ray.autoscaler._private.fake_multi_node.node_provider import (
     FAKE_HEAD_NODE_ID,
     FAKE_HEAD_NODE_TYPE,
+    FakeMultiNodeProvider,
 )
 from ray.cluster_utils import AutoscalingCluster
 
 
 class FromTheWheel(AutoscalingCluster):
-    """Ray starts from an example config, which its wheel leaves out."""
+    """Ray's wheel leaves out the fake provider's example config. An external one needs none."""
 
     def _generate_config(self, head_resources, worker_node_types, **_):
         head = {"resources": head_resources, "node_config": {}, "max_workers": 0}
-        provider = {"type": "fake_multinode", "head_node_id": FAKE_HEAD_NODE_ID}
+        module = f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"
+        provider = {"type": "external", "module": module, "head_node_id": FAKE_HEAD_NODE_ID}
         switches = "use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"
         commands = "initialization", "setup", "head_setup", "worker_setup"
         commands += "head_start_ray", "worker_start_ray"

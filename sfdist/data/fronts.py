@@ -28,5 +28,6 @@ def front_metrics(
     if not np.isnan(optima).any():
         found["eval/max_utility_loss"] = float((optima / sums - utility).max())
     if len(front) <= _MOST_POINTS.get(front.shape[1], 0):
-        found["eval/hypervolume"] = moocore.hypervolume(front, ref=reference_point, maximise=True)
+        # With `maximise`, moocore negates an array that has been pickled in place.
+        found["eval/hypervolume"] = moocore.hypervolume(-front, ref=-reference_point)
     return found

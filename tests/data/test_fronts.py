@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -29,3 +31,10 @@ def test_the_metrics_are_those_of_morl_baselines(case):
     optima = (weights @ (points + rng.random((30, dim))).T).max(1)
     found = front_metrics(non_dominated(points), weights, optima, np.full(dim, -1.5))
     assert [found[f"eval/{name}"] for name in NAMES] == pytest.approx(expected)
+
+
+def test_a_front_that_came_from_another_process_is_left_as_it_was():
+    front = non_dominated(pickle.loads(pickle.dumps(np.array([[0.5, 0]]))))
+    for _ in range(2):
+        found = front_metrics(front, np.eye(2), np.array([0.5, 0.5]), np.array([-1.0, -1]))
+        assert [found[f"eval/{name}"] for name in NAMES] == [1, 0.25, 0, 0.5, 1.5]

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test test-more lint docs
+.PHONY: install train test test-more lint docs site
 
 install: .venv/installed
 
@@ -24,6 +24,9 @@ lint: install
 
 docs: install
 	$(BIN)/python -m scripts.manual
+	$(MAKE) site
+
+site: install
 	$(BIN)/mkdocs build
 
 # Without compat, a script beside this folder would import the folder itself as the package.

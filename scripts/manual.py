@@ -115,4 +115,7 @@ if __name__ == "__main__":
         path.write_text(text)
     with styled():
         for plot in PLOTS:
-            plot().savefig(DOCS / f"images/{plot.__name__}.png", dpi=100)
+            try:
+                plot().savefig(DOCS / f"images/{plot.__name__}.png", dpi=100)
+            except FileNotFoundError as error:
+                print(f"The plot {plot.__name__} is not drawn again, for want of {error.filename}")

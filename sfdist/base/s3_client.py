@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from sfdist.base.errors import InputError, SfdistError, SfdistWarning
+from sfdist.base.errors import SfdistError, SfdistWarning
 from sfdist.base.extras import import_extra
 
 Answer = TypeVar("Answer")
@@ -18,13 +18,14 @@ _VARIABLES = (
 )
 _OUTAGE_S, _FIRST_CONTACT_S = 900, 10  # a store that has never answered is more likely mistyped
 _LONGEST_PAUSE_S = 2
-_PASSING = "408", "409", "429"  # a time-out, a race between conditional puts, and throttling
+# Time-outs, a race between conditional puts, and throttling.
+_PASSING = "408", "400 RequestTimeout", "409 ConditionalRequestConflict", "429"
 
 _answered: set[str] = set()  # buckets
 
 
 class Unreachable(SfdistError):
-    """It is no OSError, so that it is never taken for a missing or damaged file."""
+    """It is no OSError or ValueError, so that it is never taken for a missing or damaged file."""
 
 
 def request(bucket: str, key: str, send: Callable[[Any], Answer]) -> Answer:
@@ -37,15 +38,16 @@ def request(bucket: str, key: str, send: Callable[[Any], Answer]) -> Answer:
             answer = send(_store(bucket, tuple(map(os.environ.get, _VARIABLES))))
             _answered.add(bucket)
             return answer
-        except (errors.AlreadyExistsError, errors.PreconditionError):
-            raise FileExistsError(where) from None
         except (errors.BaseError, FileNotFoundError) as error:
             status, cause = _status_and_cause(error)
+            is_unmet = isinstance(error, errors.AlreadyExistsError | errors.PreconditionError)
+            if is_unmet and not cause.startswith(_PASSING):
+                raise FileExistsError(where) from None
             if isinstance(error, FileNotFoundError) and "NoSuchBucket" not in cause:
                 _answered.add(bucket)
                 raise FileNotFoundError(2, "No such object", where) from None
-            if status.startswith(("3", "4")) and status not in _PASSING:
-                raise InputError(
+            if status.startswith(("3", "4")) and not cause.startswith(_PASSING):
+                raise Unreachable(
                     f"{where}: the store refused ({cause}). Check the bucket, AWS_REGION and the "
                     "credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
                 ) from None

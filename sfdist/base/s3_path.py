@@ -1,6 +1,7 @@
 """An object or a prefix on S3, with the part of `pathlib.Path` that sfdist reads through."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,7 +75,9 @@ class S3Path:
         """All that lie under this prefix, by the rest of their keys."""
         found, start = self._request(lambda store: store.list(self.key).collect()), len(self.key)
         return {
-            each["path"][start:].lstrip("/"): Listed(each["size"], each["e_tag"]) for each in found
+            key: Listed(each["size"], each["e_tag"])
+            for each in found
+            if (key := each["path"][start:].lstrip("/"))  # consoles mark a folder with an object
         }
 
     def read_bytes(self) -> bytes:
@@ -98,8 +101,10 @@ class S3Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._request(stream)
 
-    def write_bytes(self, content: bytes) -> None:
-        self._request(lambda store: store.put(self.key, content))
+    def write_bytes(
+        self, content: bytes, before_each_try: Callable[[], None] | None = None
+    ) -> None:
+        self._request(lambda store: store.put(self.key, content), before_each_try)
 
     def write_if(self, content: bytes, tag: str | None) -> str | None:
         """If the object has this tag, or with None is absent. Returns its new tag if it did."""
@@ -111,9 +116,14 @@ class S3Path:
             return tag if found == content else None
         return None
 
-    def unlink(self) -> None:
+    def unlink(self, before_each_try: Callable[[], None] | None = None) -> None:
         with suppress(FileNotFoundError):
-            self._request(lambda store: store.delete(self.key))
+            self._request(lambda store: store.delete(self.key), before_each_try)
 
-    def _request(self, send: Any) -> Any:
-        return request(self.bucket, self.key, send)
+    def _request(self, send: Any, before_each_try: Callable[[], None] | None = None) -> Any:
+        def attempt(store: Any) -> Any:
+            if before_each_try:
+                before_each_try()
+            return send(store)
+
+        return request(self.bucket, self.key, attempt)

@@ -107,6 +107,17 @@ class Calls:
         for call in self._pending.values():
             call.started += seconds
 
+    def raise_if_failed(self) -> None:
+        """For an exception that ends the run. No result is handed on."""
+        refs = [ref for ref, call in self._pending.items() if call.on_fault is None]
+        for ref in ray.wait(refs, num_returns=len(refs), timeout=0)[0] if refs else ():
+            try:
+                ray.get(ref)
+            except RayTaskError as error:
+                raise _failure(self._pending[ref].what, error) from None
+            except RayError:
+                continue  # a lost actor, which `settle_one` reports
+
     def settle_all(self) -> None:
         while self._pending:
             self.settle_one()

@@ -118,7 +118,9 @@ class Driver:
             for index, shard in enumerate(self._pool.shards):
                 what = f"saving shard {index}"
                 saves.expect(shard.save.remote(draft), what, "save", draft.digests.update)
-            saves.settle_all()
+            while saves:
+                self._calls.raise_if_failed()  # the first learner may be waiting for another
+                saves.settle_one()
         self._saved = progress.env_steps, progress.updates
         self._calls.excuse(time.monotonic() - started)
 

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, distributed
 
 from sfdist.agent.model import Model
 from sfdist.agent.pooling import pooling
 from sfdist.base.errors import Fault
+from sfdist.data.tensors import on_device
 
 
 class Replicas:
@@ -74,10 +76,12 @@ class GroupReplicas(Replicas):
         """In one message. The loss goes too, so that all of them meet a NaN in the same update."""
         trained = [weight for weight in weights if weight.requires_grad]
         parts = [torch.zeros_like(w) if w.grad is None else w.grad for w in trained]
-        flat = _sum(torch.cat([each.flatten() for each in (*parts, loss)]).mul_(self._weight))
-        *means, mean_loss = flat.split([each.numel() for each in (*parts, loss)])
-        for weight, mean in zip(trained, means, strict=True):
-            if weight.grad is not None:
+        # A user's network may use a weight for one learner's rows and not for another's.
+        parts += [on_device(np.array([w.grad is not None for w in trained]), loss.device), loss]
+        flat = _sum(torch.cat([each.flatten() for each in parts]).mul_(self._weight))
+        *means, is_used, mean_loss = flat.split([each.numel() for each in parts])
+        for place, (weight, mean) in enumerate(zip(trained, means, strict=True)):
+            if weight.grad is not None or is_used[place]:
                 weight.grad = mean.view_as(weight).to(weight.dtype)
         return mean_loss.view_as(loss).clone()
 

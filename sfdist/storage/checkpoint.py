@@ -63,6 +63,9 @@ class Draft:
         self.folder.shared.put(name := f"{_digest(content)}.npz", content)
         return f"{_SHARED}/{name}"
 
+    def has_shared(self, names: Collection[str]) -> bool:
+        return not names or set(map(_file, names)) <= set(self.folder.shared.list())
+
     def keep_shared(self, names: Iterable[str]) -> None:
         self.digests.update({name: _file(name).removesuffix(".npz") for name in names})
 

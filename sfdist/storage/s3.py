@@ -34,13 +34,16 @@ class S3Store(Store):
         return (self.path / name).read_bytes()
 
     def put(self, name: str, content: bytes) -> None:
-        self._writable(name).write_bytes(content)
+        (self.path / name).write_bytes(content, self._require_leases)
 
     def append(self, name: str, content: bytes) -> None:
         """The whole file is put again, so that a copy of the prefix is an ordinary run folder."""
+        path, before, tag = self.path / name, b"", None
         with suppress(FileNotFoundError):
-            content = self.read(name) + content
-        self.put(name, content)
+            before, tag = path.read_tagged()
+        self._require_leases()  # only now, as the read may have waited out an outage
+        if not path.write_if(before + content, tag):
+            raise _taken_over(path)
 
     @contextmanager
     def log(self, name: str) -> Iterator[TextIO]:
@@ -55,7 +58,7 @@ class S3Store(Store):
         return sorted({key.partition("/")[0] for key in self.path.objects()})
 
     def delete(self, name: str) -> None:
-        self._writable(name).unlink()
+        (self.path / name).unlink(self._require_leases)
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -83,7 +86,7 @@ class S3Store(Store):
         for lease in self._leases():
             lease.renew()
         if not path.write_if(manifest(), void.tag if void else None):
-            raise SfdistError(f"run_dir: another process has taken over, so {path} was not written")
+            raise _taken_over(path)
 
     def committed(self) -> Names:
         found = self.path.objects().items()
@@ -99,9 +102,16 @@ class S3Store(Store):
             self.delete(f"{name}/{key}")
 
     def _writable(self, name: str) -> S3Path:
+        self._require_leases()
+        return self.path / name
+
+    def _require_leases(self) -> None:
         for lease in self._leases():
             lease.require()
-        return self.path / name
 
     def _leases(self) -> Iterator[Lease]:
         return (lease for held, lease in _held.items() if f"{self}/".startswith(f"{held}/"))
+
+
+def _taken_over(path: S3Path) -> SfdistError:
+    return SfdistError(f"run_dir: another process has taken over, so {path} was not written")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import socket
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -105,13 +106,18 @@ class Assignment:
 
     def carry_out(self) -> None:
         """An error is left in the folder and not raised, as Tune would try the trial again."""
+        folder = self.trial.folder
+        if not (folder.parent / run_folder.SWEEP).exists():  # on a node that has joined since
+            raise SfdistError(
+                f"run_dir: {folder.parent} is not visible on {socket.gethostname()}. "
+                "Give a folder that every node mounts, or s3://bucket/prefix"
+            )
         if self.stop_request.is_sent():
             return
         clock.is_replaceable = True
         os.environ.update(self.variables)
         for name in [name for name in os.environ if name.startswith(_NOT_FOR_TRIALS)]:
             del os.environ[name]
-        folder = self.trial.folder
         with (
             store_at(folder).log(LOG) as log,
             contextlib.redirect_stdout(log),

@@ -26,6 +26,8 @@ class ReplayWriter:
             return draft.write(self._name, to_bytes(state))
         oldest, stop = state["written"] - len(state["rows"]), state["written"]
         self._segments = [each for each in self._segments if each[1] > oldest]
+        if not draft.has_shared([name for name, _ in self._segments]):
+            self._segments = []  # someone has removed one, so all rows are written again
         start = self._segments[-1][1] if self._segments else oldest
         changed = sorted(position for position in self._open_rows if oldest <= position < start)
         positions = np.concatenate([np.array(changed, np.int64), np.arange(start, stop)])

@@ -9,6 +9,7 @@ import runs
 from processes import Running, actor_pids, is_gone, wait_until
 
 import sfdist
+from sfdist.distributed.calls import Calls, Timeouts
 
 pytestmark = pytest.mark.slow
 TWO = "learner.count=2", "learner.cpus=0.5", "collectors.count=1", "tasks.kind=simplex"
@@ -49,3 +50,15 @@ def test_the_group_restarts_if_one_is_lost_or_hangs_or_meets_a_nan(address, tmp_
         assert "NaN" in run.finish()
     runs.assert_one_history(run.run_dir, 20_000)
     assert [sfdist.load(run.run_dir).act(0, w) for w in ([1, 0], [0, 1])] == [7, 8]
+
+
+def test_a_failure_is_heard_of_while_the_driver_waits_for_other_calls():
+    calls, results = Calls(Timeouts(None)), []
+    refs = [ray.remote(lambda number: 1 / number).remote(number) for number in (1, 0)]
+    ray.wait(refs, num_returns=2)
+    calls.expect(refs[0], "the first", 60, results.append)
+    calls.raise_if_failed()
+    calls.expect(refs[1], "the second", 60)
+    with pytest.raises(sfdist.SfdistError, match=r"(?s)the second failed.*ZeroDivisionError"):
+        calls.raise_if_failed()
+    assert (results, len(calls)) == ([], 2)

@@ -73,7 +73,7 @@ def test_each_kind_of_agent(tmp_path, capsys, name, suffix):
     steps, episodes = [e.reset(seed=i) for i, e in enumerate(envs)], list(map(agent.episode, ws))
     memory, found, wanted = {"memory": np.zeros((7, int(size)), np.float32)} if size else {}, [], []
     for _ in range(8):
-        kinds = {"legal": np.int64, "picture": np.uint8, "place": np.float32}
+        kinds = {"picture": np.uint8, "place": np.float32, "legal": np.int64}
         inputs = {f"obs.{k}": np.array([s[0][k] for s in steps], kinds[k]) for k in kinds}
         masks = [s[-1]["legal"][0] if "info" in name else None for s in steps]
         given = {"mask": np.array(masks)} if "info" in name else {}

@@ -17,7 +17,7 @@ CASES = {
     "masks": ["env.kwargs={masked: true, actions: factored}", "env.action_mask=info:legal"],
     "actor": [BOX],
     "gru": ["network.memory=gru"],
-    "own psi": ["network.psi=kit:Bilinear"],
+    "own psi": ["network.psi=kit:Routed"],
     **{kind: [f"features.kind={kind}"] for kind in ("reward", "model")},
     **{kind: [f"features.kind={kind}", FREE] for kind in ("laplacian", "hilp", "fb")},
     **{name: [f"baseline={name}"] for name in ("uvfa", "printed", "per_task")},

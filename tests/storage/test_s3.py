@@ -1,17 +1,17 @@
 """Checkpoints and the lease, on a real S3 server."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from s3_server import KEY_ID, SECRET
 
 from sfdist.base import s3_client
-from sfdist.base.errors import InputError, SfdistError, SfdistWarning
+from sfdist.base.errors import SfdistError, SfdistWarning
 from sfdist.base.s3_path import S3Path
 from sfdist.storage import checkpoint, lease, run_folder
 from sfdist.storage.lease import Lease
+from sfdist.storage.stores import store_at
 
 pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore:.*lapses in")]
 
@@ -76,6 +76,23 @@ def test_an_outage_is_waited_out_and_never_taken_for_damage(prefix, s3_proxy, mo
     assert KEY_ID not in str(caught.value)
 
 
+def test_nor_is_a_refusal(prefix, s3_proxy):
+    save(prefix, 1, b"old")
+    folder = checkpoint.newest_folder(prefix)
+    s3_proxy.outage = 400, "ExpiredToken"
+    with pytest.raises(SfdistError, match="the store refused"):
+        checkpoint._read(folder, ["data"], check_all=True)
+
+
+@pytest.mark.parametrize("refusal", [(400, "RequestTimeout"), (409, "ConditionalRequestConflict")])
+def test_a_refusal_that_passes_is_retried(prefix, s3_proxy, refusal):
+    tag = None
+    for content in b"first", b"second":
+        s3_proxy.outage = refusal
+        assert (tag := prefix.write_if(content, tag))
+        assert (s3_proxy.outage, prefix.read_bytes()) == (None, content)
+
+
 def test_a_commit_whose_answer_is_lost_still_counts(prefix, s3_proxy):
     with checkpoint.saving(prefix, 1) as draft:
         draft.write("data", b"new")
@@ -84,17 +101,19 @@ def test_a_commit_whose_answer_is_lost_still_counts(prefix, s3_proxy):
     assert latest(prefix) == b"new"
 
 
-def test_of_eight_writers_one_wins(prefix):
+def test_of_eight_writers_one_wins(prefix, monkeypatch):
     def contend(_):
         start.wait()
         try:
             with Lease(prefix / ".lock", wait_s=0):
-                time.sleep(3)
+                end.wait()
                 return True
         except BlockingIOError:
+            end.wait()
             return False
 
-    start = threading.Barrier(8)
+    monkeypatch.setattr(lease, "LAPSE_S", 10.0)  # so that a busy machine does not let it lapse
+    start, end = threading.Barrier(8), threading.Barrier(8, timeout=60)
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(contend, range(8))) == 1
     assert not prefix.exists()
@@ -125,11 +144,25 @@ def test_nor_can_one_that_is_held_up_just_after_it_renewed(prefix):
     assert latest(prefix) == b"old"
 
 
+def test_a_late_append_erases_no_rows_of_the_next_holder(prefix, monkeypatch):
+    def held_up(path):
+        found = read_tagged(path)
+        path.write_bytes(b"a b b")
+        return found
+
+    read_tagged, store = S3Path.read_tagged, store_at(prefix)
+    store.append("rows", b"a")
+    with monkeypatch.context() as patch, pytest.raises(SfdistError, match="taken over"):
+        patch.setattr(S3Path, "read_tagged", held_up)
+        store.append("rows", b" a")
+    assert store.read("rows") == b"a b b"
+
+
 def test_wrong_credentials_and_buckets_are_named_without_the_secrets(prefix, monkeypatch):
-    with pytest.raises(InputError, match="NoSuchBucket"):
+    with pytest.raises(SfdistError, match="NoSuchBucket"):
         S3Path("absent", "run").objects()
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", f"not-{SECRET}")
-    with pytest.raises(InputError, match=r"refused.*AWS_SECRET_ACCESS_KEY") as caught:
+    with pytest.raises(SfdistError, match=r"refused.*AWS_SECRET_ACCESS_KEY") as caught:
         prefix.exists()
     assert KEY_ID not in str(caught.value)
     assert SECRET not in str(caught.value)

@@ -71,6 +71,18 @@ class Bilinear(sfdist.Psi):
         return psi if action else psi.view(len(z), self.spec.num_actions, -1)
 
 
+class Routed(Bilinear):
+    """Few rows use its extra weight, so often only one learner has a gradient for it."""
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.rare = torch.nn.Parameter(torch.zeros(spec.dim))
+
+    def forward(self, state, z):
+        psi, is_rare = super().forward(state, z), z[:, 0] > 0.99
+        return psi + is_rare[:, None, None] * self.rare if is_rare.any() else psi
+
+
 class Trapped(Bilinear):
     """Gives NaN in the process whose id the file holds."""
 

@@ -15,7 +15,12 @@ _SLOW_DOWN = f"<Error><Code>SlowDown</Code><AWSAccessKeyId>{KEY_ID}</AWSAccessKe
 
 
 class Proxy(ThreadingHTTPServer):
-    """`outage` is None, "503", "hang up", or "lose one answer" to a put that does arrive."""
+    """`outage` is None, "503", "hang up", or "lose one answer" to a put that does arrive.
+
+    It may also be a status and a code, with which the next request is refused.
+    """
+
+    request_queue_size = 64
 
     def __init__(self, store_port):
         super().__init__(("127.0.0.1", 0), _Forwarder)
@@ -38,6 +43,10 @@ class _Forwarder(BaseHTTPRequestHandler):
             return
         if outage == "503":
             self.answer(503, [("Content-Length", len(_SLOW_DOWN))], _SLOW_DOWN.encode())
+            return
+        if isinstance(outage, tuple):
+            self.server.outage, text = None, f"<Error><Code>{outage[1]}</Code></Error>"
+            self.answer(outage[0], [("Content-Length", len(text))], text.encode())
             return
         store = http.client.HTTPConnection("127.0.0.1", self.server.store_port)
         with contextlib.closing(store):

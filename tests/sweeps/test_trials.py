@@ -3,13 +3,14 @@
 import pytest
 import runs
 
-from sfdist.base.errors import InputError
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.cli import main
 from sfdist.config.sweep import load_sweep
 from sfdist.jobs.collect import collect
 from sfdist.storage import run_folder
 from sfdist.sweeps.job import as_resumed, check_trials
 from sfdist.sweeps.trials import expand
+from sfdist.sweeps.worker import Assignment
 from sfdist.training.plan import Plan
 
 SEEDS = "parameters:\n  seed: {values: [0, 1]}\n"
@@ -192,3 +193,9 @@ def test_a_misspelt_metric_is_said_at_the_start(tmp_path, capsys):
     (path := tmp_path / "sweep.yaml").write_text("metric: {name: eval/scor, goal: maximize}")
     assert main(["sweep", str(path), f"run_dir={tmp_path}/out", "env.id=Frok-v0"]) == 2
     assert "no run logs eval/scor. Did you mean eval/score?" in capsys.readouterr().out
+
+
+def test_a_node_that_cannot_see_the_sweeps_folder_does_not_make_its_own(trials, tmp_path):
+    with pytest.raises(SfdistError, match="is not visible on"):
+        Assignment(trials(SEEDS)[0], None, [], None, {}).carry_out()
+    assert not (tmp_path / "out").exists()

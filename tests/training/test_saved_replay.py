@@ -82,3 +82,13 @@ def test_a_damaged_segment_is_never_read(tmp_path):
     newest.write_bytes(newest.read_bytes()[:-1])
     with pytest.warns(SfdistWarning, match="Falling back"):
         assert read(tmp_path)["written"] == sizes[0]
+
+
+def test_the_next_save_makes_up_for_a_segment_that_was_removed(tmp_path):
+    writer, collector = ReplayWriter(empty(1000), "shard"), PLAN.collector(0)
+    for _ in range(2):
+        for path in tmp_path.glob("replay/*"):
+            path.unlink()
+        writer.replay.add(collector.collect(24)[0])
+        save(writer, tmp_path)
+    assert (read(tmp_path)["rows"] == writer.replay.state_dict()["rows"]).all()

@@ -49,6 +49,7 @@ def curves():
             )
         axes.set(title=metric, xlabel="env_steps", yscale="log" if "loss" in metric else "linear")
         axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.yaxis.set_major_formatter("{x:g}")
         axes.locator_params("x", nbins=4)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=len(rows))
     return figure

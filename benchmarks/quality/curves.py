@@ -1,4 +1,4 @@
-"""The curves of a healthy run on the mountain car, and of three that each have one wrong key."""
+"""The curves of a healthy run on the mountain car, and of three that each change one key."""
 
 import tempfile
 

@@ -7,7 +7,6 @@ would, to rounding.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -26,7 +25,10 @@ class Replicas:
 
     def share(self, rows: int) -> slice:
         """This learner's part of so many rows."""
-        return slice(rows * self.rank // self.count, rows * (self.rank + 1) // self.count)
+        return self._share_of(self.rank, rows)
+
+    def _share_of(self, rank: int, rows: int) -> slice:
+        return slice(rows * rank // self.count, rows * (rank + 1) // self.count)
 
     def share_of_batch(self, rows: int, batch: int, batches: int) -> slice:
         """This learner's part of one of several batches, to which the rows are dealt in turn."""
@@ -66,8 +68,8 @@ class GroupReplicas(Replicas):
     def divided(self, work: Callable[[slice], Tensor], rows: int) -> Tensor:
         if rows < self.count:  # some would have none, which a network may not take
             return work(slice(0, rows))
-        ends = [rows * rank // self.count for rank in range(self.count + 1)]
-        return _joined(work(self.share(rows)), [stop - start for start, stop in pairwise(ends)])
+        shares = [self._share_of(rank, rows) for rank in range(self.count)]
+        return _joined(work(shares[self.rank]), [each.stop - each.start for each in shares])
 
     def complete(self, whole: Tensor, lengths: list[int]) -> None:
         whole.copy_(_joined(whole.split(lengths)[self.rank], lengths))

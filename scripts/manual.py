@@ -91,7 +91,7 @@ def notebook(page):
     cells = []
     for kind, text in (step for step in steps(page) if step[1]):
         if kind == "bash":
-            text = re.sub("(?m)^", "!", text)
+            text = re.sub(r"(?m)(?<!\\\n)^", "!", text)  # but not where a command goes on
         elif kind.endswith(".py"):
             text = f"%%writefile {kind}\n{text}"
         code = {"cell_type": "code", "execution_count": None, "outputs": []}

@@ -19,7 +19,6 @@ from sfdist import tabular
 from sfdist.envs.grid import FourRoomsGrid
 from sfdist.training.saved_run import read_labelled
 
-SEEDS = (0, 1, 2)
 BLOCK_BUDGETS = (1000, 2000, 4000, 8000, 16000, 32000)
 
 
@@ -37,7 +36,7 @@ def train(name, *settings, cwd=ROOT):
 def each_seed(function, *choices):
     """The results of each seed, for each combination of the choices."""
     with ThreadPoolExecutor(asked.at_once) as pool:
-        groups = {c: [pool.submit(function, *c, s) for s in SEEDS] for c in product(*choices)}
+        groups = {c: [pool.submit(function, *c, s) for s in asked.seeds] for c in product(*choices)}
         for combination, futures in groups.items():
             yield combination, [future.result() for future in futures]
 
@@ -70,7 +69,7 @@ def rewards():
         "Score of each seed",
         "Explained",
         "Slowest run",
-        seeds=SEEDS,
+        seeds=asked.seeds,
     )
     for names, results in each_seed(measure, ("four-room", "orchard"), ("reward", "model")):
         scores, explained, seconds = zip(*results, strict=True)
@@ -107,7 +106,7 @@ def goals():
         "Agent, `goal_task`",
         "Exact planning",
         "Slowest run",
-        seeds=SEEDS,
+        seeds=asked.seeds,
     )
     for (kind,), results in each_seed(measure, ("laplacian", "hilp")):
         *scores, seconds = zip(*results, strict=True)
@@ -118,8 +117,8 @@ def goals():
         "random": lambda dim, seed: np.random.default_rng(seed).normal(size=(len(cells), dim)),
     }
     for kind, (name, phi) in product(("laplacian", "hilp"), baselines.items()):
-        dim = sfdist.load(FOLDER / f"grid-{kind}-0").dim
-        scores = (planned(phi(dim, seed), FOLDER / f"grid-{kind}-{seed}") for seed in SEEDS)
+        dim = sfdist.load(FOLDER / f"grid-{kind}-{asked.seeds[0]}").dim
+        scores = (planned(phi(dim, seed), FOLDER / f"grid-{kind}-{seed}") for seed in asked.seeds)
         table.row(f"{name}, {dim}", "", "", percents(scores), "")
 
 
@@ -162,15 +161,16 @@ def blocks():
         "Nearest across blocks",
         "Steps, frozen",
         "From nothing",
-        seeds=SEEDS,
+        seeds=asked.seeds,
     )
     for _, results in each_seed(measure):
-        for seed, result in zip(SEEDS, results, strict=True):
+        for seed, result in zip(asked.seeds, results, strict=True):
             table.row(seed, *result)
 
 
 words = parser(__doc__, rewards, goals, blocks)
 words.add_argument("--folder", type=Path, required=True, help="keeps the runs")
+words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
 words.add_argument("--at-once", type=int, default=1, help="runs, each on a core")
 asked = words.parse_args()
 FOLDER = asked.folder.resolve()

@@ -1,6 +1,6 @@
 """What whole runs score.
 
-presets       three seeds of each preset; all but four-room run in one process
+presets       each preset; all but four-room run in one process
 orchard       the defaults on a user's stochastic environment, against its exact optimum and psi
 trip          the worst of the Trip MDP's 51 test tasks, for the deep agent and for exact GPI
 mo-gymnasium  a short run on each of its environments, to see that it trains or is refused
@@ -20,7 +20,6 @@ from sfdist import tabular
 
 CHOICES = ("task", "training", "both", "trusted")
 PRESETS = ("four-room", "deep-sea-treasure", "fruit-tree", "scavenger", "minecart")
-SEEDS = range(3)
 
 
 def scavenged(agent, task, episodes=3000):
@@ -45,9 +44,9 @@ def outcome(summary, run_dir):
 def presets(asked):
     headings = "Preset", "Steps", "Score of each seed", "Slowest run", "Peak memory"
     for preset in asked.only or PRESETS:
-        table, scores, costs = Table(f"preset-{preset}", *headings, seeds=SEEDS), [], []
+        table, scores, costs = Table(f"preset-{preset}", *headings, seeds=asked.seeds), [], []
         local = ["collectors.count=0"] * (preset != "four-room")
-        for seed in SEEDS:
+        for seed in asked.seeds:
             with tempfile.TemporaryDirectory() as run_dir:
                 summary = measured.train(run_dir, preset, f"seed={seed}", *local, *asked.set)
                 scores.append(outcome(summary, run_dir))
@@ -81,9 +80,9 @@ def orchard(asked):
         "Score",
         "Error of ψ",
         "In its worst component",
-        seeds=SEEDS,
+        seeds=asked.seeds,
     )
-    for seed, coding in enumerate(("integers", "floats", "index")):
+    for seed, coding in zip(asked.seeds, ("integers", "floats", "index"), strict=False):
         with tempfile.TemporaryDirectory() as run_dir:
             settings = (
                 "env.id=orchard:Orchard-v0",
@@ -112,11 +111,11 @@ def trip(asked):
     by_gpi = [tabular.state_values(mdp, tabular.gpi_policy(psis, w), w)[0] for w in tasks]
 
     table = Table(
-        "trip", "Trained on", "Seed", *(f"`{c}`" for c in CHOICES), "Error of ψ", seeds=SEEDS
+        "trip", "Trained on", "Seed", *(f"`{c}`" for c in CHOICES), "Error of ψ", seeds=asked.seeds
     )
     table.row("The axes, with exact ψ", "", "", worst(by_gpi, optima), "", "", "")
     for kind in ("fixed", "simplex"):
-        for seed in SEEDS:
+        for seed in asked.seeds:
             with tempfile.TemporaryDirectory() as run_dir:
                 settings = (f"tasks.kind={kind}", f"seed={seed}", "collectors.count=0")
                 summary, _ = run("train", run_dir, "trip", *settings, *asked.set)
@@ -150,6 +149,7 @@ def mo_gymnasium(asked):
 if __name__ == "__main__":
     words = parser(__doc__, presets, orchard, trip, mo_gymnasium)
     words.add_argument("--only", nargs="+", help="these presets or environments")
+    words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--set", nargs="+", default=[], metavar="key=value")
     asked = words.parse_args()
     for part in asked.parts:

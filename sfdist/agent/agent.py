@@ -206,7 +206,7 @@ class Agent:
         # A baseline that keeps to one policy can still do plain GPI over given candidates.
         if (model if candidates is None else model.psi.memory).blank(0):
             raise InputError(
-                "this agent has a memory or keeps to one policy, but act keeps no state. For each "
+                "this agent must remember its episode so far, but act keeps no state. For each "
                 "episode, make episode = agent.episode(w), and call episode.act(obs)"
             )
         leaves, legal = leaves_of(self._env, observations), legal_in(self._env, observations, masks)

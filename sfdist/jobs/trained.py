@@ -14,7 +14,8 @@ from sfdist.config.schema import Config
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.tracking.console import say
-from sfdist.training.methods import collect_labelled, method_for
+from sfdist.training.labelled import collect_labelled
+from sfdist.training.methods import method_for
 from sfdist.training.probe import hosting
 from sfdist.training.saved_run import read_labelled
 

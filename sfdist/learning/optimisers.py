@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sfdist.base.state import State
 from sfdist.data.tensors import as_arrays, as_tensors
-from sfdist.learning.replicas import Replicas
+from sfdist.learning.replicas import Replicas, flattened
 
 _MOMENTUM, _SQUARE_MEMORY, _EPSILON = 0.9, 0.99, 1e-8
 _OBSERVE_EVERY, _TURN_EVERY = 4, 40  # updates
@@ -103,12 +103,9 @@ class Soap(torch.optim.Optimizer):
         if self._replicas.count == 1:
             return
         held = [[t for name, t in self.state[w].items() if name != "step"] for w in self._weights]
-        tensors = [tensor for each in held for tensor in each]
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
         sizes = np.array([sum(tensor.numel() for tensor in each) for each in held])
-        self._replicas.complete(flat, self._summed_by_owner(sizes))
-        for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(part.view_as(tensor))
+        with flattened([tensor for each in held for tensor in each]) as flat:
+            self._replicas.complete(flat, self._summed_by_owner(sizes))
 
     def _summed_by_owner(self, sizes: np.ndarray) -> list[int]:
         return [int(sizes[self._owners == rank].sum()) for rank in range(self._replicas.count)]

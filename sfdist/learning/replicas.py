@@ -95,17 +95,12 @@ class GroupReplicas(Replicas):
         """
         buffers = (*model.psi.buffers(), *model.features.buffers())
         statistics = [each for each in buffers if each.is_floating_point()]
-        flat = _sum(torch.cat([each.double().flatten() for each in statistics])) / self.count
-        for each, mean in zip(statistics, flat.split([s.numel() for s in statistics]), strict=True):
-            each.copy_(mean.view_as(each))
+        with flattened(statistics, torch.float64) as flat:
+            flat.copy_(_sum(flat) / self.count)
         state = list(model.state_dict().values())
         for dtype in dict.fromkeys(each.dtype for each in state):
-            alike = [each for each in state if each.dtype == dtype]
-            flat = torch.cat([each.flatten() for each in alike])
-            with _talking():
+            with flattened([each for each in state if each.dtype == dtype]) as flat, _talking():
                 distributed.broadcast(flat, src=0)
-            for each, first in zip(alike, flat.split([a.numel() for a in alike]), strict=True):
-                each.copy_(first.view_as(each))
 
     def _gather(self, part: Tensor) -> Tensor:
         return _joined(part, _joined(torch.tensor([len(part)]), [1] * self.count).tolist())
@@ -124,6 +119,15 @@ def _sum(tensor: Tensor) -> Tensor:
     with _talking():
         distributed.all_reduce(tensor)
     return tensor
+
+
+@contextmanager
+def flattened(tensors: Sequence[Tensor], dtype: torch.dtype | None = None) -> Iterator[Tensor]:
+    """As one message. What it holds at the end is copied back."""
+    flat = torch.cat([each.flatten().to(dtype) for each in tensors])
+    yield flat
+    for each, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        each.copy_(part.view_as(each))
 
 
 @contextmanager

@@ -32,7 +32,7 @@ from sfdist.storage.stores import store_at
 from sfdist.storage.sweep_folder import ERROR, LOG, VALIDATION
 from sfdist.sweeps.trials import Trial
 from sfdist.tracking.console import say
-from sfdist.training.methods import collect_labelled
+from sfdist.training.labelled import collect_labelled
 from sfdist.training.plan import Plan
 
 _WAIT_FOR_FOLDER_S = 120  # the trial of a killed sweep outlives it a little, or its lock does

@@ -1,10 +1,8 @@
 """What each `baseline` is trained with: its objectives, collector, tasks and hyperparameters."""
 
-import contextlib
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -17,17 +15,15 @@ from sfdist.agent.features.reward_free import BackwardFeatures
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.policy import unit
 from sfdist.agent.psi import ScaledPsi
-from sfdist.agent.saved import Snapshot
 from sfdist.agent.support import LearnedSupport
 from sfdist.base.errors import InputError
-from sfdist.base.seeding import draw_seed, repeatable_torch, stream
-from sfdist.config.schema import Baseline, Config, LearnerConfig, TasksConfig
+from sfdist.base.seeding import draw_seed, stream
+from sfdist.config.schema import Baseline, Config, TasksConfig
 from sfdist.data.sampling import Sampler, SequenceSampler, StackSampler, TraceSampler
-from sfdist.data.transitions import EnvSpec, Transitions, Weights
+from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.actor_critic import (
-    ActorHyperparameters,
     ActorObjective,
     CriticObjective,
     CriticPasses,
@@ -35,69 +31,24 @@ from sfdist.learning.actor_critic import (
 )
 from sfdist.learning.baselines import PerTaskSf, PrintedUsfa, Uvfa
 from sfdist.learning.fast_path import passes_for, precision_for
-from sfdist.learning.features import FeatureHyperparameters, FeatureObjective
+from sfdist.learning.features import FeatureObjective
 from sfdist.learning.forward_backward import BackwardObjective
 from sfdist.learning.learner import Learner
 from sfdist.learning.objective import Objective, Schedule
 from sfdist.learning.replicas import Replicas
-from sfdist.learning.support import SupportHyperparameters, SupportObjective
+from sfdist.learning.support import SupportObjective
 from sfdist.learning.tasks import TaskSampler, around, trained_region
-from sfdist.learning.usfa import Usfa, UsfaHyperparameters
-from sfdist.training.collector import ActorCollector, Collector, CollectorHyperparameters
+from sfdist.learning.usfa import Usfa
+from sfdist.training.collector import ActorCollector, Collector
 from sfdist.training.defaults import is_reward_free, is_reward_free_data
+from sfdist.training.hyperparameters import Changes, Hyperparameters
 
-_STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
-Changes = Mapping[str, Mapping[str, Any]]  # for a part of Hyperparameters, some of its values
 # Their rewards are often dense, with small gaps between actions, which a softmax would blur.
 _WITH_LEARNED_FEATURES: Changes = {"psi": {"softness": 0}}
 # What psi sees then changes with each update, and batches that share a pass would tear sequences.
 _WITH_A_GRU: Changes = {"psi": {"updates_per_target_pass": 1}}
 _LONGEST_GOAL_HORIZON = 100
 _LANDMARKS = 512  # routes need psi for every pair of them
-
-
-@dataclass(frozen=True)
-class Hyperparameters:
-    psi: UsfaHyperparameters
-    features: FeatureHyperparameters
-    collector: CollectorHyperparameters
-    actor: ActorHyperparameters
-    support: SupportHyperparameters
-
-    @classmethod
-    def of(cls, config: Config, *layers: Changes) -> Self:
-        """Later layers win."""
-        for name in {name for each in layers for name in each} - {f.name for f in fields(cls)}:
-            raise InputError(f"{name}: is no part of the hyperparameters")
-
-        def part(name: str, kind: Any, keys: dict[str, Any]) -> Any:
-            values = {f.name: keys[f.name] for f in fields(kind) if f.default is MISSING}
-            return kind(**values | {k: v for each in layers for k, v in each.get(name, {}).items()})
-
-        gamma = min(config.gamma, config.data.psi_gamma)
-        learner = dict(config.learner, gamma=gamma, trace_steps=config.trace_steps)
-        learner |= rates_for_batch(config.learner)
-        return cls(
-            part("psi", UsfaHyperparameters, learner),
-            part("features", FeatureHyperparameters, learner | dict(config.features)),
-            part("collector", CollectorHyperparameters, learner | dict(config.collectors)),
-            part("actor", ActorHyperparameters, learner),
-            part("support", SupportHyperparameters, {}),
-        )
-
-
-def rates_for_batch(config: LearnerConfig) -> dict[str, float]:
-    """A batch k times as large is as k updates for the target, and has sqrt(k) times less noise.
-
-    The square root is the rule for Adam (Malladi et al. 2022).
-    """
-    if config.reference_batch_size is None:
-        return {}
-    times = config.batch_size / config.reference_batch_size
-    return {
-        "learning_rate": config.learning_rate * times**0.5,
-        "target_rate": 1 - (1 - config.target_rate) ** times,
-    }
 
 
 class Method:
@@ -334,19 +285,3 @@ def method_for(config: Config, env: EnvSpec, changes: Changes) -> Method:
     if is_reward_free_data(config):
         return GoalActorMethod(config, changes)
     return _CONTINUOUS_METHODS[config.baseline](config, changes)
-
-
-def collect_labelled(
-    config: Config, spec: ModelSpec, factory: EnvFactory, snapshot: Snapshot, count: int
-) -> Transitions:
-    """Fresh steps to infer a `w` from, played as a collector would play them."""
-    rng, kept = stream(config.seed, "labelled"), []
-    method = method_for(config, spec.env, {})
-    collector = method.build_collector(spec, factory, index=0, warmup=0, rng=rng)
-    collector.load_weights(snapshot.weights, version=1)
-    with repeatable_torch(config.seed, threads=1), contextlib.closing(collector):
-        for start in range(0, count, config.collectors.envs):
-            wanted = min(config.collectors.envs, count - start)
-            rows = collector.collect(wanted * _STEPS_PER_KEPT)[0].transitions
-            kept.append(rows[rng.choice(len(rows), wanted, replace=False)])
-    return Transitions.concatenate(kept)

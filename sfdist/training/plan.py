@@ -26,8 +26,9 @@ from sfdist.training import offline
 from sfdist.training.checks import require_fitting_memory, require_whole_state
 from sfdist.training.collector import Collector
 from sfdist.training.defaults import fill_in_defaults
+from sfdist.training.hyperparameters import Changes
 from sfdist.training.inputs import Inputs
-from sfdist.training.methods import Changes, Method, method_for
+from sfdist.training.methods import Method, method_for
 from sfdist.training.pacing import Pace, data_pace, pace_for
 from sfdist.training.probe import Probe, World
 from sfdist.training.resources import Footprint, require_memory

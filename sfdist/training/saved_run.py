@@ -18,8 +18,8 @@ from sfdist.data.transitions import Transitions, Weights
 from sfdist.learning.learner import Learner
 from sfdist.learning.optimisers import Soap
 from sfdist.storage import checkpoint, run_folder
+from sfdist.training.hyperparameters import Changes
 from sfdist.training.inputs import INPUTS, Inputs
-from sfdist.training.methods import Changes
 from sfdist.training.saved_replay import with_all_rows
 
 LEARNER, COLLECTOR = "learner.npz", "collector.npz"

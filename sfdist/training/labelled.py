@@ -1,0 +1,29 @@
+"""Steps with their cumulants, from which a trained agent's tasks are inferred."""
+
+import contextlib
+
+from sfdist.agent.model import ModelSpec
+from sfdist.agent.saved import Snapshot
+from sfdist.base.seeding import repeatable_torch, stream
+from sfdist.config.schema import Config
+from sfdist.data.transitions import Transitions
+from sfdist.envs.factory import EnvFactory
+from sfdist.training.methods import method_for
+
+_STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
+
+
+def collect_labelled(
+    config: Config, spec: ModelSpec, factory: EnvFactory, snapshot: Snapshot, count: int
+) -> Transitions:
+    """Fresh steps to infer a `w` from, played as a collector would play them."""
+    rng, kept = stream(config.seed, "labelled"), []
+    method = method_for(config, spec.env, {})
+    collector = method.build_collector(spec, factory, index=0, warmup=0, rng=rng)
+    collector.load_weights(snapshot.weights, version=1)
+    with repeatable_torch(config.seed, threads=1), contextlib.closing(collector):
+        for start in range(0, count, config.collectors.envs):
+            wanted = min(config.collectors.envs, count - start)
+            rows = collector.collect(wanted * _STEPS_PER_KEPT)[0].transitions
+            kept.append(rows[rng.choice(len(rows), wanted, replace=False)])
+    return Transitions.concatenate(kept)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 
 import pytest
 import runs
@@ -71,10 +72,11 @@ def test_a_benchmark_prints_and_saves_its_table(words, last_row, results):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(runs.ROOT.glob("benchmarks/*/*.py")), ids=lambda p: p.stem)
-def test_a_benchmark_imports_and_shows_its_help(path):
-    name = f"benchmarks.{path.parent.name}.{path.stem}"
-    code, output = runs.python("-m", name, "--help", cwd=runs.ROOT)
-    assert (code, "usage:" in output) == (0, True), output
+def test_a_benchmark_imports_and_shows_its_help(path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", [path.name, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(path, run_name="__main__")
+    assert "usage:" in capsys.readouterr().out
 
 
 @pytest.mark.system

@@ -106,13 +106,13 @@ def notebook(page):
 
 def pages():
     """What each file should hold."""
-    found = {path: renewed(path.read_text()) for path in DOCS.glob("*.md")}
+    found = {path: renewed(path.read_text("utf-8")) for path in DOCS.glob("*.md")}
     return found | {DOCS / "tutorial.ipynb": notebook(found[DOCS / "tutorial.md"])}
 
 
 if __name__ == "__main__":
     for path, text in pages().items():
-        path.write_text(text)
+        path.write_text(text, "utf-8")
     with styled():
         for plot in PLOTS:
             try:

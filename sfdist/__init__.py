@@ -47,6 +47,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tabular":
+        return importlib.import_module("sfdist.tabular")
     if name not in _HOMES:
         raise AttributeError(f"module 'sfdist' has no attribute {name!r}")
     return getattr(importlib.import_module(f"sfdist.{_HOMES[name]}"), name)

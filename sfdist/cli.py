@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -87,6 +88,13 @@ def _split(words: list[str]) -> tuple[str | None, list[str]]:
     return None, words
 
 
+def _run_first(words: list[str]) -> tuple[str, list[str]]:
+    """The folder of a sweep's trial has an = in its name."""
+    if re.match(r"(out|task|goal)=", words[0]):
+        raise InputError(f"the run's folder must come first, before {words[0]}")
+    return words[0], words[1:]
+
+
 def _train(words: list[str]) -> None:
     """Train universal successor features. CONFIG is a preset's name or a YAML file."""
     from sfdist.config.loading import load_config
@@ -122,14 +130,14 @@ def _play(words: list[str]) -> None:
     """Write a GIF of a saved agent's episodes."""
     from sfdist.jobs.play import play
 
-    play(words[0], words[1:])
+    play(*_run_first(words))
 
 
 def _export(words: list[str]) -> None:
     """Write a saved agent's policy as an ONNX or torch.export file."""
     from sfdist.jobs.export import export
 
-    export(words[0], words[1:])
+    export(*_run_first(words))
 
 
 def _collect(words: list[str]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sfdist.agent.memory import Carry
 from sfdist.agent.model import Model
+from sfdist.agent.standardiser import Standardiser
 from sfdist.data.actions import BoxActions, EnumeratedActions, FactoredActions
 from sfdist.data.masks import find_mask
 from sfdist.data.spaces import bounds
@@ -29,11 +30,17 @@ class PolicyGraph(nn.Module):
         self.input_names = list(self.examples(1))
         self.output_names = ["action"] + ["next_memory"] * bool(self._blank)
         self.model = model.requires_grad_(False)
+        for module in model.modules():
+            if isinstance(module, Standardiser):
+                module.expect_float32()
 
     def examples(self, count: int) -> dict[str, Tensor]:
         """Inputs by name, the same every time."""
         layout, rng = self._env.observations, np.random.default_rng(0)
         records = layout.examples(count)
+        for field, leaf in zip(layout.fields, layout.leaves, strict=True):
+            if isinstance(leaf, spaces.Box):  # real observations have zeros, and samples have none
+                records[field][1::2] = np.clip(0, leaf.low, leaf.high)
         columns = zip(self._leaf_names, layout.fields, layout.leaves, strict=True)
         found = {name: records[field].astype(_input_dtype(leaf)) for name, field, leaf in columns}
         found["w"] = rng.normal(size=(count, self._dim)).astype(np.float32)

@@ -9,6 +9,7 @@ from torch.nn import functional
 from sfdist.agent.pooling import pooled
 
 _CLIP = 5  # standard deviations
+_LEAST_VARIANCE = torch.tensor(1e-60, dtype=torch.float64)  # ONNX rounds a plain float to zero
 _SAMPLED_ROWS, _FEWEST_ROWS, _TAIL = 128, 8, 0.05
 _OUTLIER_RANGES = 10  # from the centre; for a Gaussian, over 30 standard deviations
 _SAMPLING_PRIME = 61  # so that a sample of patches is from all parts of the pictures
@@ -47,7 +48,9 @@ class Standardiser(nn.Module):
         if self.training and torch.is_grad_enabled():
             self._observe(values.detach().flatten(0, -2))
         # The floor is float64's rounding of the mean, which must not be blown up.
-        factor = self.variance.addcmul(self.mean, self.mean, value=1e-28).add_(1e-60).rsqrt_()
+        factor = (
+            self.variance.addcmul(self.mean, self.mean, value=1e-28).add_(_LEAST_VARIANCE).rsqrt_()
+        )
         centred = values - self.mean.to(values.dtype)
         scaled = (centred * factor.to(values.dtype)).clamp(-_CLIP, _CLIP)
         if self._is_bounded:
@@ -69,6 +72,12 @@ class Standardiser(nn.Module):
             return functional.linear(
                 values.float(), weight, linear.bias - weight @ self.mean.float()
             )
+
+    def expect_float32(self) -> None:
+        """For inputs that will be rounded. A constant entry must still equal its mean."""
+        rounded = self.mean.float().double()
+        is_constant = self.variance.sqrt() <= (self.mean - rounded).abs()
+        self.mean.copy_(rounded.where(is_constant, self.mean))
 
     def _observe(self, rows: Tensor) -> None:
         rows = pooled(rows)

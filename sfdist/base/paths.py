@@ -32,6 +32,8 @@ def local_path(given: Any) -> Path:
         )
     if "\0" in text:
         raise InputError(f"{text!r} holds a null character")
+    if os.path.expanduser(text).startswith("~"):  # noqa: PTH111  (Path's own would raise)
+        raise InputError(f"{text} begins with the home of a user who does not exist")
     return Path(text)
 
 
@@ -45,3 +47,13 @@ def require_utf8(text: str) -> str:
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"{text!a:.200} holds a byte that is not UTF-8; rename it")
     return text
+
+
+def file_to_write(out: Path | None, *suffixes: str) -> Path:
+    """A command's `out`, checked before any work is done."""
+    if out is None or out.suffix.lower() not in suffixes:
+        endings, example = " or ".join(suffixes), f"out=agent{suffixes[0]}"
+        raise InputError(f"out: must be a file that ends in {endings}, as in {example}")
+    if (out := out.expanduser()).is_dir():
+        raise InputError(f"out: {out} is a folder")
+    return out

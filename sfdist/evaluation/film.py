@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,8 @@ from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.envs.adapter import CumulantEnv
 from sfdist.envs.factory import EnvFactory
 
-_SIDE, _GAP, _LABEL_HEIGHT = 280, 8, 26  # pixels
+_SIDE, _GAP, _LINE_HEIGHT = 280, 8, 18  # pixels
+_LINE_LENGTH, _MOST_LINES = 34, 6  # of a label
 _LEAST_FRAME_MS, _USUAL_FPS, _LAST_FRAME_MS = 20, 8, 1200  # browsers slow a shorter frame down
 
 
@@ -35,23 +37,28 @@ def can_render(factory: EnvFactory) -> bool:
 
 def film(
     model: Model, factory: EnvFactory, panels: Sequence[Panel], seeds: Sequence[int], steps: int
-) -> bytes:
-    """An episode for each seed, of at most so many steps. A panel that ends early waits."""
+) -> tuple[bytes, int]:
+    """The GIF, and the steps of its longest episode.
+
+    There is an episode for each seed, of at most so many steps. A panel that ends early waits.
+    """
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame would look for a screen
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    frames, durations = list[Image.Image](), list[int]()
+    frames, durations, longest = list[Image.Image](), list[int](), 0
+    heading = _heading(panels)
     with contextlib.closing(factory.with_kwargs(render_mode="rgb_array").make()) as env:
         frame_ms = 1000 // (env.gym_env.metadata.get("render_fps") or _USUAL_FPS)
         for seed in seeds:
             clips = [list(_pictures(model, env, panel.w, seed, steps)) for panel in panels]
             for step in range(length := max(map(len, clips))):
-                frames.append(_side_by_side([c[min(step, len(c) - 1)] for c in clips], panels))
+                frames.append(_side_by_side([c[min(step, len(c) - 1)] for c in clips], heading))
             durations += [max(frame_ms, _LEAST_FRAME_MS)] * (length - 1) + [_LAST_FRAME_MS]
+            longest = max(longest, length - 1)
     first, *others = frames
     first.save(
         file := io.BytesIO(), "GIF", append_images=others, save_all=True, duration=durations, loop=0
     )
-    return file.getvalue()
+    return file.getvalue(), longest
 
 
 def _pictures(
@@ -75,10 +82,11 @@ def _rendered(env: CumulantEnv) -> Image.Image:
         pixels = np.asarray(env.gym_env.render())
     except Exception as error:
         raise user_code_failed("The environment's render()", error) from None
-    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or pixels.dtype.kind not in "iu":
+    is_picture = pixels.ndim == 3 and pixels.shape[2] in (3, 4) and pixels.dtype.kind in "iu"
+    if not is_picture or (pixels != pixels.astype(np.uint8)).any():
         raise InputError(
             "env.id: render() must return whole numbers from 0 to 255, as [height, width, 3], "
-            f"not {pixels.dtype} {list(pixels.shape)}"
+            f"but gave {pixels.dtype} {list(pixels.shape)}"
         )
     image = Image.fromarray(pixels[..., :3].astype(np.uint8))
     is_small = max(image.size) < _SIDE  # perhaps one pixel for each cell, which should stay sharp
@@ -86,12 +94,21 @@ def _rendered(env: CumulantEnv) -> Image.Image:
     return ImageOps.contain(image, (_SIDE, _SIDE), method)
 
 
-def _side_by_side(pictures: Sequence[Image.Image], panels: Sequence[Panel]) -> Image.Image:
-    size = len(pictures) * (_SIDE + _GAP) - _GAP, pictures[0].height + _LABEL_HEIGHT
-    frame = Image.new("RGB", size, "white")
-    for place, (picture, panel) in enumerate(zip(pictures, panels, strict=True)):
-        left, label = place * (_SIDE + _GAP), f"{panel.label:.36}"
-        frame.paste(picture, (left + (_SIDE - picture.width) // 2, _LABEL_HEIGHT))
-        centre = left + _SIDE / 2, _LABEL_HEIGHT / 2
-        ImageDraw.Draw(frame).text(centre, label, "black", ImageFont.load_default(15), "mm")
+def _heading(panels: Sequence[Panel]) -> Image.Image:
+    labels = [textwrap.wrap(panel.label, _LINE_LENGTH, max_lines=_MOST_LINES) for panel in panels]
+    size = len(panels) * (_SIDE + _GAP) - _GAP, max(map(len, labels)) * _LINE_HEIGHT + _GAP
+    draw = ImageDraw.Draw(heading := Image.new("RGB", size, "white"))
+    for place, lines in enumerate(labels):
+        for number, line in enumerate(lines):
+            centre = place * (_SIDE + _GAP) + _SIDE / 2, _GAP / 2 + (number + 0.5) * _LINE_HEIGHT
+            draw.text(centre, line, "black", ImageFont.load_default(15), "mm")
+    return heading
+
+
+def _side_by_side(pictures: Sequence[Image.Image], heading: Image.Image) -> Image.Image:
+    frame = Image.new("RGB", (heading.width, heading.height + pictures[0].height), "white")
+    frame.paste(heading)
+    for place, picture in enumerate(pictures):
+        left = place * (_SIDE + _GAP) + (_SIDE - picture.width) // 2
+        frame.paste(picture, (left, heading.height))
     return frame.quantize(method=Image.Quantize.FASTOCTREE)

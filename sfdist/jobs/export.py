@@ -13,33 +13,33 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
+from torch.fx import GraphModule
 
 from sfdist.agent.graph import PolicyGraph
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.extras import import_extra
-from sfdist.base.paths import location
+from sfdist.base.paths import file_to_write, location
 from sfdist.config.loading import load
 from sfdist.config.schema import ExportConfig
 from sfdist.storage import run_folder
 from sfdist.tracking.console import say
 
-_TRACED_ROWS, _CHECKED_ROWS = 3, 64
-_LEAST_AGREEMENT = 0.9  # rounding may break a tie the other way
-Run = Callable[[dict[str, Tensor]], Any]  # from the inputs to the actions
+_TRACED_ROWS, _CHECKED_ROWS, _CHECKED_STEPS = 3, 128, 3
+_LEAST_AGREEMENT = 0.95  # rounding may break a tie the other way
+Run = Callable[[dict[str, Tensor]], Sequence[Any]]  # from the inputs to the outputs
 
 
 def export(run: str, settings: Sequence[str]) -> None:
     asked = load(ExportConfig, None, settings)
-    if asked.out is None or asked.out.suffix not in _FORMATS:
-        raise InputError("out: must be a file that ends in .onnx or .pt2, as in out=policy.onnx")
+    out = file_to_write(asked.out, *_FORMATS)
     spec, snapshot = read_agent(location(run).expanduser(), asked.step)
     spec = replace(spec, candidates=asked.gpi.candidates or spec.candidates)
     graph = PolicyGraph(snapshot.to_model(spec)).eval()
     with _quietly():
-        content, run_file = _FORMATS[asked.out.suffix](graph)
-        _require_same_actions(graph, run_file)
-    (out := asked.out.expanduser()).parent.mkdir(parents=True, exist_ok=True)
+        content, run_file = _FORMATS[out.suffix.lower()](graph)
+        _require_same_outputs(graph, run_file)
+    out.parent.mkdir(parents=True, exist_ok=True)
     run_folder.write_bytes(out, content)
     inputs = graph.examples(1)
     say(f"Wrote {out}, the agent of step {snapshot.env_steps:,}. It takes")
@@ -49,20 +49,27 @@ def export(run: str, settings: Sequence[str]) -> None:
 
 
 def _as_pt2(graph: PolicyGraph) -> tuple[bytes, Run]:
-    torch.export.save(_traced(graph), file := io.BytesIO())
+    program = _traced(graph)
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # it has the paths of this machine
+    torch.export.save(program, file := io.BytesIO())
     module = torch.export.load(io.BytesIO(content := file.getvalue())).module()
-    return content, lambda inputs: _listed(module(*inputs.values()))[0]
+    return content, lambda inputs: _listed(module(*inputs.values()))
 
 
 def _as_onnx(graph: PolicyGraph) -> tuple[bytes, Run]:
-    _, runtime = (import_extra(name, "onnx") for name in ("onnxscript", "onnxruntime"))
+    script, runtime = (import_extra(name, "onnx") for name in ("onnxscript", "onnxruntime"))
     names: Any = {"input_names": graph.input_names, "output_names": graph.output_names}
-    program: Any = torch.onnx.export(_traced(graph), dynamo=True, verbose=False, **names)
+    # The whole optimiser takes x + 1e-8 for x, and so drops every guard against dividing by zero.
+    program: Any = torch.onnx.export(_traced(graph), optimize=False, verbose=False, **names)
+    script.optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    script.optimizer.remove_unused_nodes(program.model)
     program.rename_axes({program.model.graph.inputs[0].shape[0]: "B"})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # tracebacks, with the paths of this machine
     session = runtime.InferenceSession(content := program.model_proto.SerializeToString())
-    return content, lambda inputs: session.run(None, {k: v.numpy() for k, v in inputs.items()})[0]
+    return content, lambda inputs: session.run(None, {k: v.numpy() for k, v in inputs.items()})
 
 
 _FORMATS = {".onnx": _as_onnx, ".pt2": _as_pt2}
@@ -89,15 +96,28 @@ def _traced(graph: PolicyGraph) -> ExportedProgram:
         ) from None
 
 
-def _require_same_actions(graph: PolicyGraph, run_file: Run) -> None:
+def _require_same_outputs(graph: PolicyGraph, run_file: Run) -> None:
+    """An agent with memory is checked for several steps, each with the memory of the last."""
     inputs = graph.examples(_CHECKED_ROWS)
-    wanted = _listed(graph(*inputs.values()))[0].numpy()
-    is_close = np.isclose(np.asarray(run_file(inputs)), wanted, atol=1e-3 * np.ptp(wanted))
-    if (share := is_close.reshape(_CHECKED_ROWS, -1).all(1).mean()) < _LEAST_AGREEMENT:
-        raise SfdistError(
-            f"the exported policy gives the agent's action for only {share:.0%} of some random "
-            "inputs, so it was not written. Try the other format"
-        )
+    for _ in range(_CHECKED_STEPS if "memory" in inputs else 1):
+        outputs = _listed(graph(*inputs.values()))
+        pairs = zip(map(np.asarray, run_file(inputs)), map(np.asarray, outputs), strict=True)
+        if (share := min(_agreement(*pair) for pair in pairs)) < _LEAST_AGREEMENT:
+            raise SfdistError(
+                f"the exported policy acts as the agent does for only {share:.0%} of some random "
+                "inputs, so it was not written. Try the other format"
+            )
+        inputs |= zip(["memory"], outputs[1:], strict=False)
+
+
+def _agreement(found: np.ndarray, wanted: np.ndarray) -> float:
+    """The share of the rows that agree."""
+    if not np.isfinite(found).all():
+        return 0
+    is_same = found == wanted
+    if wanted.dtype.kind == "f":
+        is_same = np.isclose(found, wanted, atol=1e-3 * np.ptp(wanted))
+    return float(is_same.reshape(len(found), -1).all(1).mean())
 
 
 @contextmanager

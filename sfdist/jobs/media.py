@@ -44,7 +44,7 @@ def draw_pictures(
             for row in _most_unlike(rows)
         ]
         model, seed = snapshot.to_model(plan.spec), plan.suite.reset_seed(0, episode=0)
-        content = film(model, plan.factory, panels, [seed], _MOST_STEPS)
+        content, _ = film(model, plan.factory, panels, [seed], _MOST_STEPS)
     except Exception as error:
         cause = str(error).strip().rpartition("\n")[2]
         say(f"Warning: no video, as {plan.config.env.id} failed to render ({cause:.200}).")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sfdist.agent.agent import Agent
 from sfdist.agent.model import Model
 from sfdist.base.errors import InputError
+from sfdist.base.paths import file_to_write
 from sfdist.base.seeding import draw_seed, repeatable_torch, stream
 from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import divide
@@ -18,13 +19,13 @@ from sfdist.storage import run_folder
 from sfdist.tracking.console import say
 from sfdist.tracking.results import task_name
 
-_MOST_STEPS = 1000  # of an episode; the frames are held in memory
+_RUNS_KEYS = "env.", "gpi.candidates=", "evaluation.labelled_steps="
+_MOST_STEPS, _MOST_STEPS_IN_ALL = 1000, 9000  # the frames are held in memory
 
 
 def play(run: str, settings: Sequence[str]) -> None:
-    asked, changes = divide(PlayConfig, settings, ("env.", "gpi.candidates="), "play")
-    if asked.out is None or asked.out.suffix.lower() != ".gif":
-        raise InputError("out: must be a file that ends in .gif, as in out=episodes.gif")
+    asked, changes = divide(PlayConfig, settings, _RUNS_KEYS, "play")
+    out = file_to_write(asked.out, ".gif")
     if asked.task is not None and asked.goal is not None:
         raise InputError("task and goal: each says what to play; give only one")
     agent = Trained.open(run, asked.step, changes)
@@ -41,10 +42,13 @@ def play(run: str, settings: Sequence[str]) -> None:
             else _of_goal(model, asked.goal)
         )
         seeds = [draw_seed(stream(asked.seed, "play", index)) for index in range(asked.episodes)]
-        content = film(model, factory, panels, seeds, _MOST_STEPS)
-    (out := asked.out.expanduser()).parent.mkdir(parents=True, exist_ok=True)
+        steps = min(_MOST_STEPS, _MOST_STEPS_IN_ALL // (len(panels) * len(seeds)))
+        content, longest = film(model, factory, panels, seeds, steps)
+    out.parent.mkdir(parents=True, exist_ok=True)
     run_folder.write_bytes(out, content)
     say(f"Wrote {out}: {asked.episodes} episode(s) of {' and '.join(p.label for p in panels)}")
+    if longest == steps:
+        say(f"Only the first {steps:,} steps of an episode are shown.")
 
 
 def _of_tasks(agent: Trained, model: Model, given: list[list[float]] | None) -> list[Panel]:

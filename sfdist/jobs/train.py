@@ -105,7 +105,9 @@ def _run(
         )
         pictures = []
         if isinstance(evaluation, Evaluation):
-            folder = stack.enter_context((store_at(run_dir) / run_folder.FIGURES).staging())
+            figures = store_at(run_dir) / run_folder.FIGURES
+            figures.delete(run_folder.VIDEO)  # a shorter run's would pass for this one's
+            folder = stack.enter_context(figures.staging())
             pictures = media.draw_pictures(plan, snapshot, evaluation, folder)
         recorder.evaluated(evaluation, pictures)
         summary = recorder.summary(evaluation)

@@ -14,6 +14,7 @@ import torch
 
 import sfdist
 from sfdist.cli import main
+from sfdist.jobs import export
 
 KIT = "env.id=kit:Kit-v0", "evaluation.tasks=[[1, 0]]", "evaluation.labelled_steps=50"
 BRIEF = "total_steps=800", "network.hidden=[16, 16]", "evaluation.episodes=1", "gpi.samples=3"
@@ -38,8 +39,8 @@ def exported(run_dir, suffix):
     """A function from the inputs by name to the list of outputs."""
     path = run_dir / "new" / f"a{suffix}"
     assert main(["export", str(run_dir), f"out={path}"]) == 0
+    assert str(runs.ROOT).encode() not in path.read_bytes()
     if suffix == ".onnx":
-        assert str(runs.ROOT).encode() not in path.read_bytes()
         session = onnxruntime.InferenceSession(path)
         return lambda inputs: session.run(None, inputs)
     module = torch.export.load(path).module()
@@ -83,6 +84,30 @@ def test_each_kind_of_agent(tmp_path, capsys, name, suffix):
         wanted += [e.act(s[0], mask) for e, s, mask in zip(episodes, steps, masks, strict=True)]
         steps = [env.step(action) for env, action in zip(envs, wanted[-7:], strict=True)]
     assert_same_actions(np.array(found), wanted)
+
+
+def test_entries_that_never_varied_do_not_spoil_the_policy(tmp_path):
+    arrays = stored.d4rl_arrays(stored.episodes([30] * 21))
+    arrays["actions"] = (arrays["actions"][:, 0] > 0).astype(np.int64)
+    for name in {"observations", "next_observations"} & set(arrays):
+        arrays[name] = np.float64(arrays[name]) * [1, 0, 0] + [0, 0, 0.1]  # no float32 is 0.1
+    arrays["rewards"] = np.eye(2)[arrays["actions"]] * arrays["observations"][:, :1]
+    settings = f"data.path={stored.write_flat(tmp_path / 'steps.npz', arrays)}", "env.id=null"
+    more = "total_updates=50", f"run_dir={tmp_path}/run"
+    agent = sfdist.load(sfdist.train(runs.small(*settings, *more)).run_dir)
+    obs, w = arrays["observations"][:500], np.random.default_rng(0).normal(size=(500, 2))
+    found = exported(tmp_path / "run", ".onnx")({"obs": np.float32(obs), "w": np.float32(w)})[0]
+    assert_same_actions(found, agent.act_batch(obs, w))
+
+
+def test_a_file_that_acts_otherwise_is_not_written(fork_run, tmp_path, monkeypatch, capsys):
+    def always_left(graph):
+        return b"", lambda inputs: [np.full(len(inputs["w"]), 7)]
+
+    monkeypatch.setitem(export._FORMATS, ".pt2", always_left)
+    assert main(["export", str(fork_run.run_dir), f"out={tmp_path}/a.PT2"]) == 1
+    assert "so it was not written" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
 
 
 def test_any_batch_size_with_no_sfdist(fork_run, tmp_path):

@@ -5,6 +5,7 @@ from PIL import Image, ImageSequence
 
 import sfdist
 from sfdist.cli import main
+from sfdist.evaluation import film
 
 DRAWN = "env.id=toys:DrawnFork-v0"
 
@@ -33,6 +34,27 @@ def test_a_run_films_its_most_unlike_tasks_for_its_report(tmp_path, pictures):
     assert cells_shown(tmp_path / "a.gif", 1)[-1] == [2]
 
 
+def test_a_longer_run_does_not_show_the_shorter_ones_film(tmp_path, pictures):
+    sfdist.train(runs.small(DRAWN, "total_steps=600", f"run_dir={tmp_path}"))
+    assert (video := tmp_path / "figures/rollout.gif").exists()
+    sfdist.train(runs.small(DRAWN, "total_steps=800", "wandb.video=false", f"run_dir={tmp_path}"))
+    assert not video.exists()
+
+
+def test_labels_that_differ_only_at_their_ends_are_drawn_whole():
+    labels = (f"task ({'0.25, ' * 8}{last})" for last in (1, 7))
+    first, second = (film._heading([film.Panel(label, None)]).tobytes() for label in labels)
+    assert first != second
+
+
+def test_an_episode_that_is_cut_is_said_to_be(fork_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sfdist.jobs.play._MOST_STEPS_IN_ALL", 2)
+    words = "task=[1, 0]", "episodes=2", f"out={tmp_path}/a.gif"
+    assert main(["play", str(fork_run.run_dir), DRAWN, *words]) == 0
+    assert cells_shown(tmp_path / "a.gif", 1) == 2 * [[0], [-1]]
+    assert "Only the first 1 steps" in capsys.readouterr().out
+
+
 def test_a_reward_free_agent_plays_a_goal(tmp_path):
     free = "features.kind=laplacian", "features.dim=4", "total_steps=4000", "gamma=0.8"
     sfdist.train(runs.small(DRAWN, *free, f"run_dir={tmp_path}"))
@@ -50,6 +72,7 @@ def test_a_reward_free_agent_plays_a_goal(tmp_path):
         ([DRAWN, "goal=2"], "goal: is for features"),
         (["tsak=[1, 0]"], "Did you mean task?"),
         (["out=a.mp4"], "ends in .gif"),
+        (["out=~nobody9/a.gif"], "~nobody9"),
     ],
 )
 def test_bad_input_is_named(fork_run, tmp_path, capsys, words, message):

@@ -110,16 +110,16 @@ def goals():
     )
     for (kind,), results in each_seed(measure, ("laplacian", "hilp")):
         *scores, seconds = zip(*results, strict=True)
-        table.row(kind, *map(percents, scores), f"{max(seconds):.0f} s")
+        table.row(f"`{kind}`", *map(percents, scores), f"{max(seconds):.0f} s")
     eigenvectors = np.linalg.eigh(sum(grid.transitions).toarray())[1]
     baselines = {
-        "exact eigenvectors": lambda dim, seed: eigenvectors[:, -dim:],
-        "random": lambda dim, seed: np.random.default_rng(seed).normal(size=(len(cells), dim)),
+        "Exact eigenvectors": lambda dim, seed: eigenvectors[:, -dim:],
+        "Random": lambda dim, seed: np.random.default_rng(seed).normal(size=(len(cells), dim)),
     }
     for kind, (name, phi) in product(("laplacian", "hilp"), baselines.items()):
         dim = sfdist.load(FOLDER / f"grid-{kind}-{asked.seeds[0]}").dim
         scores = (planned(phi(dim, seed), FOLDER / f"grid-{kind}-{seed}") for seed in asked.seeds)
-        table.row(f"{name}, {dim}", "", "", percents(scores), "")
+        table.row(f"{name}, as many as `{kind}` has ({dim})", "", "", percents(scores), "")
 
 
 def blocks():

@@ -41,7 +41,7 @@ class ModelSpec:
     support: float = 0  # as `data.support`
     landmarks: int = 0  # the most states that it keeps for routes
     waves: int = 0  # pairs of Fourier features that critics get of a few floats
-    psi_gamma: float = 1.0  # as `data.psi_gamma`
+    psi_gamma: float = 1.0  # as `learner.psi_gamma`
 
     @property
     def discount(self) -> float:

@@ -101,7 +101,6 @@ class EnvConfig(Section):
 class DataConfig(Section):
     path: AnyPath | None = None
     support: Probability = 0.3
-    psi_gamma: Probability = 1.0
 
 
 class TasksConfig(Section):
@@ -198,6 +197,7 @@ class LearnerConfig(Section):
     learning_rate: Positive = 4e-3
     target_rate: Annotated[Positive, Field(le=1)] = 0.05
     value_loss_weight: NonNegative = 5.0
+    psi_gamma: Probability = 1.0
     z_spread: NonNegative = 0.3
     z_tasks: Distribution | None = None
     trace_steps: Annotated[Count, Field(le=16)] = 4

@@ -1,6 +1,7 @@
 """The defaults that follow from the environment, which a config alone cannot know."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from sfdist.agent.features.phi import learned_kind
@@ -33,7 +34,7 @@ _FOR_GOALS = {
 }
 _FOR_CONTINUOUS_GOALS = {"learner.value_loss_weight": 20.0}
 _FOR_CONTINUOUS_FB = {"features.dim": 50}  # with more, a goal is too sharp to be found
-_FOR_ROUTES = {"data.psi_gamma": 0.85}  # a step then changes a value by far more than psi errs
+_FOR_ROUTES = {"learner.psi_gamma": 0.85}  # a step then changes a value by far more than psi errs
 _SHARE_BEFORE_FREEZING = 0.2  # psi is only as exact as phi is still
 # The sphere is then 1 and -1, so half of the run would seek the worst return.
 _FOR_A_SCALAR_REWARD = {"tasks.kind": "simplex"}
@@ -44,30 +45,36 @@ def is_reward_free(config: Config) -> bool:
     return config.features.is_learned and not learned_kind(config.features).needs_rewards
 
 
-def is_reward_free_data(config: Config) -> bool:
-    return bool(config.data.path) and is_reward_free(config)
+def trains_for_goals(config: Config) -> bool:
+    return is_reward_free(config) and (bool(config.data.path) or config.learner.psi_gamma < 1)
 
 
 def fill_in_defaults(config: Config, env: EnvSpec) -> None:
     """Sets them where the user has not."""
     features, defaults = config.features, dict[str, Any]()
+    if is_reward_free(config) and not env.is_continuous and config.gpi.candidates == "trusted":
+        # Features that are learned from distances make a goal's reward broad, and its gaps small.
+        is_routed = config.data.path or learned_kind(features).needs_goals
+        _fill_in(config, _FOR_ROUTES if is_routed else {})
     if env.is_continuous:
         defaults |= _FOR_CONTINUOUS_ACTIONS
         defaults |= _FOR_CONTINUOUS_DATA if config.data.path else {}
-    if is_reward_free_data(config):
+    if trains_for_goals(config):
         freeze = math.ceil(_SHARE_BEFORE_FREEZING * config.length)
         defaults |= _FOR_GOALS | {"features.freeze_after_steps": freeze}
         if env.is_continuous:
             defaults |= _FOR_CONTINUOUS_GOALS
             defaults |= _FOR_CONTINUOUS_FB if features.kind in ("fb", "random") else {}
-        elif config.gpi.candidates == "trusted":
-            defaults |= _FOR_ROUTES
     if env.num_cumulants == 1 and features.is_learned and learned_kind(features).needs_rewards:
         defaults |= _FOR_A_SCALAR_REWARD
     if config.network.memory != "none":
         batch_size = config.learner.batch_size
         steps = _STACKED if config.network.memory == "stack" else min(_UNROLLED, batch_size // 2)
         defaults["network.memory_steps"] = max(steps, 2)
+    _fill_in(config, defaults)
+
+
+def _fill_in(config: Config, defaults: Mapping[str, Any]) -> None:
     for key in [key for key in defaults if not config.is_given(key)]:
         section, name = key.split(".")
         setattr(config, section, getattr(config, section).model_copy(update={name: defaults[key]}))

@@ -35,7 +35,7 @@ class Hyperparameters:
             values = {f.name: keys[f.name] for f in fields(kind) if f.default is MISSING}
             return kind(**values | {k: v for each in layers for k, v in each.get(name, {}).items()})
 
-        gamma = min(config.gamma, config.data.psi_gamma)
+        gamma = min(config.gamma, config.learner.psi_gamma)
         learner = dict(config.learner, gamma=gamma, trace_steps=config.trace_steps)
         learner |= rates_for_batch(config.learner)
         return cls(

@@ -40,7 +40,7 @@ from sfdist.learning.support import SupportObjective
 from sfdist.learning.tasks import TaskSampler, around, trained_region
 from sfdist.learning.usfa import Usfa
 from sfdist.training.collector import ActorCollector, Collector
-from sfdist.training.defaults import is_reward_free, is_reward_free_data
+from sfdist.training.defaults import is_reward_free, trains_for_goals
 from sfdist.training.hyperparameters import Changes, Hyperparameters
 
 # Their rewards are often dense, with small gaps between actions, which a softmax would blur.
@@ -164,7 +164,7 @@ class Method:
 
 
 class GoalMethod(Method):
-    """For discrete actions and reward-free features, on a data set."""
+    """For discrete actions and reward-free features, with most z drawn from goals."""
 
     changes: ClassVar[Changes] = {
         "psi": {
@@ -269,8 +269,8 @@ METHODS: dict[Baseline, type[Method]] = {
 
 
 def method_for(config: Config, env: EnvSpec, changes: Changes) -> Method:
-    if is_reward_free_data(config) and not env.is_continuous:
-        return (ShortSightedMethod if config.data.psi_gamma < 1 else GoalMethod)(config, changes)
+    if trains_for_goals(config) and not env.is_continuous:
+        return (ShortSightedMethod if config.learner.psi_gamma < 1 else GoalMethod)(config, changes)
     if not env.is_continuous:
         return METHODS[config.baseline](config, changes)
     if config.baseline not in _CONTINUOUS_METHODS:
@@ -280,8 +280,8 @@ def method_for(config: Config, env: EnvSpec, changes: Changes) -> Method:
         )
     if config.learner.compile:
         raise InputError("learner.compile: is only for discrete actions")
-    if config.data.psi_gamma < 1:
-        raise InputError("data.psi_gamma: is only for discrete actions")
-    if is_reward_free_data(config):
+    if config.learner.psi_gamma < 1:
+        raise InputError("learner.psi_gamma: is only for discrete actions")
+    if trains_for_goals(config):
         return GoalActorMethod(config, changes)
     return _CONTINUOUS_METHODS[config.baseline](config, changes)

@@ -11,7 +11,7 @@ from sfdist.data.sampling import Sampler
 from sfdist.data.sets.dataset import Dataset, StoredSteps
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.tasks import TaskSampler
-from sfdist.training.defaults import is_reward_free_data
+from sfdist.training.defaults import is_reward_free
 
 _HELD_OUT_EVERY = 20  # episodes
 _ROLLOUT_STEPS = 2**16
@@ -70,12 +70,12 @@ def split(config: Config, data: Dataset) -> tuple[list[np.ndarray], np.ndarray]:
 
 def require_fitting_keys(config: Config) -> None:
     """A key that cannot act is refused, or a user would think that it had."""
-    if config.data.psi_gamma < 1 and not is_reward_free_data(config):
-        raise InputError("data.psi_gamma: is only for reward-free features on a data set")
-    if config.data.psi_gamma < 1 and config.gpi.candidates != "trusted":
+    if config.learner.psi_gamma < 1 and not is_reward_free(config):
+        raise InputError("learner.psi_gamma: is only for reward-free features")
+    if config.learner.psi_gamma < 1 and config.gpi.candidates != "trusted":
         raise InputError(
             f"gpi.candidates: {config.gpi.candidates} takes no routes, so it is short-sighted "
-            f"under data.psi_gamma={config.data.psi_gamma}. Set data.psi_gamma=1"
+            f"under learner.psi_gamma={config.learner.psi_gamma}. Set learner.psi_gamma=1"
         )
     if not config.data.path:
         for key, is_set in (

@@ -67,7 +67,8 @@ class Plan:
         env, data, left_out = probe.env, probe.data, probe.env.observations.left_out
         if saved and (difference := env.difference_from(saved.spec.env, rewards_too=True)):
             raise InputError(f"env.id: {config.env.id} has changed since the run, in {difference}")
-        fill_in_defaults(config, env)  # the network, which a source must share
+        if saved:  # an older run's settings lack it, and a newer default must not change the run
+            config.learner = config.learner.model_copy(update={"psi_gamma": saved.spec.psi_gamma})
         env, source = (env.encoded_as(saved.spec.env), {}) if saved else adopt_source(config, env)
         fill_in_defaults(config, env)  # now that the kind of features is known
         require_fitting_memory(config, env)
@@ -191,7 +192,7 @@ def _model_spec(config: Config, env: EnvSpec, method: Method, suite: Suite | Non
     tasks = unit(method.training_tasks(build_model(spec), suite)).tolist()
     support = config.data.support if config.data.path else 0
     spec = replace(spec, support=support, landmarks=method.landmarks, waves=method.waves)
-    spec = replace(spec, psi_gamma=config.data.psi_gamma)
+    spec = replace(spec, psi_gamma=config.learner.psi_gamma)
     return replace(spec, training_tasks=tasks, baseline=config.baseline)
 
 

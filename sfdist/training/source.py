@@ -11,7 +11,7 @@ _SHARED = "encoder", "encoder_kwargs", "hidden"  # phi is built from these
 def adopt_source(config: Config, env: EnvSpec) -> tuple[EnvSpec, Weights]:
     """The environment as `features.source` encodes it, and that run's weights of phi.
 
-    Their kind, size and arguments are put into the config.
+    Their kind, size, arguments and layers are put into the config.
     """
     features, source = config.features, config.features.source
     if source is None:
@@ -27,6 +27,8 @@ def adopt_source(config: Config, env: EnvSpec) -> tuple[EnvSpec, Weights]:
             f"features.source: {config.env.id} differs from the environment of {source} "
             f"in {difference}"
         )
+    if not config.is_given("network.hidden"):
+        config.network = config.network.model_copy(update={"hidden": spec.network.hidden})
     asked = {f"network.{key}": getattr(config.network, key) for key in _SHARED}
     asked |= {"features.kind": features.kind} if features.is_learned else {}
     asked |= {"features.dim": features.dim} if features.dim else {}

@@ -70,7 +70,7 @@ def task(agent, paid):
 
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("row"), "data.psi_gamma=0.7")
+    return train(tmp_path_factory.mktemp("row"), "learner.psi_gamma=0.7")
 
 
 def test_a_far_goal_is_weighed_by_gamma_and_not_by_the_discount_of_psi(agent):

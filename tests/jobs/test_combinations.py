@@ -34,12 +34,12 @@ SETTINGS = {  # a heading stands for each of its lines
     "`gru`": [["network.memory=gru"]],
     "Your own ψ": [["network.psi=kit:Bilinear"]],
     "Images": [["env.wrappers=[gymnasium.wrappers:RecordEpisodeStatistics]", "env.kwargs.side=18"]],
-    "`reward`, `laplacian`, `hilp`, `fb`": [
+    "Features of kind `reward`, `laplacian`, `hilp`, `fb`": [
         [f"features.kind={kind}", "features.dim=2"]
         for kind in ("reward", "laplacian", "hilp", "fb")
     ],
-    "`model`": [["features.kind=model"]],
-    "`uvfa`, `printed`": [["baseline=uvfa"], ["baseline=printed"]],
+    "Features of kind `model`": [["features.kind=model"]],
+    "The baselines `uvfa` and `printed`": [["baseline=uvfa"], ["baseline=printed"]],
     "A ψ for each task": [[f"baseline={b}"] for b in ("per_task", "best_at_start", "test_task")],
     "Ray": [["collectors.count=2", "collectors.cpus=0.25", "replay.shards=2"]],
     "Resuming": [[]],
@@ -47,7 +47,7 @@ SETTINGS = {  # a heading stands for each of its lines
 
 REFUSALS = {
     "Box actions": "are continuous",
-    "`model`": "too many joint",
+    "Features of kind `model`": "too many joint",
     "A ψ for each task": "its own network",
 }
 

@@ -59,6 +59,22 @@ def test_goals_are_reached_with_no_reward_seen(trained, kind):
     assert reached > 0.6 * 144  # chance gives a twelfth
 
 
+@pytest.mark.parametrize(
+    ("settings", "psi_gamma"),
+    [
+        (["features.kind=hilp"], 0.85),
+        (["features.kind=hilp", "learner.psi_gamma=1"], 1),
+        (["features.kind=hilp", "gpi.candidates=task"], 1),
+        (["features.kind=laplacian"], 1),
+        (["features.kind=laplacian", "learner.psi_gamma=0.5"], 0.5),
+    ],
+)
+def test_which_runs_train_for_near_goals(settings, psi_gamma):
+    plan = runs.plan(*RING, *settings)
+    assert plan.spec.psi_gamma == psi_gamma
+    assert plan.config.features.freeze_after_steps == (400 if psi_gamma < 1 else None)
+
+
 @pytest.mark.parametrize("kind", ["reward", "model", "laplacian", "hilp"])
 def test_an_agent_from_disk_infers_and_acts_as_the_trained_one_did(trained, kind):
     result = trained(kind)

@@ -252,15 +252,19 @@ def test_a_discount_of_psi_is_refused_where_no_route_would_make_up_for_it(
     tmp_path, actions, kind, message
 ):
     path = one_step_episodes(tmp_path / "a.npz", np.tile(actions, 20), np.ones((40, 2)))
-    with pytest.raises(InputError, match=f"data.psi_gamma: is only for {message}"):
-        train(path, tmp_path / "run", f"features.kind={kind}", "data.psi_gamma=0.8")
+    with pytest.raises(InputError, match=f"learner.psi_gamma: is only for {message}"):
+        train(path, tmp_path / "run", f"features.kind={kind}", "learner.psi_gamma=0.8")
 
 
 def test_a_short_sighted_psi_cannot_pass_for_one_without_routes(tmp_path):
     path = one_step_episodes(tmp_path / "a.npz", np.tile([0, 1], 20), np.ones((40, 2)))
-    with pytest.raises(InputError, match=r"Set data\.psi_gamma=1"):
+    with pytest.raises(InputError, match=r"Set learner\.psi_gamma=1"):
         train(
-            path, tmp_path / "run", "features.kind=fb", "data.psi_gamma=0.8", "gpi.candidates=task"
+            path,
+            tmp_path / "run",
+            "features.kind=fb",
+            "learner.psi_gamma=0.8",
+            "gpi.candidates=task",
         )
 
 

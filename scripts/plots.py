@@ -21,6 +21,7 @@ def race():
                 axes.plot(across, scores, marker=".", **style)
         for axes, across in zip(panels, ("CPU seconds", "Steps"), strict=True):
             axes.set(title=preset, xlabel=across, xscale="log")
+            axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.yaxis.set_major_formatter("{x:.0%}")
         panels[0].set(ylabel="Score", ylim=(max(panels[0].get_ylim()[0], _LOWEST_SCORE), 1.02))
     rows[0, 1].legend(loc="upper left", bbox_to_anchor=(1, 1))

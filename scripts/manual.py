@@ -115,7 +115,4 @@ if __name__ == "__main__":
         path.write_text(text, "utf-8")
     with styled():
         for plot in PLOTS:
-            try:
-                plot().savefig(DOCS / f"images/{plot.__name__}.png", dpi=100)
-            except FileNotFoundError as error:
-                print(f"The plot {plot.__name__} is not drawn again, for want of {error.filename}")
+            plot().savefig(DOCS / f"images/{plot.__name__}.png", dpi=100)

@@ -28,18 +28,6 @@ def race():
     return figure
 
 
-def kinds():
-    figure, rows = Figure(figsize=(6, 2.4), layout="constrained"), read("kinds")["rows"]
-    axes = figure.subplots()
-    for row in sorted(rows, key=lambda row: np.mean(row["scores"])):
-        name, scores = row["cells"][0].strip("`"), row["scores"]
-        axes.barh(name, np.mean(scores), color=COLOURS[0], alpha=0.4)
-        axes.plot(scores, [name] * len(scores), "o", color=COLOURS[0])
-    axes.set(xlabel="Score on the grid's goals: each seed, and their mean", xlim=(0, 1.02))
-    axes.xaxis.set_major_formatter("{x:.0%}")
-    return figure
-
-
 def curves():
     figure, rows = Figure(figsize=(10, 5.5), layout="constrained"), read("curves")["rows"]
     for axes, metric in zip(figure.subplots(2, 2).flat, rows[0]["curves"], strict=True):
@@ -56,4 +44,4 @@ def curves():
     return figure
 
 
-PLOTS = race, kinds, curves
+PLOTS = race, curves

@@ -96,7 +96,7 @@ def kinds(asked):
             found[kind].append(read_json(trial))
     for kind, runs in found.items():
         scores, alone = ([run[f"eval/{c}/score"] for run in runs] for c in ("trusted", "task"))
-        table.row(f"`{kind}`", listed(scores, ".1%"), listed(alone, ".1%"), scores=scores)
+        table.row(f"`{kind}`", listed(scores, ".1%"), listed(alone, ".1%"))
 
 
 def walker(asked):

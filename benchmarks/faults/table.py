@@ -109,11 +109,12 @@ def stops():
 
 
 def kills():
-    complete("calm", *ORCHARD)
+    settings = *ORCHARD, "total_steps=2.5e5"  # long enough to outlast the kills
+    complete("calm", *settings)
     table.row("On Ray: none", score("calm"))
     rng, ages, in_saves, survivors = random.Random(0), [], 0, 0
     for kill in range(20):
-        with start("killed", *ORCHARD) as run:
+        with start("killed", *settings) as run:
             is_aimed = kill % 3 == 0
             if kill % 10 == 5:  # while it starts
                 time.sleep(rng.uniform(0, 8))
@@ -132,11 +133,11 @@ def kills():
         with contextlib.suppress(AssertionError):
             wait_until(lambda family=family: all(is_gone(child.pid) for child in family), 20)
         survivors += sum(not is_gone(child.pid) for child in family)
-    with start("killed", *ORCHARD) as run:
+    with start("killed", *settings) as run:
         run.wait_for_progress()
         run.signal(signal.SIGTERM)
         assert "Saved and stopped" in run.finish(code=143, timeout_s=20)
-    complete("killed", *ORCHARD)
+    complete("killed", *settings)
     table.row(
         f"20 SIGKILLs of the process group, {in_saves} during a save, then a SIGTERM",
         f"{score('killed')}; at most {max(ages):.2f} s lost; {survivors} processes left",

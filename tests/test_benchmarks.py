@@ -74,9 +74,9 @@ def test_a_benchmark_prints_and_saves_its_table(words, last_row, results):
 @pytest.mark.parametrize("path", sorted(runs.ROOT.glob("benchmarks/*/*.py")), ids=lambda p: p.stem)
 def test_a_benchmark_imports_and_shows_its_help(path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [path.name, "--help"])
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit) as stopped:
         runpy.run_path(path, run_name="__main__")
-    assert "usage:" in capsys.readouterr().out
+    assert (stopped.value.code, "usage:" in capsys.readouterr().out) == (0, True)
 
 
 @pytest.mark.system

@@ -7,6 +7,7 @@ mo-gymnasium  a short run on each of its environments, to see that it trains or 
 """
 
 import tempfile
+from itertools import cycle
 
 import gymnasium as gym
 import numpy as np
@@ -82,7 +83,7 @@ def orchard(asked):
         "In its worst component",
         seeds=asked.seeds,
     )
-    for seed, coding in zip(asked.seeds, ("integers", "floats", "index"), strict=False):
+    for seed, coding in zip(asked.seeds, cycle(("integers", "floats", "index"))):
         with tempfile.TemporaryDirectory() as run_dir:
             settings = (
                 "env.id=orchard:Orchard-v0",

@@ -24,7 +24,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 CONFIG, STARTS = "config.yaml", "starts.jsonl"  # in a run's folder
 Source = str | os.PathLike[str] | Location
 
-# When an override changes the key on the left, the file's keys on the right no longer apply.
+# When an override changes the key on the left, the file's keys on the right are dropped.
 _DEPENDENT_KEYS = {
     "tasks.kind": ("tasks.fixed", "tasks.kwargs"),
     "mdp": ("mdp_kwargs",),

@@ -76,7 +76,7 @@ class Halving:
 
 
 def clear_early_stop(folder: Location) -> None:
-    """A trial that goes on after it was stopped no longer counts as stopped."""
+    """A trial that goes on after an early stop counts as running."""
     rows = read_rows(folder / VALIDATION)
     if any(row["stopped"] for row in rows):
         lines = (json.dumps(row | {"stopped": False}) + "\n" for row in rows)

@@ -18,6 +18,7 @@ from sfdist.base.seeding import GlobalRandomness
 from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.envs.adapter import CumulantEnv
 from sfdist.envs.factory import EnvFactory
+from sfdist.storage.ownership import MARK
 
 _SIDE, _GAP, _LINE_HEIGHT = 280, 8, 18  # pixels
 _LINE_LENGTH, _MOST_LINES = 34, 6  # of a label
@@ -56,7 +57,13 @@ def film(
             longest = max(longest, length - 1)
     first, *others = frames
     first.save(
-        file := io.BytesIO(), "GIF", append_images=others, save_all=True, duration=durations, loop=0
+        file := io.BytesIO(),
+        "GIF",
+        append_images=others,
+        save_all=True,
+        duration=durations,
+        loop=0,
+        comment=MARK,
     )
     return file.getvalue(), longest
 

@@ -23,6 +23,7 @@ from sfdist.base.paths import file_to_write, location
 from sfdist.config.loading import load
 from sfdist.config.schema import ExportConfig
 from sfdist.storage import run_folder
+from sfdist.storage.ownership import MARK, require_replaceable
 from sfdist.tracking.console import say
 
 _TRACED_ROWS, _CHECKED_ROWS, _CHECKED_STEPS = 3, 128, 3
@@ -32,7 +33,7 @@ Run = Callable[[dict[str, Tensor]], Sequence[Any]]  # from the inputs to the out
 
 def export(run: str, settings: Sequence[str]) -> None:
     asked = load(ExportConfig, None, settings)
-    out = file_to_write(asked.out, *_FORMATS)
+    require_replaceable(out := file_to_write(asked.out, *_FORMATS))
     spec, snapshot = read_agent(location(run).expanduser(), asked.step)
     spec = replace(spec, candidates=asked.gpi.candidates or spec.candidates)
     graph = PolicyGraph(snapshot.to_model(spec)).eval()
@@ -53,7 +54,7 @@ def _as_pt2(graph: PolicyGraph) -> tuple[bytes, Run]:
     for part in program.graph_module.modules():
         for node in part.graph.nodes if isinstance(part, GraphModule) else ():
             node.meta.pop("stack_trace", None)  # it has the paths of this machine
-    torch.export.save(program, file := io.BytesIO())
+    torch.export.save(program, file := io.BytesIO(), extra_files={"sfdist": MARK})
     module = torch.export.load(io.BytesIO(content := file.getvalue())).module()
     return content, lambda inputs: _listed(module(*inputs.values()))
 
@@ -68,6 +69,7 @@ def _as_onnx(graph: PolicyGraph) -> tuple[bytes, Run]:
     program.rename_axes({program.model.graph.inputs[0].shape[0]: "B"})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # tracebacks, with the paths of this machine
+    program.model.metadata_props["sfdist"] = MARK
     session = runtime.InferenceSession(content := program.model_proto.SerializeToString())
     return content, lambda inputs: session.run(None, {k: v.numpy() for k, v in inputs.items()})
 

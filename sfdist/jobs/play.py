@@ -16,6 +16,7 @@ from sfdist.evaluation.tasks import WeightedTask
 from sfdist.jobs.trained import Trained
 from sfdist.learning.tasks import as_tasks
 from sfdist.storage import run_folder
+from sfdist.storage.ownership import require_replaceable
 from sfdist.tracking.console import say
 from sfdist.tracking.results import task_name
 
@@ -25,7 +26,7 @@ _MOST_STEPS, _MOST_STEPS_IN_ALL = 1000, 9000  # the frames are held in memory
 
 def play(run: str, settings: Sequence[str]) -> None:
     asked, changes = divide(PlayConfig, settings, _RUNS_KEYS, "play")
-    out = file_to_write(asked.out, ".gif")
+    require_replaceable(out := file_to_write(asked.out, ".gif"))
     if asked.task is not None and asked.goal is not None:
         raise InputError("task and goal: each says what to play; give only one")
     agent = Trained.open(run, asked.step, changes)

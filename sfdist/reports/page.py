@@ -11,7 +11,7 @@ import jinja2
 from sfdist.base.paths import Location
 from sfdist.reports import contents, plots
 from sfdist.reports.study import Row, Run, Study
-from sfdist.storage import run_folder
+from sfdist.storage import ownership, run_folder
 from sfdist.storage.stores import store_at
 from sfdist.storage.sweep_folder import Status
 
@@ -36,25 +36,39 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_report(study: Study) -> Location:
-    store, pictures = store_at(study.folder) / "report", []
+    ownership.require_room_for_report(study.folder)
+    report, folder = study.folder / ownership.PAGE, study.folder / ownership.EXPORTS
+    store, pictures = store_at(folder), []
     with store.staging() as exports, plots.styled():
         shown = contents.of_run(study) if study.is_single else contents.of_many(study)
+        write_csv(study, exports / ownership.TABLE)  # first, as the folder is known by it
         for plot in shown.plots:
-            path = exports / f"{plot.name}.svg"
+            is_free = _is_replaceable(folder / (name := f"{plot.name}.svg"), report)
             if plot.figure is None:
-                store.delete(path.name)  # else an earlier report's would pass for this one's
+                if is_free:
+                    store.delete(name)  # else an earlier report's would pass for this one's
                 continue
-            path.write_text(svg := plots.to_svg(plot.figure), encoding="utf-8")
+            if not is_free:
+                raise ownership.in_the_way(folder / name)
+            svg = plots.to_svg(plot.figure).replace("<svg", f"<!-- {ownership.MARK} -->\n<svg", 1)
+            (exports / name).write_text(svg, encoding="utf-8")
             pictures.append((plot, base64.b64encode(svg.encode()).decode()))
-        write_csv(study, exports / "results.csv")
     video = study.folder / run_folder.FIGURES / run_folder.VIDEO
     is_shown = study.is_single and study.runs[0].status is Status.FINISHED and video.exists()
     gif = base64.b64encode(video.read_bytes()).decode() if is_shown else None
     page = _TEMPLATES.get_template("page.html").render(
         name=study.name, shown=shown, pictures=pictures, gif=gif
     )
-    run_folder.write_text(report := study.folder / "report.html", page)
+    run_folder.write_text(report, page)
     return report
+
+
+def _is_replaceable(figure: Location, report: Location) -> bool:
+    """A figure from before the mark is known by its copy in the page."""
+    if ownership.is_replaceable(figure):
+        return True
+    are_files = figure.is_file() and report.is_file()
+    return are_files and base64.b64encode(figure.read_bytes()) in report.read_bytes()
 
 
 def write_csv(study: Study, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -10,12 +11,19 @@ from dataclasses import dataclass, field
 
 from sfdist.base.errors import InputError, SfdistWarning
 from sfdist.base.paths import Location
-from sfdist.storage.store import MANIFEST, Store
+from sfdist.storage.store import MANIFEST, NUMBERED, Store
 from sfdist.storage.stores import store_at
 
 FORMAT_VERSION = 5
 _RECENT, _KEPT_FOR_GOOD, _SHARED = "checkpoints", "agents", "replay"
 _RECENT_COUNT = 3
+_SEGMENT = r"[0-9a-f]{64}\.npz"
+# For a folder whose manifest is damaged or was never written.
+_USUAL_FILE = (
+    r"(manifest|agent|progress|inputs|hyperparameters)\.json"
+    r"|(agent|model_features)\.safetensors|(learner|collector|replay-\d+)\.npz"
+)
+_HALF_WRITTEN = rf"\.({_SEGMENT}|{_USUAL_FILE})\.[0-9a-f]{{8}}"  # a kill cut its `put` short
 
 Digests = dict[str, str]
 
@@ -98,18 +106,39 @@ def void_drafts(run_dir: Location) -> None:
 
 
 def _remove_old(run_dir: Location) -> None:
-    store, kept = store_at(run_dir) / _RECENT, _listed(run_dir, _RECENT)[-_RECENT_COUNT:]
+    """One to which a user has added a file stays whole, with its segments."""
+    store, shared = store_at(run_dir) / _RECENT, store_at(run_dir) / _SHARED
+    oldest = _number(_listed(run_dir, _RECENT)[-_RECENT_COUNT:][0].name)
+    kept = removed = b""  # manifests, searched and not parsed, as one may be damaged
     for name in _numbered(store.list()):
-        if _number(name) < _number(kept[0].name):
+        manifest = b""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            manifest = (store / name).read(MANIFEST)
+        if _number(name) < oldest and _has_only_own_files(store / name, manifest):
             store.delete_folder(name)
-    if names := (shared := kept[0].shared).list():
-        manifests = b""
-        for folder in kept:  # searched and not parsed, as one may be damaged
-            with suppress(FileNotFoundError):
-                manifests += folder.read(MANIFEST)
-        for name in names:
-            if name.encode() not in manifests:
-                shared.delete(name)
+            removed += manifest
+        else:
+            kept += manifest
+    for name in shared.list():
+        if os.fsencode(name) not in kept and _is_own_segment(shared, name, removed):
+            shared.delete(name)
+
+
+def _has_only_own_files(folder: Store, manifest: bytes) -> bool:
+    names = folder.list()
+    unlisted = (name for name in names if os.fsencode(f'"{name}": "') not in manifest)
+    return bool(names) and all(re.fullmatch(f"{_USUAL_FILE}|{_HALF_WRITTEN}", n) for n in unlisted)
+
+
+def _is_own_segment(shared: Store, name: str, manifests: bytes) -> bool:
+    if not re.fullmatch(_SEGMENT, name):
+        return bool(re.fullmatch(_HALF_WRITTEN, name))
+    if name.encode() in manifests:
+        return True
+    with suppress(OSError):  # no manifest names those of a save that failed
+        content = shared.read(name)
+        return name == f"{_digest(content)}.npz" and b"outline.npy" in content
+    return False
 
 
 def newest_folder(run_dir: Location) -> Folder | None:
@@ -188,7 +217,7 @@ def _listed(run_dir: Location, parent: str) -> list[Folder]:
 
 
 def _numbered(names: Iterable[str]) -> list[str]:
-    return sorted((name for name in names if re.fullmatch(r"\d+-step-\d+", name)), key=_number)
+    return sorted((name for name in names if re.fullmatch(NUMBERED, name)), key=_number)
 
 
 def _number(name: str) -> int:

@@ -98,7 +98,7 @@ class DiskStore(Store):
         return [name for name in self.list() if not name.startswith(".")]
 
     def void_drafts(self) -> None:
-        for abandoned in self.path.glob(".partial*"):
+        for abandoned in self.path.glob(".partial-" + "[0-9a-f]" * 8):
             shutil.rmtree(abandoned, ignore_errors=True)
 
     def delete_folder(self, name: str) -> None:

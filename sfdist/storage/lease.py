@@ -3,6 +3,7 @@
 A contender times the lapse on its own clock, so no two machines' clocks are compared.
 """
 
+import re
 import secrets
 import threading
 import time
@@ -10,7 +11,7 @@ import warnings
 from contextlib import suppress
 from typing import Self
 
-from sfdist.base.errors import SfdistError, SfdistWarning
+from sfdist.base.errors import InputError, SfdistError, SfdistWarning
 from sfdist.base.s3_path import S3Path
 
 LAPSE_S = 20.0
@@ -26,6 +27,11 @@ class Lease:
         self._mutex, self._is_released = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
+        with suppress(FileNotFoundError):
+            if not re.fullmatch(rb"[0-9a-f]{32}", self._path.read_bytes()):
+                raise InputError(
+                    f"{self._path}: is no run's lease; move it or choose another place"
+                )
         began = since = time.monotonic()
         seen, is_alive = self._current_tag(), False
         while not ((seen is None or time.monotonic() - since > LAPSE_S) and self._write(seen)):

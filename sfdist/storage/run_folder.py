@@ -17,13 +17,15 @@ from sfdist.base.paths import Location, local_path, location
 from sfdist.config.files import read_yaml, to_yaml
 from sfdist.config.loading import CONFIG, STARTS, Schema, load, require_whole
 from sfdist.config.schema import RunConfig
-from sfdist.storage import checkpoint
+from sfdist.storage import checkpoint, ownership
 from sfdist.storage.store import LOCK
 from sfdist.storage.stores import store_at
 
 SUMMARY, FRONT, SWEEP = "summary.json", "pareto_front.json", "sweep.json"
 FIGURES, VIDEO = "figures", "rollout.gif"
 _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)
+_BY_PRODUCTS = rf"replay|{FIGURES}|labelled_steps\.npz|summary-step-\d+\.json"
+_IN_EVERY_START = '"env_steps": '
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,14 @@ def hold(run_dir: Location, wait_s: float = 0) -> Iterator[None]:
     """
     with ExitStack() as stack:
         try:
-            is_new = not run_dir.exists()
+            is_new, had_lock = not run_dir.exists(), (run_dir / LOCK).exists()
             stack.enter_context(store_at(run_dir).hold(max(wait_s, _least_wait_s())))
             checkpoint.void_drafts(run_dir)
         except BlockingIOError:
             raise InputError(f"run_dir: another process is running in {run_dir}") from None
         except OSError as error:
             raise InputError(f"run_dir: cannot write to {run_dir}: {error.strerror}") from None
-        leftovers = [name for name in (CONFIG, STARTS) if not (run_dir / name).exists()]
+        leftovers = [name for name in (CONFIG, STARTS, FRONT) if not (run_dir / name).exists()]
         try:
             yield
         except OSError as error:
@@ -72,9 +74,12 @@ def hold(run_dir: Location, wait_s: float = 0) -> Iterator[None]:
                 raise
             raise SfdistError(_full_disk(run_dir, error)) from None
         finally:
-            if not _results(run_dir):
-                for name in (*leftovers, LOCK):
+            if not (_results(run_dir) or _by_products(run_dir)):
+                for name in leftovers:
                     delete(run_dir / name)
+            has_begun = (run_dir / CONFIG).exists() and (run_dir / STARTS).exists()
+            if not (had_lock or has_begun or (run_dir / SWEEP).exists()):
+                delete(run_dir / LOCK)
                 with suppress(OSError):
                     if is_new and isinstance(run_dir, Path):
                         run_dir.rmdir()
@@ -89,12 +94,16 @@ def _least_wait_s() -> float:
 
 
 def earlier_config(run_dir: Location, schema: type[Schema]) -> Schema | None:
-    """Of the run that the folder holds, if it holds one."""
+    """Of the run that the folder holds, if it holds one. Refuses files that a run would replace."""
+    ownership.require_room_for_report(run_dir)
     if not (run_dir / CONFIG).exists():
-        if results := _results(run_dir):
+        front = [FRONT] if (run_dir / FRONT).exists() else []
+        if taken := _results(run_dir) + _by_products(run_dir) + front:
             raise InputError(
-                f"run_dir: {run_dir} holds {results[0]} but no {CONFIG}; choose another folder"
+                f"run_dir: {run_dir} holds {taken[0]} but no {CONFIG}, and a run keeps its own "
+                "files under that name; move it or choose another folder"
             )
+        ownership.require_replaceable(run_dir / STARTS, _IN_EVERY_START)
         return None
     if not (_results(run_dir) or (run_dir / STARTS).exists()):
         raise InputError(
@@ -153,6 +162,12 @@ def delete(path: Location) -> None:
 
 def _results(run_dir: Location) -> list[str]:
     return [name for name in _RESULTS if (run_dir / name).exists()]
+
+
+def _by_products(run_dir: Location) -> list[str]:
+    """Not an empty folder, which may be a link to a larger disk."""
+    names = (name for name in store_at(run_dir).list() if re.fullmatch(_BY_PRODUCTS, name))
+    return sorted(name for name in names if ownership.holds_anything(run_dir / name))
 
 
 def _full_disk(run_dir: Location, error: OSError) -> str:

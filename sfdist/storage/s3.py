@@ -4,6 +4,7 @@ A writer may be held up between renewing its lease and that put, for long enough
 So the put is conditional, and the next holder first puts an empty manifest into each draft.
 """
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from sfdist.base.errors import SfdistError
 from sfdist.base.paths import cache_folder
 from sfdist.base.s3_path import S3Path
 from sfdist.storage.lease import Lease
-from sfdist.storage.store import LOCK, MANIFEST, Names, Store
+from sfdist.storage.store import LOCK, MANIFEST, NUMBERED, Names, Store
 
 _held: dict[S3Path, Lease] = {}  # by this process
 
@@ -95,7 +96,8 @@ class S3Store(Store):
 
     def void_drafts(self) -> None:
         for name in set(self.list()) - set(self.committed()):
-            (self._writable(name) / MANIFEST).write_if(b"", None)
+            if re.fullmatch(NUMBERED, name):
+                (self._writable(name) / MANIFEST).write_if(b"", None)
 
     def delete_folder(self, name: str) -> None:
         for key in sorted((self.path / name).objects(), key=MANIFEST.__ne__):

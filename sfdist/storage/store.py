@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 LOCK, MANIFEST = ".lock", "manifest.json"
+NUMBERED = r"\d{6,}-step-\d+"  # the name of a draft, and of the checkpoint that it becomes
 Names = list[str]
 
 

@@ -1,13 +1,15 @@
 """A sweep's folder: the list of its trials, and how far each one's own folder says it has come."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Self
 
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
-from sfdist.storage import run_folder
+from sfdist.config.loading import CONFIG
+from sfdist.storage import ownership, run_folder
 from sfdist.storage.run_folder import read_rows
 
 FORMAT_VERSION = 1
@@ -51,6 +53,16 @@ class Listing:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path}: is not a sweep's list of trials ({error!r})") from None
         raise InputError(f"{path}: has format {version}, which needs a newer sfdist")
+
+
+def require_room(folder: Location, trials: Iterable[Entry]) -> None:
+    """Refuses files that the sweep would replace, or add to, and did not write."""
+    ownership.require_room_for_report(folder)
+    earlier = Listing.read(folder).trials if (folder / run_folder.SWEEP).exists() else []
+    for trial in sorted({each.folder for each in trials} - {each.folder for each in earlier}):
+        for name in LOG, ERROR, VALIDATION:
+            if (path := folder / trial / name).exists() and not (folder / trial / CONFIG).exists():
+                raise ownership.in_the_way(path)
 
 
 def status_of(folder: Location, total_steps: int) -> Status:

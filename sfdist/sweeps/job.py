@@ -26,7 +26,7 @@ from sfdist.reports.ranking import show_ranking
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
 from sfdist.storage.stores import store_at
-from sfdist.storage.sweep_folder import ERROR, LOG, Entry, Listing, Status, status_of
+from sfdist.storage.sweep_folder import ERROR, LOG, Entry, Listing, Status, require_room, status_of
 from sfdist.sweeps import tuning
 from sfdist.sweeps.trials import Trial, in_trial
 from sfdist.sweeps.worker import Assignment, StopRequest
@@ -43,6 +43,7 @@ def run(sweep: Sweep, trials: list[Trial], run_dir: Location) -> None:
     trials = as_resumed(trials)
     listing, stop_request = _listing(sweep, trials), StopRequest()
     with run_folder.hold(run_dir):
+        require_room(run_dir, listing.trials)
         _remark(sweep, listing, run_dir)
         waiting = _assignments(sweep, trials, stop_request)
         say(f"{len(trials)} trial(s), of which {len(waiting)} are to run, in {run_dir}")

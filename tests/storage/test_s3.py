@@ -45,7 +45,7 @@ def test_only_the_manifest_commits_and_only_a_few_are_kept(prefix):
     for steps in range(1, 6):
         save(prefix, steps, bytes([steps]))
     with pytest.raises(KeyboardInterrupt), checkpoint.saving(prefix, 6) as draft:
-        draft.write("data", b"half")
+        draft.write("learner.npz", b"half")
         raise KeyboardInterrupt
     assert latest(prefix) == bytes([5])
     assert sum(key.endswith("manifest.json") for key in prefix.objects()) == 3
@@ -120,7 +120,7 @@ def test_of_eight_writers_one_wins(prefix, monkeypatch):
 
 
 def test_a_dead_holders_lease_is_waited_for(prefix):
-    (prefix / ".lock").write_bytes(b"of a run that was killed")
+    (prefix / ".lock").write_bytes(b"dead" * 8)
     with pytest.warns(SfdistWarning, match="lapses in"), run_folder.hold(prefix):
         save(prefix, 1, b"mine")
     assert latest(prefix) == b"mine"

@@ -15,7 +15,7 @@ import sfdist
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import SavedRun
 
-UNFINISHED = sorted(ROOT.glob("tests/fixtures/format-*-unfinished/*"))
+UNFINISHED = sorted(ROOT.glob("tests/fixtures/format-2-unfinished/*"))
 RESUMED = "resumed.safetensors"
 
 

@@ -15,7 +15,7 @@ from benchmarks.common import ROOT
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def train(run_dir, preset, *settings, kernels=True):
+def train(run_dir, preset, *settings):
     """The run's summary, with its `cost`. CPU seconds are known only for a run in one process."""
     words = [
         sys.executable,
@@ -25,8 +25,8 @@ def train(run_dir, preset, *settings, kernels=True):
         *settings,
         f"run_dir={run_dir}",
     ]
-    peak, env = 0, ONE_THREAD | {"KERNELS": str(kernels)}
-    with psutil.Popen(words, cwd=ROOT, env=env, stdout=subprocess.DEVNULL) as process:
+    peak = 0
+    with psutil.Popen(words, cwd=ROOT, env=ONE_THREAD, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
@@ -47,10 +47,7 @@ def main(preset, *settings):
     import sfdist.jobs.train
     import sfdist.rllib.evaluator
     from benchmarks.quality.morl import judge
-    from sfdist.learning import fast_path, fused
 
-    if os.environ["KERNELS"] == "False":
-        fused.FusedPasses = fast_path.Passes
     config = sfdist.load_config(preset or None, *settings)
     began, cpu = time.time(), time.process_time()
     run_dir = sfdist.train(config).run_dir

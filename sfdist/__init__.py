@@ -5,22 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sfdist.agent.agent import Agent, load
+    from sfdist.agent.continuous import ActorModel
     from sfdist.agent.features.base import Features
-    from sfdist.agent.own_psi import Psi
+    from sfdist.agent.model import Model
     from sfdist.base.errors import SfdistError
     from sfdist.config.loading import load_config
     from sfdist.config.schema import Config
+    from sfdist.data.batch import Batch
     from sfdist.jobs.evaluate import evaluate
     from sfdist.jobs.train import train
+    from sfdist.learning.method import Method, Step
+    from sfdist.nets.own_psi import Psi
     from sfdist.storage.run_folder import Result
 
 __all__ = [
+    "ActorModel",
     "Agent",
+    "Batch",
     "Config",
     "Features",
+    "Method",
+    "Model",
     "Psi",
     "Result",
     "SfdistError",
+    "Step",
     "evaluate",
     "load",
     "load_config",
@@ -29,12 +38,17 @@ __all__ = [
 
 # Imported on first use, so that `sfdist --help` needs no torch and `sfdist.load` no Ray.
 _HOMES = {
+    "ActorModel": "agent.continuous",
     "Agent": "agent.agent",
+    "Batch": "data.batch",
     "Config": "config.schema",
     "Features": "agent.features.base",
-    "Psi": "agent.own_psi",
+    "Method": "learning.method",
+    "Model": "agent.model",
+    "Psi": "nets.own_psi",
     "Result": "storage.run_folder",
     "SfdistError": "base.errors",
+    "Step": "learning.method",
     "evaluate": "jobs.evaluate",
     "load": "agent.agent",
     "load_config": "config.loading",
@@ -47,8 +61,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "tabular":
-        return importlib.import_module("sfdist.tabular")
+    if name in ("losses", "tabular"):
+        return importlib.import_module(f"sfdist.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'sfdist' has no attribute {name!r}")
     return getattr(importlib.import_module(f"sfdist.{_HOMES[name]}"), name)

@@ -33,7 +33,7 @@ class Agent:
     """A trained agent, from `load`. It takes observations as the environment gives them.
 
     `dim` is the number of features, and `gamma` the discount. `psi_gamma` is the discount under
-    which psi sums the features, which is lower only on some data sets. `env_steps` is the agent's
+    which psi sums the features, which `learner.psi_gamma` may lower. `env_steps` is the agent's
     age, which on a data set counts updates.
 
     Both `w` and `z` weigh the features, and only their directions matter. With learned features,
@@ -185,7 +185,7 @@ class Agent:
         else:
             phi = self._model.phi(checked_steps(self._env, obs, action, next_obs))
         rewards = checked_column(reward, "reward", len(phi))[:, None]
-        return inference.fit_tasks(phi, rewards, is_learned, self._model.features.has_tasks)[0]
+        return self._model.fit_tasks(phi, rewards)[0]
 
     def goal_task(self, obs: Any) -> np.ndarray:
         """The unit `w` of a reward for being at this observation, for reward-free features."""

@@ -1,33 +1,40 @@
 """GPI for continuous actions: each candidate's actor proposes one, and the critics choose."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from sfdist.agent.actor_critic import Actor, Critics
 from sfdist.agent.branches import may_be_any
-from sfdist.agent.model import Candidates, Model, ModelSpec
-from sfdist.agent.own_psi import OwnCritics
+from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.policy import Choice
 from sfdist.agent.region import is_outside
-from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
+from sfdist.nets.actor_critic import Actor, Critics
 
 _REACH = 0.4  # of the way from w to a candidate; a critic misjudges actions far from its own
 _MARGIN = 0.05  # of a typical value; where an episode can end, a small gain is not worth the risk
 
 
 class ActorModel(Model):
+    """The `Model` for continuous actions. Its `psi` is a pair of critics, beside an `actor`."""
+
     psi: Critics
 
     def __init__(self, spec: ModelSpec, seed: int = 0) -> None:
         super().__init__(spec, seed)
         with seeded_globals(seed + 1):
-            inputs = self.psi.width + self.features.dim
-            self.actor = Actor(inputs, spec.network.hidden, spec.env.actions.size)
+            self.actor = self.build_actor()
         self.eval()
+
+    def build_psi(self, env: EnvSpec) -> Critics:
+        return Critics(env, self.features.dim, self._psi_dim, self.spec.network, self.spec.waves)
+
+    def build_actor(self) -> nn.Module:
+        """A module from a state and z to an action before its tanh."""
+        inputs = self.psi.width + self.features.dim
+        return Actor(inputs, self.spec.network.hidden, self.spec.env.actions.size)
 
     @property
     def _encoded_width(self) -> int:
@@ -38,9 +45,9 @@ class ActorModel(Model):
         """With no GPI, and so no critic. z: [batch, d] -> [batch, entries]"""
         return self.act(self.psi.encode(obs), z)
 
-    def act(self, state: Tensor, z: Tensor) -> Tensor:
+    def act(self, state: Tensor, z: Tensor, mask: Tensor | None = None) -> Tensor:
         """state: [..., width], z: [..., d] -> [..., entries]"""
-        return self.support.confine(state, self.actor.unsquashed(state, z).tanh())
+        return self.support.confine(state, self.actor(state, z).tanh())
 
     @torch.no_grad()
     def successor_features(self, obs: Observations, z: Tensor) -> Tensor:
@@ -49,11 +56,7 @@ class ActorModel(Model):
 
     @torch.no_grad()
     def psi_of_action(self, obs: Observations, z: Tensor, action: Tensor) -> Tensor:
-        return self.psi.bounded(self.psi.of_actions(self.psi.encode(obs), z, action).mean(0))
-
-    def _build_psi(self, env: EnvSpec) -> Critics:
-        kind = OwnCritics if ":" in self.spec.network.psi else Critics
-        return kind(env, self.features.dim, self._psi_dim, self.spec.network, self.spec.waves)
+        return self.psi.bounded(self.psi.of_action(self.psi.encode(obs), z, action))
 
     def _proposals(self, obs: Observations, z: Tensor) -> tuple[Tensor, Tensor]:
         """The state and each candidate's action, as [batch, n, ...]."""
@@ -63,7 +66,7 @@ class ActorModel(Model):
     def _gpi(self, obs: Observations, z: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
         """argmax_i w . psi(s, pi(s, z_i), z_i)"""
         state, actions = self._proposals(obs, z)
-        psi = self.psi.bounded(self.psi.of_actions(state, z, actions).mean(0))
+        psi = self.psi.bounded(self.psi.of_action(state, z, actions))
         best = self.policy.greedy(psi[:, :, None], w)
         return best._replace(action=actions[torch.arange(len(w)), best.candidate])
 
@@ -78,7 +81,7 @@ class ActorModel(Model):
         near = functional.normalize(w[:, None].lerp(z[:, 1:], _REACH), dim=-1)
         state, rows = state.expand(-1, z.shape[1], -1), torch.arange(len(w))
         actions = torch.cat([own, self.act(state[:, 1:], near)], dim=1)
-        psi = self.psi.bounded(self.psi.of_actions(state, w[:, None].expand_as(z), actions))
+        psi = self.psi.bounded(self.psi.of_twins(state, w[:, None].expand_as(z), actions))
         values = (psi * w[:, None]).sum(-1)
         gain, best = (values - values[..., :1]).amin(0).max(1)
         margin = _MARGIN * self.psi.can_end * (w * self.psi.scale).norm(dim=1)
@@ -89,22 +92,3 @@ class ActorModel(Model):
             plain = self._gpi(obs, z[:, 1:], w)
             return plain._replace(candidate=plain.candidate + 1).where(outside, choice)
         return choice
-
-
-class UvfaActorModel(ActorModel):
-    """TD3 with the task as an input: the critics' one feature is the reward itself."""
-
-    _psi_dim = 1
-
-    @torch.no_grad()
-    def choose(
-        self,
-        obs: Observations,
-        w: Tensor,
-        candidates: Candidates = None,
-        mask: Tensor | None = None,
-    ) -> Choice:
-        return self._gpi(obs, w[:, None], torch.ones_like(w[:, :1]))
-
-    def psi_of_action(self, obs: Observations, z: Tensor, action: Tensor) -> Tensor:
-        raise InputError("agent.successor_features: baseline=uvfa learns values, and no psi")

@@ -8,13 +8,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from sfdist.agent.memory import Carry
 from sfdist.agent.model import Model
-from sfdist.agent.standardiser import Standardiser
 from sfdist.data.actions import BoxActions, EnumeratedActions, FactoredActions
 from sfdist.data.masks import find_mask
 from sfdist.data.spaces import bounds
 from sfdist.data.tensors import Observations
+from sfdist.nets.memory import Carry
+from sfdist.nets.standardiser import Standardiser
 
 _OBS = "obs"
 

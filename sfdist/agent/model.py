@@ -1,31 +1,48 @@
 """Everything that an agent has learned, and the description from which it is rebuilt."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sfdist.agent.encoders import AbstractionFirst
+from sfdist.agent import upgrade
 from sfdist.agent.features.phi import LearnedPhi, build_features
 from sfdist.agent.features.rewarded import SampledModelFeatures
-from sfdist.agent.memory import Carry, build_memory
-from sfdist.agent.own_psi import OwnPsi
-from sfdist.agent.policy import Choice, of_action, policy_for
-from sfdist.agent.psi import PsiNetwork, ScaledPsi
+from sfdist.agent.inference import TaskFit, fit_tasks
+from sfdist.agent.policy import Choice, policy_for
 from sfdist.agent.region import TrainedRegion, trust
-from sfdist.agent.support import build_support
+from sfdist.base import plugins
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
 from sfdist.config.schema import Baseline, CandidateChoice, FeaturesConfig, NetworkConfig
-from sfdist.data.tensors import Batch, Observations, as_arrays, as_tensors
+from sfdist.data.batch import Batch
+from sfdist.data.tensors import Observations, as_arrays, as_tensors
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
+from sfdist.nets.encoders import AbstractionFirst, Encoder
+from sfdist.nets.memory import Carry, build_memory
+from sfdist.nets.own_psi import OwnPsi
+from sfdist.nets.psi import DiscretePsi, PsiNetwork, ScaledPsi, of_action
+from sfdist.nets.support import build_support
 
 _OWN_SHARE = 2 / 3  # of a trusted value that comes from z = w
 _CHUNK_ROWS = 512
 _MOST_FLOATS = 2**23  # in one tensor of a pass with no gradient
 Candidates = CandidateChoice | Tensor | None
+_METHODS = {  # by the names that checkpoints hold, so that the classes can move
+    "usfa": "sfdist.methods.usfa:Usfa",
+    "actor_critic": "sfdist.methods.actor_critic:ActorCritic",
+    "fb": "sfdist.methods.fb:ForwardBackward",
+    "printed": "sfdist.methods.baselines:Printed",
+    "uvfa": "sfdist.methods.baselines:Uvfa",
+    "uvfa_actor_critic": "sfdist.methods.baselines:UvfaActorCritic",
+    "per_task": "sfdist.methods.baselines:PerTask",
+    "best_at_start": "sfdist.methods.baselines:BestAtStart",
+    "test_task": "sfdist.methods.baselines:TestTask",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +59,8 @@ class ModelSpec:
     landmarks: int = 0  # the most states that it keeps for routes
     waves: int = 0  # pairs of Fourier features that critics get of a few floats
     psi_gamma: float = 1.0  # as `learner.psi_gamma`
+    method: str = "usfa"  # a built-in one's name, or the path of a user's own
+    settings: dict[str, Any] = field(default_factory=dict)  # all of that method's
 
     @property
     def discount(self) -> float:
@@ -67,6 +86,7 @@ class ModelSpec:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
+        data = upgrade.agent_description(data)
         parts: dict[str, Any] = {
             "env": EnvSpec.from_json(data["env"]),
             "network": NetworkConfig(**data["network"]),
@@ -77,7 +97,10 @@ class ModelSpec:
 
 
 class Model(nn.Module):
-    """The one policy that collectors, RLlib and a loaded agent all run."""
+    """What a method trains, and all that an agent needs to act: `features`, `psi` and a policy.
+
+    It is for discrete actions. Collectors, RLlib, a loaded agent and an exported file all run it.
+    """
 
     training_tasks: Tensor
     centres: Tensor
@@ -88,7 +111,7 @@ class Model(nn.Module):
         self.policy, memory = policy_for(spec.env.actions), build_memory(spec.env, spec.network)
         with seeded_globals(seed):
             self.features = build_features(spec.env, spec.features, spec.network, spec.gamma)
-            self.psi = self._build_psi(replace(spec.env, observations=memory.layout))
+            self.psi = self.build_psi(replace(spec.env, observations=memory.layout))
             encoder, width, states = self.psi.encoder, self._encoded_width, self.state_features
             if spec.features.source and states and memory.layout is spec.env.observations:
                 encoder = AbstractionFirst(states, spec.features.dim or 0, encoder, width)
@@ -98,6 +121,24 @@ class Model(nn.Module):
         centres = torch.tensor(spec.region.centres if spec.region else [])
         self.register_buffer("centres", centres, persistent=False)
         self.eval()
+
+    def build_psi(self, env: EnvSpec) -> ScaledPsi:
+        """`env` has the observations as any memory presents them."""
+        kind = OwnPsi if ":" in self.spec.network.psi else PsiNetwork
+        return kind(env, self.features.dim, self._psi_dim, self.spec.network)
+
+    def fit_tasks(self, phi: np.ndarray, rewards: np.ndarray) -> list[TaskFit]:
+        """The w of each reward. phi: [rows, d], rewards: [rows, tasks]"""
+        return fit_tasks(phi, rewards, self.spec.features.is_learned, self.features.has_tasks)
+
+    def act(self, state: Tensor, z: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The action of each z's own policy, among those that are legal and supported.
+
+        state: [batch, width], unit z: [batch, d], mask: [batch, actions]
+        """
+        assert isinstance(self.psi, DiscretePsi)
+        psi = self.policy.bounded(self.psi.decode(state, z[:, None]), self.psi.bounds)
+        return self.policy.greedy(psi, z, self.support.narrow(state, mask)).action
 
     @property
     def state_features(self) -> nn.Module | None:
@@ -115,7 +156,7 @@ class Model(nn.Module):
         if not isinstance(self.features, LearnedPhi):
             return rows.cumulants
         parts = (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
-        return torch.cat([self.features(Batch.of(part, "cpu")) for part in parts]).numpy()
+        return torch.cat([self.features(Batch.of(part)) for part in parts]).numpy()
 
     @torch.no_grad()
     def training_candidates(self) -> Tensor:
@@ -137,6 +178,8 @@ class Model(nn.Module):
         """One step of some episodes, and what they carry on if they take its action."""
         seen, carry = self.psi.memory.step(obs, carry)
         choice, carry = self._choose_in_episode(seen, w, carry, candidates, mask)
+        if not self._can_forecast(candidates):
+            choice = choice._replace(psi=choice.psi * torch.nan, value=choice.value * torch.nan)
         return choice, self.psi.memory.with_action(carry, choice.action)
 
     @torch.no_grad()
@@ -197,8 +240,13 @@ class Model(nn.Module):
     def require_playable(self, tasks: np.ndarray | None) -> None:
         """Refuses weights [..., d] that it cannot play. None is a task yet to be inferred."""
 
-    def remember(self, batch: Batch, phi: Tensor) -> None:
-        """Is shown each block of rows that it has learned from."""
+    def inputs_of(self, encoder: Encoder, batch: Batch) -> Observations:
+        """What an encoder is to take its moments from. Only psi's never sees an episode's end."""
+        if encoder.layout.dtype != self.spec.env.observations.dtype:  # a stack
+            return self.psi.memory.before(batch)
+        if encoder in self.psi.modules():
+            return batch.obs
+        return [torch.cat(pair) for pair in zip(batch.obs, batch.next_obs, strict=True)]
 
     def weights(self) -> Weights:
         return as_arrays(self.state_dict())
@@ -212,8 +260,9 @@ class Model(nn.Module):
             is_refitted = self.features.is_refitted
             shared = {k: torch.tensor(v) for k, v in features.items() if not is_refitted(k)}
             own = {k: v for k, v in self.features.state_dict().items() if is_refitted(k)}
+            upgrade.weights(state := shared | own, "", self.features)
             try:
-                self.features.load_state_dict(shared | own)
+                self.features.load_state_dict(state)
             except RuntimeError as error:
                 raise InputError(f"features.source: its weights do not fit: {error}") from None
             for each in self.psi.modules():
@@ -224,9 +273,13 @@ class Model(nn.Module):
     def _psi_dim(self) -> int:
         return self.features.dim
 
-    def _build_psi(self, env: EnvSpec) -> ScaledPsi:
-        kind = OwnPsi if ":" in self.spec.network.psi else PsiNetwork
-        return kind(env, self.features.dim, self._psi_dim, self.spec.network)
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        upgrade.weights(state, prefix, self)  # here, as RLlib loads its own checkpoints
+        super()._load_from_state_dict(state, prefix, *args)
+
+    def _can_forecast(self, candidates: Candidates) -> bool:
+        """A sum under a lower discount must not pass for one under `gamma`."""
+        return self.spec.discount == self.spec.gamma
 
     def _choose_in_episode(
         self,
@@ -270,3 +323,23 @@ class Model(nn.Module):
         if candidates in ("both", "trusted"):
             return torch.cat([task, shared], dim=1)
         return task if candidates == "task" else shared
+
+
+def method_named(name: str) -> Any:
+    """The class. It is found by its path, as the methods are built on this module."""
+    return plugins.resolve(_METHODS.get(name, name), "method.kind")
+
+
+def build_model(spec: ModelSpec, seed: int = 0) -> Model:
+    return method_named(spec.method).model_class(spec)(spec, seed)
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Without a user's dropout, say."""
+    was_training = network.training
+    network.eval()
+    try:
+        yield
+    finally:
+        network.train(was_training)

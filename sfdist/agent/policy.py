@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sfdist.data.actions import Actions, FactoredActions
+from sfdist.nets.psi import of_action
 
 _MOST_OF_RANGE = 0.15  # a temperature's limit, as a share of the range of the actions' values
 
@@ -24,7 +25,7 @@ class Choice(NamedTuple):
         return Choice(*(a.where(rows.view(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))
 
 
-class Policy(ABC):
+class Policy(nn.Module, ABC):
     """Chooses among listed actions: all of a discrete space, or those that an actor proposes.
 
     A mask is [batch, actions], and true where an action is legal.
@@ -57,13 +58,15 @@ class EnumeratedPolicy(Policy):
     """Each row of psi is a whole action's. Of equal actions it takes the first."""
 
     def __init__(self, num_actions: int) -> None:
+        super().__init__()
         self._num_actions = num_actions
 
     def greedy(self, psi: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
         action_values, candidates = (psi * w[:, None, None]).sum(-1).max(1)
         value, action = _legal(action_values, mask).max(1)
         candidate = candidates.gather(1, action[:, None])[:, 0]
-        return Choice(action, candidate, psi[torch.arange(psi.shape[0]), candidate, action], value)
+        rows = torch.arange(psi.shape[0], device=psi.device)
+        return Choice(action, candidate, psi[rows, candidate, action], value)
 
     def softened(
         self, psi: Tensor, w: Tensor, softness: float, mask: Tensor | None = None
@@ -87,16 +90,18 @@ class FactoredPolicy(Policy):
     Each dimension can then be maximised apart.
     """
 
+    _choices: Tensor
+    _is_value: Tensor
+
     def __init__(self, actions: FactoredActions) -> None:
-        self._choices, self._is_value = (
-            torch.tensor(actions.choices),
-            torch.tensor(actions.is_value),
-        )
+        super().__init__()
+        self.register_buffer("_choices", torch.tensor(actions.choices), persistent=False)
+        self.register_buffer("_is_value", torch.tensor(actions.is_value), persistent=False)
         self._one_dimension = EnumeratedPolicy(max(actions.sizes))
 
     def greedy(self, psi: Tensor, w: Tensor, mask: Tensor | None = None) -> Choice:
         values = _legal((psi * w[:, None, None]).sum(-1), None if mask is None else mask[:, None])
-        choices, rows = self._choices.to(w.device), torch.arange(len(w))
+        choices, rows = self._choices, torch.arange(len(w), device=w.device)
         best, picked = values[..., choices].max(-1)  # [batch, candidates, dimensions]
         value, candidate = best.mean(-1).max(1)
         action = picked[rows, candidate] + choices[:, 0]
@@ -105,7 +110,7 @@ class FactoredPolicy(Policy):
     def softened(
         self, psi: Tensor, w: Tensor, softness: float, mask: Tensor | None = None
     ) -> Tensor:
-        choices, legal = self._choices.to(w.device), self._is_value.to(w.device)
+        choices, legal = self._choices, self._is_value
         legal = legal.expand(len(w), -1, -1) if mask is None else legal & mask[:, choices]
         ws = w.repeat_interleave(len(choices), 0)
         each = self._one_dimension.softened(
@@ -122,11 +127,6 @@ def policy_for(actions: Actions) -> Policy:
     if isinstance(actions, FactoredActions):
         return FactoredPolicy(actions)
     return EnumeratedPolicy(actions.size)
-
-
-def of_action(psi: Tensor, action: Tensor) -> Tensor:
-    """psi: [batch, actions, d], action: [batch], or [batch, dimensions] -> [batch, d]"""
-    return psi.gather(1, action.reshape(len(psi), -1, 1).expand(-1, -1, psi.shape[2])).mean(1)
 
 
 def _legal(values: Tensor, mask: Tensor | None, otherwise: float = -math.inf) -> Tensor:

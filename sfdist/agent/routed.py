@@ -13,12 +13,12 @@ from sfdist.agent.branches import may_be_any
 from sfdist.agent.continuous import ActorModel
 from sfdist.agent.features.phi import LearnedPhi
 from sfdist.agent.landmarks import Landmarks
-from sfdist.agent.memory import Carry
-from sfdist.agent.model import Candidates, Model, ModelSpec
+from sfdist.agent.model import Candidates, Model, ModelSpec, evaluating
 from sfdist.agent.policy import Choice
-from sfdist.agent.psi import DiscretePsi
 from sfdist.agent.routes import Routes
-from sfdist.data.tensors import Batch, Observations
+from sfdist.data.batch import Batch
+from sfdist.data.tensors import Observations
+from sfdist.nets.psi import DiscretePsi
 
 _WAYPOINTS = 4  # that decide an action together, so that their errors cancel
 _LAST_RESORT = 1e-3  # the weight of a landmark to which there may be no way
@@ -37,12 +37,12 @@ class RoutedModel(Model, ABC):
         self._gamma, self._psi_gamma = torch.tensor([spec.gamma, spec.discount]).clamp(*_GAMMAS)
 
     @torch.no_grad()
-    def remember(self, batch: Batch, phi: Tensor) -> None:
-        self.psi.eval()  # or the encoder would count these rows in its moments again
-        state = self.psi.encode(self.psi.memory.after(batch))
-        self.psi.train(self.training)
-        z = functional.normalize(self.features.goal_weights(phi), dim=1)
-        self.landmarks.remember(phi, z, state, batch.terminated)
+    def remember(self, batch: Batch) -> None:
+        """Is shown each block of rows that it has learned from."""
+        with evaluating(self.psi):
+            state = self.psi.next_state(batch)
+        z = functional.normalize(self.features.goal_weights(batch.phi), dim=1)
+        self.landmarks.remember(batch.phi, z, state, batch.terminated)
 
     def _load_from_state_dict(self, *args: Any) -> None:
         vars(self).pop("_routes", None)
@@ -109,7 +109,7 @@ class RoutedActorModel(RoutedModel, ActorModel):
 
     def _values(self, state: Tensor, z: Tensor) -> Tensor:
         states = state.expand(len(z), -1)
-        return (self.psi.of_actions(states, z, self.act(states, z)).mean(0) * z).sum(1)
+        return (self.psi.of_action(states, z, self.act(states, z)) * z).sum(1)
 
     def _towards(self, state: Tensor, z: Tensor, mask: Tensor | None) -> Tensor:
         return self.act(state[:, None].expand(-1, z.shape[1], -1), z).mean(1)
@@ -156,19 +156,8 @@ class ShortSightedModel(RoutedDiscreteModel):
         discount = discount.where(is_sure, _LAST_RESORT * discount)
         return self._follow(state, here, (discount * gain).argmax(1), w, mask)
 
-    def _choose_in_episode(
-        self,
-        obs: Observations,
-        w: Tensor,
-        carry: Carry,
-        candidates: Candidates,
-        mask: Tensor | None,
-    ) -> tuple[Choice, Carry]:
-        """Without a route it has no forecast under `gamma`, and psi's own must not pass for one."""
-        choice, carry = super()._choose_in_episode(obs, w, carry, candidates, mask)
-        if not self._is_trusted(candidates) and self.spec.discount < self.spec.gamma:
-            choice = choice._replace(psi=choice.psi * torch.nan, value=choice.value * torch.nan)
-        return choice, carry
+    def _can_forecast(self, candidates: Candidates) -> bool:
+        return self._is_trusted(candidates) or super()._can_forecast(candidates)
 
 
 def routed_kind(spec: ModelSpec) -> type[RoutedActorModel | RoutedDiscreteModel]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import safetensors.numpy
 
-from sfdist.agent.baselines import build_model
-from sfdist.agent.model import Model, ModelSpec
+from sfdist.agent.model import Model, ModelSpec, build_model
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 from sfdist.data.transitions import Weights

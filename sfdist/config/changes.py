@@ -1,10 +1,11 @@
 """What a run that goes on keeps of its settings, and which of them may differ."""
 
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from sfdist.base.errors import InputError
-from sfdist.config.loading import dotted, fields_of, merge
+from sfdist.config.loading import dotted, fields_of, merge, validate
 from sfdist.config.schema import RunConfig
 from sfdist.config.values import Section
 
@@ -32,6 +33,19 @@ def given_settings(config: RunConfig) -> dict[str, Any]:
         elif not config.is_given(name):
             del settings[name]
     return settings
+
+
+def given_keys(config: RunConfig) -> set[str]:
+    return {key for key, _ in fields_of(type(config)) if config.is_given(key)}
+
+
+def changed(config: Run, values: Mapping[str, Any]) -> Run:
+    """A checked copy, in which these dotted keys are given too."""
+    settings = given_settings(config)
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        (settings.setdefault(section, {}) if section else settings)[name] = value
+    return validate(type(config), settings)
 
 
 def continuing(config: Run, earlier: Run) -> Run:

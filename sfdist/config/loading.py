@@ -28,6 +28,7 @@ Source = str | os.PathLike[str] | Location
 _DEPENDENT_KEYS = {
     "tasks.kind": ("tasks.fixed", "tasks.kwargs"),
     "mdp": ("mdp_kwargs",),
+    "method.kind": ("method.kwargs",),
     "network.encoder": ("network.encoder_kwargs",),
     "network.psi": ("network.psi_kwargs",),
     "network.memory": ("network.memory_steps",),

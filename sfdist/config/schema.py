@@ -117,6 +117,11 @@ class TasksConfig(Section):
         return self
 
 
+class MethodConfig(Section):
+    kind: Annotated[Name, kind_of("auto")] = "auto"
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
 class FeaturesConfig(Section):
     kind: Annotated[
         Name, kind_of("given", "reward", "model", "laplacian", "hilp", "fb", "random")
@@ -326,6 +331,7 @@ class Config(RunConfig):
     total_updates: Annotated[Count, Field(le=10**13)] | None = None
     timeout_s: Positive | None = None
     baseline: Baseline = "none"
+    method: MethodConfig = MethodConfig()
     env: EnvConfig = EnvConfig()
     data: DataConfig = DataConfig()
     tasks: TasksConfig = TasksConfig()
@@ -385,6 +391,8 @@ class Config(RunConfig):
     def _a_baseline_has_what_it_needs(self) -> Self:
         if self.baseline != "none" and (self.features.is_learned or self.features.source):
             raise ValueError(f"baseline: {self.baseline} needs features.kind=given")
+        if self.baseline != "none" and self.method.kind != "auto":
+            raise ValueError(f"baseline: {self.baseline} is a method itself, so unset method.kind")
         needs_others = self.baseline in ("printed", "per_task", "best_at_start")
         if needs_others and self.gpi.candidates == "task":
             raise ValueError(f"baseline: {self.baseline} needs gpi.candidates=training or both")

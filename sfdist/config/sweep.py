@@ -77,9 +77,13 @@ def _sort(settings: list[str]) -> tuple[list[str], list[str]]:
     own: list[str] = []
     for_trials: list[str] = []
     for setting in (setting.removeprefix("overrides.") for setting in settings):
-        is_own = setting.partition("=")[0].partition(".")[0] in Sweep.model_fields
-        (own if is_own else for_trials).append(setting)
+        (own if _is_own(setting.partition("=")[0]) else for_trials).append(setting)
     return own, for_trials
+
+
+def _is_own(key: str) -> bool:
+    """`method` is the way to search, and `method.kind` a trial's."""
+    return key.partition(".")[0] in Sweep.model_fields and not key.startswith("method.")
 
 
 def _change_parameter(parameters: dict[str, Any], key: str, value: Any) -> None:
@@ -135,8 +139,9 @@ def _parameter(key: str, given: dict[str, Any]) -> Parameter:
 
 def _require_no_trial_keys(content: dict[str, Any]) -> None:
     of_trials = {name for schema in SCHEMAS.values() for name in schema.model_fields}
-    for key in content:
-        if key.partition(".")[0] in of_trials - set(Sweep.model_fields):
+    for key, value in content.items():
+        name = f"{key}." if key == "method" and isinstance(value, dict) else key
+        if key.partition(".")[0] in of_trials and not _is_own(name):
             raise InputError(f"{key}: is a trial's key, so it goes under overrides or parameters")
 
 

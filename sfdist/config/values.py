@@ -42,6 +42,8 @@ def as_config_error() -> Iterator[None]:
 
 
 class Section(BaseModel):
+    __slots__ = ("_is_frozen",)  # no part of its value, so a copy can be changed again
+
     model_config = ConfigDict(
         extra="forbid", validate_assignment=True, allow_inf_nan=False, ser_json_inf_nan="constants"
     )
@@ -53,8 +55,16 @@ class Section(BaseModel):
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if getattr(self, "_is_frozen", False):
+            raise InputError(f"{name}: the settings of a run cannot change once it has begun")
         with as_config_error():
             super().__setattr__(name, value)
+
+    def freeze(self) -> None:
+        object.__setattr__(self, "_is_frozen", True)
+        for _, value in self:
+            if isinstance(value, Section):
+                value.freeze()
 
     @model_validator(mode="before")
     @classmethod

@@ -1,70 +1,41 @@
 """Between numpy arrays, which belong to no device, and tensors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sfdist.data.observations import MASK, masks_of
-from sfdist.data.transitions import Transitions, Weights
+from sfdist.data.transitions import Weights
 
 Observations = list[Tensor]  # one tensor [batch, ...] for each array in an observation
 
 
-@dataclass(frozen=True)
-class Batch:
-    """As `Transitions`."""
-
-    obs: Observations
-    action: Tensor
-    cumulants: Tensor
-    next_obs: Observations
-    terminated: Tensor
-    next_mask: Tensor | None = None
-    earlier_obs: Observations | None = None
-    follows: Tensor | None = None
-    is_burn_in: Tensor | None = None
-
-    @classmethod
-    def of(cls, rows: Transitions, device: torch.device | str) -> Self:
-        def moved(column: np.ndarray | None) -> Any:
-            if column is None:
-                return None
-            return (to_tensors if column.dtype.names else on_device)(column, device)
-
-        columns = vars(rows) | {"next_mask": masks_of(rows.next_obs)}
-        return cls(*(moved(columns[field.name]) for field in fields(cls)))
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        index = rows if isinstance(rows, slice) else on_device(rows, self.action.device)
-
-        def some(column: Any) -> Any:
-            if isinstance(column, list):
-                return [leaf[index] for leaf in column]
-            return None if column is None else column[index]
-
-        return type(self)(*map(some, vars(self).values()))
+def as_tensor(array: np.ndarray) -> Tensor:
+    """A copy, as Ray's arrays are read-only."""
+    return torch.from_numpy(array.copy())
 
 
-def to_tensors(records: np.ndarray, device: torch.device | str = "cpu") -> Observations:
+def to_tensors(records: np.ndarray) -> Observations:
     """A batch of observation records as one tensor for each leaf."""
-    return [on_device(records[name], device) for name in records.dtype.names or () if name != MASK]
+    return [as_tensor(records[name]) for name in records.dtype.names or () if name != MASK]
 
 
 def mask_tensor(records: np.ndarray) -> Tensor | None:
     masks = masks_of(records)
-    return None if masks is None else on_device(masks, "cpu")
+    return None if masks is None else as_tensor(masks)
 
 
-def on_device(array: np.ndarray, device: torch.device | str) -> Tensor:
-    """A copy, as Ray's arrays are read-only. From pinned memory, a GPU takes it without a wait."""
-    tensor = torch.from_numpy(array.copy())
-    if torch.device(device).type == "cpu":
-        return tensor
-    return tensor.pin_memory().to(device, non_blocking=True)
+def field_of(rows: Tensor, dtype: np.dtype, name: str) -> Tensor:
+    """One field of numpy records that are held as bytes [rows, dtype.itemsize]."""
+    assert dtype.fields is not None
+    kind, start = dtype.fields[name][:2]
+    part = rows[:, start : start + kind.itemsize]
+    if kind.names:  # records again
+        return part
+    aligned = part.clone(memory_format=torch.contiguous_format)
+    return aligned.view(-1).view(getattr(torch, kind.base.name)).view(len(rows), *kind.shape)
 
 
 def as_arrays(tensors: Mapping[str, Tensor]) -> Weights:

@@ -1,6 +1,5 @@
-"""Transitions, and where they come from: what collectors, replay and learner share."""
+"""Steps as an environment or a file gives them, in numpy. A learner sees only a `Batch`."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -72,11 +71,8 @@ class EnvSpec:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         actions, mask = actions_from_json(data), data.get("action_mask")
-        space, encoder = (
-            space_from_json(data["observation_space"]),
-            data.get("encoder", {"encoding": 1}),
-        )
-        layout = ObservationLayout(space, mask_size=actions.size if mask else 0, **encoder)
+        space, mask_size = space_from_json(data["observation_space"]), actions.size if mask else 0
+        layout = ObservationLayout(space, mask_size=mask_size, **data["encoder"])
         return cls(layout, actions, data["num_cumulants"], mask)
 
 
@@ -91,11 +87,6 @@ class Transitions:
     terminated: np.ndarray  # [rows]
     truncated: np.ndarray  # [rows]
     task: np.ndarray  # [rows, cumulants], the task that was played
-    # A replay adds these for a learner that needs them.
-    later_obs: np.ndarray | None = None  # [rows] records, from further on in the same episode
-    earlier_obs: np.ndarray | None = None  # [rows, steps] records that led to obs, oldest first
-    follows: np.ndarray | None = None  # [rows], whether it is the step after the row above
-    is_burn_in: np.ndarray | None = None  # [rows], whether it is there only to fill the memory
 
     @classmethod
     def empty(cls, spec: EnvSpec, rows: int) -> Self:
@@ -119,17 +110,14 @@ class Transitions:
 
     @staticmethod
     def concatenate(parts: "list[Transitions]") -> "Transitions":
-        names = parts[0].columns()
+        names = vars(parts[0])
         return Transitions(**{n: np.concatenate([getattr(p, n) for p in parts]) for n in names})
-
-    def columns(self) -> dict[str, Any]:
-        return {name: column for name, column in vars(self).items() if column is not None}
 
     def __len__(self) -> int:
         return len(self.action)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -149,12 +137,3 @@ class RolloutReport:
     return_sum: float | None  # None if no task was played
     length_sum: int
     tally: Tally | None = None  # None if no task was played
-
-
-class Source(ABC):
-    """Gives rollouts that fit its `spec`."""
-
-    spec: EnvSpec
-
-    @abstractmethod
-    def collect(self, steps: int) -> tuple[Rollout, RolloutReport]: ...

@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import ray
@@ -18,8 +18,9 @@ from ray import cloudpickle
 from sfdist.agent.saved import Snapshot
 from sfdist.base import callables
 from sfdist.base.s3_client import Access
-from sfdist.base.seeding import stream
+from sfdist.base.seeding import seeded_globals, stream
 from sfdist.base.watchdog import clock, watchdog
+from sfdist.data.batch import Batch
 from sfdist.data.transitions import Rollout, RolloutReport, Transitions
 from sfdist.evaluation.judge import Findings
 from sfdist.storage.checkpoint import Digests, Draft
@@ -27,6 +28,11 @@ from sfdist.training.plan import Plan
 
 Content = TypeVar("Content")
 Handle = Any  # of a Ray actor
+
+
+class RolloutKey(NamedTuple):
+    collector: int
+    number: int  # among all of the driver's
 
 
 class Pickled(Generic[Content]):
@@ -60,11 +66,16 @@ class ShardActor:
     def save(self, draft: Draft) -> Digests:
         return self._writer.save(draft)
 
-    def add(self, rollout: Rollout) -> None:
+    def receive(self, key: RolloutKey, rollout: Rollout) -> None:
         self._replay.add(rollout)
 
-    def sample(self, count: int) -> Transitions:
-        return self._replay.sample(count)
+    def answer(self) -> None:
+        """Shows that it can receive."""
+
+    def sample(self, rows: int, seed: int) -> Batch:
+        """With arrays for its tensors, which Ray sends without a copy."""
+        with seeded_globals(seed):
+            return self._replay.sample(rows).map(torch.Tensor.numpy)
 
     def peek(self, count: int, rng: np.random.Generator) -> Transitions:
         return self._replay.peek(count, rng)
@@ -72,19 +83,21 @@ class ShardActor:
 
 class CollectorActor:
     def start(
-        self, pickled_plan: Pickled[Plan], index: int, after_steps: int, shard: Handle
+        self, pickled_plan: Pickled[Plan], index: int, after_steps: int, receivers: list[Handle]
     ) -> None:
         plan = _watched(pickled_plan.load())
         self._collector = plan.collector(index, after_steps)
-        self._shard, self._timeout_s = shard, plan.config.timeout_s
+        self._receivers, self._timeout_s = receivers, plan.config.timeout_s
 
-    def collect(self, steps: int, version: int, snapshot: Snapshot | None) -> RolloutReport:
-        """Returns once the shard holds the steps, so no queue can grow between the two."""
+    def collect(
+        self, key: RolloutKey, steps: int, version: int, snapshot: Snapshot | None
+    ) -> RolloutReport:
+        """Returns once its receivers hold the steps, so no queue can grow between them."""
         if snapshot is not None:
             self._collector.load_weights(snapshot.weights, version)
         with watchdog(self._timeout_s):
             rollout, report = self._collector.collect(steps)
-        ray.get(self._shard.add.remote(rollout))
+        ray.get([each.receive.remote(key, rollout) for each in self._receivers])
         return report
 
 

@@ -230,9 +230,12 @@ class Reservation:
             "scheduling_strategy": self.strategy(index),
         }
 
+    def node(self, index: int) -> str:
+        """The one on which this need is met."""
+        return ray.util.placement_group_table(self._group)["bundles_to_node_id"][index]
+
     def node_memory(self, index: int) -> float:
-        """The bytes of the node on which this need is met."""
-        node_id = ray.util.placement_group_table(self._group)["bundles_to_node_id"][index]
+        node_id = self.node(index)
         return sum(n["Resources"].get("memory", 0) for n in ray.nodes() if n["NodeID"] == node_id)
 
     def release(self) -> None:

@@ -6,7 +6,7 @@ Only reports and weights pass through here, never transitions.
 import time
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray.util.placement_group import PlacementGroup
 
@@ -15,18 +15,23 @@ from sfdist.base.errors import Fault
 from sfdist.base.paths import Location
 from sfdist.data.transitions import RolloutReport
 from sfdist.distributed import cluster
-from sfdist.distributed.actors import ShardActor
+from sfdist.distributed.actors import RolloutKey
 from sfdist.distributed.calls import Calls, FaultLog, Timeouts
 from sfdist.distributed.learners import LearnerGroup
 from sfdist.distributed.pools import ActorPool, CollectorPool, RemoteEvaluator
+from sfdist.distributed.replays import InLearners, Replays, Shards, fits_in_learners
 from sfdist.evaluation.judge import Findings
-from sfdist.learning.learner import LearnerReport
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saving import Saver, Stop
+from sfdist.training.trainer import LearnerReport
 
-_SHARE_OF_NODE_FOR_SHARDS = 0.5
+
+class _Published(NamedTuple):
+    weights: Any  # the ref of a snapshot
+    env_steps: int
+    updates: int
 
 
 class Driver:
@@ -40,7 +45,6 @@ class Driver:
         self._reservation = cluster.Reservation(
             cluster.needs_of(config, device, reserved_collectors), group
         )
-        self._shard_sizes = [0] * config.replay.shards
         self._saved = self.pacer.steps, self.pacer.updates
 
     def start(self, run_dir: Location) -> None:
@@ -49,16 +53,18 @@ class Driver:
         self._reservation.wait(pool.timeouts.start_s)
         # Only now are the nodes there that an autoscaler had to add.
         cluster.require_visible(run_dir, pool.timeouts)
-        cluster.require_room_for_shards(len(self._shard_sizes), self._plan.shard_bytes)
-        self._start_shards()
-        self._learners = LearnerGroup(pool, self._reservation, self._device)
-        self._snapshot = self._learners.snapshot()  # the latest
-        self._snapshot_steps = 0
-        self._collectors = CollectorPool(pool, self._reservation)
+        shards = (
+            None if fits_in_learners(pool, self._reservation) else Shards(pool, self._reservation)
+        )
+        self._learners = LearnerGroup(pool, self._reservation, self._device, shards is None)
+        self._replays: Replays = shards or InLearners(self._learners.actors)
+        self._published = _Published(self._learners.snapshot(), 0, self.pacer.updates)
+        self._collectors = CollectorPool(pool, self._reservation, self._replays.receivers)
         if collectors := self._plan.config.collector_count:
             self._collectors.add(0)
         self._calls.settle_all()
-        self._evaluator = RemoteEvaluator(pool)  # the slowest to start, and not needed yet
+        # The evaluator is the slowest to start, and is not needed yet.
+        self._evaluator = RemoteEvaluator(pool, self._replays.holders)
         for index in range(1, collectors):
             self._collectors.add(index)
 
@@ -76,7 +82,7 @@ class Driver:
         final: list[Findings] = []
         while not final:
             if self._evaluator.is_idle:
-                self._evaluator.evaluate(snapshot, True, self._shard_sizes, final.append)
+                self._evaluator.evaluate(snapshot, True, self._replays.sizes, final.append)
             self._calls.settle_one()
         return snapshot, final[0]
 
@@ -84,28 +90,21 @@ class Driver:
         self._pool.close()
         self._reservation.release()
 
-    def _start_shards(self) -> None:
-        """Beside the first learner if they fit there, since batches are most of the traffic."""
-        pool, count = self._pool, len(self._shard_sizes)
-        room = _SHARE_OF_NODE_FOR_SHARDS * self._reservation.node_memory(0)
-        for index in range(count):
-            fits = (index + 1) * self._plan.shard_bytes <= room
-            place = self._reservation.strategy(0) if fits else "SPREAD"
-            pool.shards.append(
-                shard := pool.spawn(ShardActor, num_cpus=0, scheduling_strategy=place)
-            )
-            started, what = shard.start.remote(pool.pickled_plan, index), f"starting shard {index}"
-            then = partial(self._shard_sizes.__setitem__, index)
-            self._calls.expect(started, what, pool.timeouts.start_s, then)
-
     def _hand_out_work(self) -> None:
-        pacer = self.pacer
+        pacer, (weights, env_steps, version) = self.pacer, self._published
         while updates := pacer.grant_updates():
-            self._learners.train(updates, self._shard_sizes, partial(self._on_learned, pacer.clock))
-        self._collectors.hand_out_work(self._snapshot, self._on_collected)
-        if self._evaluator.is_idle and self._recorder.evaluation_is_due(self._snapshot_steps):
-            evaluated = self._recorder.evaluated
-            self._evaluator.evaluate(self._snapshot, False, self._shard_sizes, evaluated)
+            learned = partial(self._on_learned, pacer.clock)
+            self._learners.train(updates, self._replays.block(updates), self._has_reader(), learned)
+        self._collectors.hand_out_work(weights, version, self._on_collected)
+        if self._evaluator.is_idle and self._recorder.evaluation_is_due(env_steps):
+            self._evaluator.evaluate(weights, False, self._replays.sizes, self._recorder.evaluated)
+
+    def _has_reader(self) -> bool:
+        """Whether anyone will read the weights after the block that has just been granted."""
+        clock = self.pacer.clock
+        is_collecting = self.pacer.steps < self._plan.pace.total_steps
+        is_kept = self._saver.wants_agent(clock)
+        return is_collecting or is_kept or self._recorder.evaluation_is_due(clock)
 
     def _save(self) -> None:
         """An actor takes calls in order, so the learner saves after all that it was granted."""
@@ -114,28 +113,30 @@ class Driver:
             return
         started, saves = time.monotonic(), Calls(self._pool.timeouts)
         with self._saver.saving(progress) as draft:
+            self._replays.save(draft, saves)
             self._learners.save(draft, progress.clock, saves)
-            for index, shard in enumerate(self._pool.shards):
-                what = f"saving shard {index}"
-                saves.expect(shard.save.remote(draft), what, "save", draft.digests.update)
             while saves:
                 self._calls.raise_if_failed()  # the first learner may be waiting for another
                 saves.settle_one()
         self._saved = progress.env_steps, progress.updates
         self._calls.excuse(time.monotonic() - started)
 
-    def _on_collected(self, shard: int, report: RolloutReport) -> None:
+    def _on_collected(self, key: RolloutKey, report: RolloutReport) -> None:
         self.pacer.steps += report.steps
-        size = self._shard_sizes[shard] + report.steps
-        self._shard_sizes[shard] = min(size, self._plan.shard_capacity)
+        self._replays.collected(key, report.steps)
         self._recorder.collected(report)
 
-    def _on_learned(self, env_steps: int, snapshot: Any, report: LearnerReport) -> None:
+    def _on_learned(self, env_steps: int, weights: Any, report: LearnerReport) -> None:
         self.pacer.updates += report.updates
-        self._snapshot, self._snapshot_steps = snapshot, env_steps
-        self._saver.offer_agent(env_steps, partial(self._fetch, snapshot))
+        if weights is not None:
+            self._published = _Published(weights, env_steps, self.pacer.updates)
+
+        def fetch() -> Snapshot:
+            return self._fetch(self._learners.snapshot() if weights is None else weights)
+
+        self._saver.offer_agent(env_steps, fetch)
         self._recorder.learned(report)
-        self._stop.consider(env_steps, partial(self._fetch, snapshot))
+        self._stop.consider(env_steps, fetch)
 
     def _fetch(self, snapshot: Any) -> Snapshot:
         fetched: list[Snapshot] = []

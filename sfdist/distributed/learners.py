@@ -1,6 +1,5 @@
 """The learners' actors, and the group as which the driver uses them. One fault ends them all."""
 
-import math
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -18,23 +17,29 @@ from torch import distributed
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import Fault, InputError, NotFinite
 from sfdist.base.seeding import stream
-from sfdist.data.transitions import Transitions
-from sfdist.distributed.actors import Pickled, shares_of
+from sfdist.data.batch import Batch
+from sfdist.data.tensors import as_tensor
+from sfdist.data.transitions import Rollout, Transitions
+from sfdist.distributed.actors import Pickled, RolloutKey
 from sfdist.distributed.calls import Calls
 from sfdist.distributed.cluster import Reservation
 from sfdist.distributed.pools import ActorPool
-from sfdist.learning.learner import LearnerReport
 from sfdist.learning.replicas import GroupReplicas
 from sfdist.storage.checkpoint import Digests, Draft
 from sfdist.training.plan import Plan
 from sfdist.training.resources import why_no_gpu
-from sfdist.training.saved_run import write_learner
+from sfdist.training.trainer import LearnerReport, ReplayTrainer, Trainer
 
 _NEVER = timedelta(days=7)  # the driver times each call, and knows how long one may take
+_INBOX = "inbox"  # a thread, so that a collector need not wait for a block to end
 Address = tuple[str, int]
 
 
 class LearnerActor:
+    def __init__(self) -> None:
+        self._inbox: dict[RolloutKey, Rollout] = {}
+        self._failure: Exception | None = None
+
     def listen(self) -> Address:
         """The first learner keeps the store through which all of them meet."""
         host = ray.util.get_node_ip_address()
@@ -46,7 +51,9 @@ class LearnerActor:
         )
         return host, port
 
-    def start(self, pickled_plan: Pickled[Plan], device: str, rank: int, first: Address) -> None:
+    def start(
+        self, pickled_plan: Pickled[Plan], device: str, rank: int, first: Address, has_replay: bool
+    ) -> None:
         self._plan = plan = pickled_plan.load()
         config, replicas = plan.config.learner, None
         if device == "cuda" and (obstacle := why_no_gpu()):  # on a node that an autoscaler added
@@ -54,38 +61,47 @@ class LearnerActor:
         torch.set_num_threads(config.threads)
         if config.count > 1:
             _join_group(first, rank, config.count, device)
-            replicas = GroupReplicas(config.batch_size)
-        self._learner = plan.learner(device, replicas)
-        self._unit = plan.method.sampler().unit
-        self._failure: Exception | None = None
+            replicas = GroupReplicas()
+        self._trainer: Any = (ReplayTrainer if has_replay else Trainer)(plan, device, replicas)
+
+    @ray.method(concurrency_group=_INBOX)
+    def receive(self, key: RolloutKey, rollout: Rollout) -> None:
+        self._inbox[key] = rollout
+
+    @ray.method(concurrency_group=_INBOX)
+    def answer(self) -> None:
+        """Shows that it can receive."""
+
+    def add(self, keys: list[RolloutKey]) -> None:
+        with self._unless_failed():
+            for key in keys:
+                self._trainer.add(self._inbox.pop(key))
 
     @ray.method(num_returns=2)
     def train(
-        self, updates: int, env_steps: int, parts: "list[ray.ObjectRef[Transitions]]", rank: int
-    ) -> tuple[LearnerReport, Snapshot] | tuple[None, None]:
-        """The first learner reports for all."""
-        fetch = partial(self._block, parts, updates * self._plan.config.learner.batch_size)
+        self, updates: int, parts: "list[ray.ObjectRef[Batch]]", publish_as: int | None
+    ) -> tuple[LearnerReport, Snapshot | None]:
+        """The weights are copied out only if they are given an age."""
         with self._unless_failed():
-            if rank == 0:
-                return self._learner.train_and_publish(fetch, env_steps)
-            self._learner.train(fetch())
-            return None, None
+            report = self._trainer.train(updates, partial(self._block, parts) if parts else None)
+            return report, None if publish_as is None else self.snapshot(publish_as)
 
     def snapshot(self, env_steps: int) -> Snapshot:
-        return self._learner.snapshot(env_steps)
+        return self._trainer.snapshot(env_steps)
+
+    def peek(self, count: int, rng: np.random.Generator) -> Transitions:
+        return self._trainer.replay.peek(count, rng)
 
     def save(self, draft: Draft, env_steps: int) -> Digests:
         with self._unless_failed():
-            return write_learner(draft, self._learner, env_steps)
+            return self._trainer.save(draft, env_steps)
 
-    def _block(self, refs: "list[ray.ObjectRef[Transitions]]", rows: int) -> Transitions:
-        parts = ray.get(refs)
-        if len(parts) == 1:
-            return parts[0][:rows]
-        rng = stream(self._plan.config.seed, "shard order", self._learner.updates)
-        order = rng.permutation(math.ceil(rows / self._unit))
-        mixed = (order[:, None] * self._unit + np.arange(self._unit)).ravel()
-        return Transitions.concatenate(parts)[mixed[:rows]]
+    def _block(self, refs: "list[ray.ObjectRef[Batch]]") -> Batch:
+        """The shards' windows, mixed."""
+        block = Batch.concatenate([part.map(as_tensor) for part in ray.get(refs)])
+        rng = stream(self._plan.config.seed, "shard order", self._trainer.learner.updates)
+        order = as_tensor(rng.permutation(len(block) // block.window))
+        return block.map(lambda rows: rows.unflatten(0, (len(order), -1))[order].flatten(0, 1))
 
     @contextmanager
     def _unless_failed(self) -> Iterator[None]:
@@ -117,39 +133,41 @@ def _join_group(first: Address, rank: int, count: int, device: str) -> None:
 
 
 class LearnerGroup:
-    def __init__(self, pool: ActorPool, reservation: Reservation, device: str) -> None:
-        self._pool, config = pool, pool.plan.config
-        self._unit = pool.plan.method.sampler().unit
-        self._actors = [
-            pool.spawn(LearnerActor, **reservation.options(rank))
-            for rank in range(config.learner.count)
+    def __init__(
+        self, pool: ActorPool, reservation: Reservation, device: str, has_replay: bool
+    ) -> None:
+        self._pool = pool
+        self.actors = [
+            pool.spawn(LearnerActor, {_INBOX: 1}, **reservation.options(rank))
+            for rank in range(pool.plan.config.learner.count)
         ]
-        first = self._actors[0].listen.remote() if len(self._actors) > 1 else None
-        for rank, actor in enumerate(self._actors):
-            started = actor.start.remote(pool.pickled_plan, device, rank, first)
+        first = self.actors[0].listen.remote() if len(self.actors) > 1 else None
+        for rank, actor in enumerate(self.actors):
+            started = actor.start.remote(pool.pickled_plan, device, rank, first, has_replay)
             pool.calls.expect(started, f"starting {self._name(rank)}", pool.timeouts.start_s)
 
     def train(
-        self, updates: int, shard_sizes: list[int], then: Callable[[Any, LearnerReport], None]
+        self,
+        updates: int,
+        parts: list[Any],
+        publishes: bool,
+        then: Callable[[Any, LearnerReport], None],
     ) -> None:
-        """The updates that the pacer has just granted. `then` gets the weights' ref too."""
-        pool, config = self._pool, self._pool.plan.config
-        rng = stream(config.seed, "shard mix", pool.pacer.updates_granted)
-        units = math.ceil(updates * config.learner.batch_size / self._unit)
-        shares = shares_of(units, pool.shards, shard_sizes, rng)
-        parts = [shard.sample.remote(count * self._unit) for shard, count in shares]
-        for rank, actor in enumerate(self._actors):
-            report, snapshot = actor.train.remote(updates, pool.pacer.clock, parts, rank)
-            heard = partial(then, snapshot) if rank == 0 else lambda _: None
+        """The updates that the pacer has just granted. `then` gets any weights' ref too."""
+        pool = self._pool
+        for rank, actor in enumerate(self.actors):
+            age = pool.pacer.clock if publishes and rank == 0 else None
+            report, snapshot = actor.train.remote(updates, parts, age)
+            heard = partial(then, snapshot if publishes else None) if rank == 0 else lambda _: None
             pool.calls.expect(report, f"a block of {self._name(rank)}'s updates", "block", heard)
 
     def snapshot(self) -> Any:
-        return self._actors[0].snapshot.remote(self._pool.pacer.clock)
+        return self.actors[0].snapshot.remote(self._pool.pacer.clock)
 
     def save(self, draft: Draft, env_steps: int, calls: Calls) -> None:
         """All hold the same state, so the first saves it."""
-        saved = self._actors[0].save.remote(draft, env_steps)
+        saved = self.actors[0].save.remote(draft, env_steps)
         calls.expect(saved, "saving the learner", "save", draft.digests.update)
 
     def _name(self, rank: int) -> str:
-        return f"learner {rank}" if len(self._actors) > 1 else "the learner"
+        return f"learner {rank}" if len(self.actors) > 1 else "the learner"

@@ -1,5 +1,6 @@
 """A driver's actors. A collector or evaluator that fails is replaced here."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import ray
 
 from sfdist.base.errors import Fault, SfdistError
 from sfdist.data.transitions import RolloutReport
-from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled
+from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled, RolloutKey
 from sfdist.distributed.calls import Calls, FaultLog, Timeouts
 from sfdist.distributed.cluster import Reservation
 from sfdist.evaluation.judge import Findings
@@ -18,6 +19,7 @@ from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 
 _WHO = "the evaluator"
+Collected = Callable[[RolloutKey, RolloutReport], None]
 
 
 class ActorPool:
@@ -28,12 +30,14 @@ class ActorPool:
         self.pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
         self.calls = Calls(timeouts)
         self.pickled_plan = ray.put(Pickled(plan))
-        self.shards: list[Handle] = []
         self._actors: set[Handle] = set()
 
-    def spawn(self, kind: type, **options: Any) -> Handle:
+    def spawn(self, kind: type, groups: dict[str, int] | None = None, **options: Any) -> Handle:
+        """`groups` are threads of its own, for the methods that name them."""
+        threads: Any = {"concurrency_groups": groups}
+        remote: Any = ray.remote(**threads)(kind) if groups else ray.remote(kind)
         # Ray would keep a record of each of our many small calls, and its memory would creep up.
-        actor: Handle = ray.remote(kind).options(enable_task_events=False, **options).remote()
+        actor: Handle = remote.options(enable_task_events=False, **options).remote()
         self._actors.add(actor)
         return actor
 
@@ -67,8 +71,11 @@ class ActorPool:
 class CollectorPool:
     """Collectors join as they find room."""
 
-    def __init__(self, pool: ActorPool, reservation: Reservation) -> None:
-        self._pool, self._reservation = pool, reservation
+    def __init__(
+        self, pool: ActorPool, reservation: Reservation, receivers: Callable[[int], list[Handle]]
+    ) -> None:
+        self._pool, self._reservation, self._receivers = pool, reservation, receivers
+        self._rollouts = itertools.count()
         self._actors: dict[int, Handle] = {}
         self._versions: dict[int, int] = {}  # of the weights, for each collector that has started
         self._idle: list[int] = []
@@ -80,23 +87,22 @@ class CollectorPool:
         place, reservation = pool.plan.config.learner.count + index, self._reservation
         options = reservation.options(place) if place < len(reservation.needs) else spread
         self._actors[index] = actor = pool.spawn(CollectorActor, **options)
-        arguments = index, pool.pacer.steps, pool.shards[self._shard_of(index)]
+        arguments = index, pool.pacer.steps, self._receivers(index)
         ready, lost = partial(self._on_ready, index), partial(self._on_fault, index, 0)
         pool.start_when_placed(actor, who, arguments, ready, lost)
 
-    def hand_out_work(self, snapshot: Any, then: Callable[[int, RolloutReport], None]) -> None:
-        """`then` hears of each rollout, with the shard that took it."""
+    def hand_out_work(self, snapshot: Any, version: int, then: Collected) -> None:
         self._require_one()
-        pacer = self._pool.pacer
-        while self._idle and (steps := pacer.grant_steps()):
+        while self._idle and (steps := self._pool.pacer.grant_steps()):
             index = self._idle.pop(0)
-            news = snapshot if self._versions[index] < pacer.updates else None
-            self._versions[index] = pacer.updates
+            news = snapshot if self._versions[index] < version else None
+            self._versions[index] = version
+            key = RolloutKey(index, next(self._rollouts))
             self._pool.calls.expect(
-                self._actors[index].collect.remote(steps, pacer.updates, news),
+                self._actors[index].collect.remote(key, steps, version, news),
                 f"a rollout of collector {index}",
                 "rollout",
-                partial(self._on_collected, index, then),
+                partial(self._on_collected, key, then),
                 partial(self._on_fault, index, steps),
             )
 
@@ -113,30 +119,23 @@ class CollectorPool:
         self._versions[index] = 0
         self._idle.append(index)
 
-    def _on_collected(
-        self, index: int, then: Callable[[int, RolloutReport], None], report: RolloutReport
-    ) -> None:
-        self._idle.append(index)
-        then(self._shard_of(index), report)
+    def _on_collected(self, key: RolloutKey, then: Collected, report: RolloutReport) -> None:
+        self._idle.append(key.collector)
+        then(key, report)
 
     def _on_fault(self, index: int, steps: int, fault: Fault) -> None:
         self._versions.pop(index, None)
         self._pool.pacer.take_back_steps(steps)
         self._pool.remove(self._actors[index], f"collector {index}", fault)
         self.add(index)
-        shard = self._shard_of(index)  # a collector also hangs when its shard does
-        answer = self._pool.shards[shard].__ray_ready__.remote()
-        self._pool.calls.expect(
-            answer, f"a call to shard {shard}", self._pool.timeouts.allowed_s("rollout")
-        )
-
-    def _shard_of(self, collector: int) -> int:
-        return collector % len(self._pool.shards)
+        allowed_s = self._pool.timeouts.allowed_s("rollout")
+        for receiver in self._receivers(index):  # a collector also hangs when one of these does
+            self._pool.calls.expect(receiver.answer.remote(), "a call to the replay", allowed_s)
 
 
 class RemoteEvaluator:
-    def __init__(self, pool: ActorPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: ActorPool, replays: list[Handle]) -> None:
+        self._pool, self._replays = pool, replays
         self._add()
 
     def evaluate(
@@ -153,7 +152,7 @@ class RemoteEvaluator:
     def _add(self) -> None:
         pool, self.is_idle = self._pool, False
         self._actor = pool.spawn(EvaluatorActor, num_cpus=0)
-        pool.start_when_placed(self._actor, _WHO, (pool.shards,), self._on_ready, self._on_fault)
+        pool.start_when_placed(self._actor, _WHO, (self._replays,), self._on_ready, self._on_fault)
 
     def _on_ready(self, _: object) -> None:
         self.is_idle = True

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sfdist.agent.baselines import PerTaskModel, build_model
-from sfdist.agent.model import Model, ModelSpec
+from sfdist.agent.model import Model, ModelSpec, build_model
 from sfdist.agent.policy import unit
 from sfdist.agent.region import is_outside
 from sfdist.agent.saved import Snapshot
@@ -30,6 +29,7 @@ from sfdist.evaluation.diagnosis import why_not_learned
 from sfdist.evaluation.judge import Judge
 from sfdist.evaluation.scores import Evaluation, Front, Played, scores
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
+from sfdist.methods.baselines import PerTaskModel
 
 _MOST_ENVS = 50
 _MOST_BYTES = 2**27  # of the observations in the episodes that are under way

@@ -7,15 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sfdist.agent.baselines import build_model
 from sfdist.agent.inference import fit_tasks
-from sfdist.agent.model import ModelSpec
+from sfdist.agent.model import ModelSpec, build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.seeding import repeatable_torch
-from sfdist.data.tensors import Batch
+from sfdist.data.batch import Batch
 from sfdist.data.transitions import Transitions
 from sfdist.evaluation.judge import Judge
-from sfdist.learning.usfa import td_losses, value_direction
+from sfdist.losses import td_losses, value_direction
 
 _NOTE = (
     "With no environment there is no return, and small errors do not prove a good policy. "
@@ -37,7 +36,7 @@ class HeldOutErrors:
 
 
 class HeldOutJudge(Judge):
-    def __init__(self, spec: ModelSpec, batches: list[Transitions]) -> None:
+    def __init__(self, spec: ModelSpec, batches: list[Batch]) -> None:
         self._model, self._batches = build_model(spec), batches
 
     def evaluate(
@@ -45,7 +44,7 @@ class HeldOutJudge(Judge):
     ) -> HeldOutErrors:
         self._model.load_weights(snapshot.weights)
         with repeatable_torch(seed=0, threads=1), torch.no_grad():
-            each = [self._errors(Batch.of(rows, "cpu")) for rows in self._batches]
+            each = [self._errors(batch) for batch in self._batches]
             errors = {name: float(np.mean([e[name] for e in each])) for name in each[0]}
             return HeldOutErrors(snapshot.env_steps, errors | self._explained())
 
@@ -62,7 +61,8 @@ class HeldOutJudge(Judge):
         target = (
             model.features(batch) + model.spec.discount * ~batch.terminated[:, None] * following
         )
-        vector_loss, value_loss, _ = td_losses(psi, target, value_direction(z, scale), scale, 0)
+        error = (psi - target) / scale * batch.weight.sqrt()[:, None]
+        vector_loss, value_loss = td_losses(error, value_direction(z, scale))
         return {
             "vector_loss": vector_loss,
             "value_loss": value_loss,
@@ -72,9 +72,10 @@ class HeldOutJudge(Judge):
 
     def _explained(self) -> dict[str, float]:
         """The mean share of the data's own rewards that learned features account for."""
-        rows = Transitions.concatenate(self._batches)
-        rewards = rows.cumulants[:, rows.cumulants.any(0)]
+        cumulants = torch.cat([batch.cumulants for batch in self._batches]).numpy()
+        rewards = cumulants[:, cumulants.any(0)]
         if not (self._model.spec.features.is_learned and rewards.size):
             return {}
-        fits = fit_tasks(self._model.phi(rows), rewards, is_learned=True)
+        phi = torch.cat([self._model.features(batch) for batch in self._batches]).numpy()
+        fits = fit_tasks(phi, rewards, is_learned=True)
         return {"explained": float(np.mean([fit.explained for fit in fits]))}

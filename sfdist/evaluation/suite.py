@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sfdist.agent.inference import TaskFit, fit_tasks
+from sfdist.agent.inference import TaskFit
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.base.errors import InputError
@@ -110,16 +110,16 @@ class Suite:
 
     def attempts(self, model: Model, labelled: Transitions | None) -> list[Attempt]:
         """An inferred `w` comes from the rewards of the labelled steps and from nothing else."""
-        tasks, kind = self.tasks, (model.spec.features.is_learned, model.features.has_tasks)
+        tasks = self.tasks
         if isinstance(tasks, Examples):
-            (fit,) = fit_tasks(model.phi(tasks.rows), tasks.rewards[:, None], *kind)
+            (fit,) = model.fit_tasks(model.phi(tasks.rows), tasks.rewards[:, None])
             return [Attempt(fit.w, lambda rows: model.phi(rows) @ fit.w, fit)]
         if labelled is None:
             assert not self.labelled_steps
             assert self.weights is not None
             return [Attempt(w, task.rewards) for w, task in zip(self.weights, tasks, strict=True)]
         rewards = np.column_stack([task.rewards(labelled) for task in tasks])
-        fits = fit_tasks(model.phi(labelled), rewards, *kind)
+        fits = model.fit_tasks(model.phi(labelled), rewards)
         return [Attempt(fit.w, task.rewards, fit) for fit, task in zip(fits, tasks, strict=True)]
 
     def try_rewards(self, step: Transitions) -> None:

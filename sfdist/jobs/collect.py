@@ -27,8 +27,8 @@ from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import CumulantEnv
 from sfdist.envs.factory import EnvFactory
 from sfdist.learning.tasks import TaskSampler
+from sfdist.methods.choice import method_class
 from sfdist.tracking.console import heartbeat, say
-from sfdist.training.methods import method_for
 from sfdist.training.probe import hosting
 
 _FOR_RANDOM_PLAY = "env.", "seed="
@@ -96,7 +96,7 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
             model, factory = snapshot.to_model(agent), hosting(run_dir, factory, spec, agent)[0]
             if not model.features.has_tasks and any(s.startswith("tasks.") for s in settings):
                 raise InputError("tasks: this agent knows no reward, so it plays a random w")
-            tasks = method_for(config, agent.env, {}).task_sampler(model)
+            tasks = method_class(agent.method).played_tasks(config, model)
             player, spec = (
                 AgentPlayer(model, tasks, config, asked.epsilon, rng),
                 factory.first_step()[0],

@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from typing import Any
 
-from sfdist.agent.baselines import build_model
+from sfdist.agent.model import build_model
 from sfdist.base.errors import InputError
 from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import Source, divide

@@ -25,11 +25,11 @@ from sfdist.storage.stores import store_at
 from sfdist.tracking.console import ProgressDisplay, say
 from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker, record_start
-from sfdist.training.defaults import kept_settings
 from sfdist.training.inputs import match_earlier_run
 from sfdist.training.local import LocalRunner
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
+from sfdist.training.resolution import kept_settings
 from sfdist.training.resources import why_no_gpu
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saving import Saver, Stop, Watch
@@ -53,12 +53,9 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
 
 
 def train_in(
-    run_dir: Location, config: Config, watch: Watch | None = None, group: Any = None, **changes: Any
+    run_dir: Location, config: Config, watch: Watch | None = None, group: Any = None
 ) -> dict[str, Any]:
-    """The caller holds the folder. A sweep gives its `watch` and its placement `group`.
-
-    An ablation changes hyperparameters that have no key, as in `psi={"nearly_greedy": 0.1}`.
-    """
+    """The caller holds the folder. A sweep gives its `watch` and its placement `group`."""
     given, (config, earlier) = config, match_earlier_run(config, run_dir)
     key = config.length_key
     if config.data.path and given.is_given("total_steps") and not earlier:
@@ -74,7 +71,7 @@ def train_in(
     elif earlier and config.length > earlier.length:  # a preset's may have grown
         say(f"{key} is raised from {earlier.length:,} to {config.length:,}.")
     with watchdog(config.timeout_s):
-        plan = Plan.check(config, saved, changes)
+        plan = Plan.check(config, saved)
         notes = plan.inspect(may_refuse=saved is None)
         summary = _run(plan, run_dir, watch, group, notes)
     write_report(Study.of_folder(run_dir))
@@ -91,8 +88,6 @@ def _run(
         else:
             run, device = _start_here(plan, stack)
         _announce(plan, device, notes)
-        if plan.world:
-            config.env.max_episode_steps = plan.factory.time_limit
         record_start(run_dir, plan.start.env_steps)
         run_folder.write_config(run_dir, config)
         _reopen(run_dir)
@@ -156,7 +151,7 @@ def _start_on_ray(plan: Plan, run_dir: Location, group: Any, stack: ExitStack) -
         cluster.check_fit(plan.config, [here], resumes=plan.saved is not None)
         plan.require_room_for(plan.config.replay.shards)
         if plan.config.learner.device == "cpu" or why_no_gpu():
-            plan.footprint.require_room_to_train("cpu")
+            plan.footprint.require_room_to_train(plan.config.learner.batch_size, "cpu")
     stack.enter_context(cluster.connection())
     supervisor = stack.enter_context(closing(Supervisor(plan, run_dir, group)))
     say("Starting the Ray actors.")
@@ -170,7 +165,7 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
     where = f"{count} Ray collector(s)" if count else "one process"
     learners = f"{config.learner.count} learners" if config.learner.count > 1 else "the learner"
     if plan.data:
-        where = f"{config.replay.shards} replay shard(s) on Ray" if count else where
+        where = "Ray" if count else where
         say(f"Read {plan.data}")
     say(
         f"Training on {config.data.path or config.env.id} ({env.actions}, "
@@ -181,9 +176,11 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
         say(f"Left out of the observation, as it cannot be encoded: {', '.join(plan.left_out)}.")
     if plan.saved:
         say(f"Resuming from step {plan.start.clock:,}, in {plan.saved.folder.name}.")
+    if plan.saved and plan.saved.notice:
+        say(plan.saved.notice)
     if not plan.world:
         return
-    has_limit = config.env.max_episode_steps or plan.factory.registered_time_limit
+    has_limit = plan.factory.config.max_episode_steps or plan.factory.registered_time_limit
     if not (has_limit or any("TimeLimit" in note for note in notes)):
         say(
             f"{config.env.id} registers no time limit, so episodes are cut at "

@@ -13,9 +13,9 @@ from sfdist.config.loading import CONFIG, Source, load_config
 from sfdist.config.schema import Config
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
+from sfdist.methods.choice import with_region
 from sfdist.tracking.console import say
 from sfdist.training.labelled import collect_labelled
-from sfdist.training.methods import method_for
 from sfdist.training.probe import hosting
 from sfdist.training.saved_run import read_labelled
 
@@ -38,7 +38,7 @@ class Trained:
             factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
             factory, env = hosting(run_dir, factory, factory.first_step()[0], spec)
         try:
-            spec = method_for(config, env, {}).with_region(spec)
+            spec = with_region(spec, config)
         except InputError:  # an older run's own sampler of tasks may be gone
             if config.gpi.candidates == "trusted":
                 raise

@@ -1,1 +1,1 @@
-"""The learner, and the objectives and optimisers that it runs."""
+"""The interface of a method, and the one learner that trains them all."""

@@ -1,108 +1,231 @@
-"""The one loop that takes each objective's gradients and steps its optimiser."""
+"""The one loop that trains every method.
+
+A block is the updates of one call. It is cut into rounds, each of which draws one batch for a few
+updates. A round has fixed shapes and reads nothing back, so a GPU replays it as one graph.
+"""
 
 import contextlib
-import math
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from sfdist.agent.model import Model
+from sfdist.agent.model import Model, evaluating
 from sfdist.agent.saved import Snapshot
-from sfdist.base.seeding import global_state, set_global_state
+from sfdist.base.errors import InputError, SfdistError, user_code_failed
+from sfdist.base.seeding import draw_seed, seeded_globals, stream
 from sfdist.base.state import State
-from sfdist.data.tensors import Batch
-from sfdist.data.transitions import Transitions
-from sfdist.learning.features import FeatureObjective
-from sfdist.learning.objective import Block, Objective
-from sfdist.learning.optimisers import Soap, load_optimiser_state, optimiser_state
-from sfdist.learning.replicas import Replicas
+from sfdist.data.batch import Batch
+from sfdist.data.feed import Sampler
+from sfdist.data.tensors import as_arrays, as_tensors
+from sfdist.learning import metrics
+from sfdist.learning.capture import Captured, Eager, Outcome, Tensors, say_eager, undeclared_code
+from sfdist.learning.graphs import Recorder
+from sfdist.learning.hardware import (
+    compile_layers,
+    keep_freed_memory,
+    precision_for,
+    without_denormals,
+)
+from sfdist.learning.method import Method
+from sfdist.learning.replicas import Replicas, Share
+from sfdist.learning.steps import Follower, OptimisedStep, Turn
+from sfdist.nets.precision import hidden_precision
+from sfdist.nets.standardiser import observing
 
-
-@dataclass(frozen=True)
-class LearnerReport:
-    updates: int
-    metrics: dict[str, float]
-    seconds: dict[str, float]  # where the learner's time went
+Round = tuple[tuple[Turn, ...], ...]  # the steps of each update
 
 
 class Learner:
     def __init__(
-        self, model: Model, objectives: dict[str, Objective], batch_size: int, replicas: Replicas
+        self, methods: dict[str, Method], sampler: Sampler, device: str, replicas: Replicas
     ) -> None:
-        """The objectives take each block in this order. Their names are those in a checkpoint."""
-        self.model, self.objectives, self._batch_size = model.train(), objectives, batch_size
-        self._replicas, self.updates = replicas, 0
-        self._idle_since: float | None = None
-        self._soaps = [o.optimiser for o in objectives.values() if isinstance(o.optimiser, Soap)]
-        for soap in self._soaps:
-            soap.divide_among(replicas)
+        """The methods share a model, and take each update in this order. The last is the run's."""
+        self.methods, self._sampler, self._replicas = methods, sampler, replicas
+        self.method = list(methods.values())[-1]
+        self.model: Model = self.method.model.train()
+        self._config, self._device = self.method.config, torch.device(device)
+        self._modules = [each.to(device) for each in (self.model, *methods.values())]
+        self.steps = [OptimisedStep(step, each) for each in methods.values() for step in each.steps]
+        names = [step.name for step in self.steps]
+        if not self.method.steps or len(set(names)) < len(names):
+            raise InputError(f"method.kind: needs steps with names of their own, but has {names}")
+        self._followers = [
+            Follower(slow, each) for each in methods.values() for slow in each.slow_copies
+        ]
+        # What a GRU gives psi changes with each update, and its windows must stay whole.
+        is_recurrent = self._config.network.memory == "gru"
+        self._round_updates = 1 if is_recurrent else self.method.updates_per_batch
+        self._rates = torch.zeros(self._round_updates, len(self.steps), device=device)
+        self._precision = precision_for(self._config, self._device)
+        if self._config.learner.compile:
+            compile_layers(self._modules)
+        keep_freed_memory()
+        self.runner, self.updates = Eager(), 0
 
-    def train(self, rows: Transitions) -> dict[str, float]:
-        """One update for each `batch_size` rows. Returns the mean of their metrics."""
-        updates = range(self.updates, self.updates + math.ceil(len(rows) / self._batch_size))
-        batch, metrics = Batch.of(rows, self.model.psi.scale.device), dict[str, float]()
-        with _without_denormals():
-            features, phi = self.objectives.get("features"), batch.cumulants
-            if isinstance(features, FeatureObjective):
-                phi = features.observe(batch, self.updates, self._replicas)
-            block = Block(rows, batch, phi, updates, self._replicas)
-            for objective in self.objectives.values():
-                (group,), losses = objective.optimiser.param_groups, []
-                for learning_rate, loss in objective.gradients(block):
-                    losses.append(self._replicas.average(group["params"], loss))
-                    group["lr"] = learning_rate
-                    objective.optimiser.step()
-                    for weight in group["params"]:  # a tenth of the time of `zero_grad`
-                        weight.grad = None
-                metrics |= objective.metrics(block, losses)
-            self.model.remember(batch, phi)
-            self._replicas.align(self.model)
-            for soap in self._soaps:
-                soap.align()
+    def capture_with(self, recorder: Recorder) -> None:
+        """A graph would freeze a user's Python in silence, so that must ask for it."""
+        modules = [*self.model.children(), *self.methods.values()]
+        if undeclared := next(undeclared_code(modules), None):
+            say_eager(f"{undeclared} does not set may_be_captured = True")
+        else:
+            self.runner = Captured(recorder, self._tensors, self._replicas)
+
+    def train(self, count: int) -> dict[str, float]:
+        """Makes so many updates, and returns the mean of their metrics.
+
+        It samples that many batches and one more. Random numbers follow from the update's number.
+        """
+        updates = range(self.updates, self.updates + count)
+        rng = stream(self._config.seed, "learner", self.updates + 1)
+        with self._training(draw_seed(rng)):
+            with torch.no_grad():
+                self._observe(updates)
+                for method in self.methods.values():
+                    method.z_tasks.renew(rng)
+                    method.before_block(updates)
+            starts = updates[:: self._round_updates]
+            outcomes = [
+                self._run_round(range(start, stop), int(rng.integers(2**63)))
+                for start, stop in itertools.pairwise([*starts, updates.stop])
+            ]
+            self._replicas.align(self._modules)
+            with torch.no_grad():
+                found = self._conclude(updates, starts, outcomes)
         self.updates = updates.stop
-        return metrics
-
-    def train_and_publish(
-        self, fetch: Callable[[], Transitions], env_steps: int
-    ) -> tuple[LearnerReport, Snapshot]:
-        before, called = self.updates, time.perf_counter()
-        rows = fetch()
-        fetched = time.perf_counter()
-        metrics = self.train(rows)
-        trained = time.perf_counter()
-        snapshot = self.snapshot(env_steps)
-        published = time.perf_counter()
-        spans = np.diff([self._idle_since or called, called, fetched, trained, published])
-        seconds = dict(zip(("idle", "data", "update", "publish"), spans.tolist(), strict=True))
-        self._idle_since = published
-        return LearnerReport(self.updates - before, metrics, seconds), snapshot
+        return found
 
     def snapshot(self, env_steps: int) -> Snapshot:
         return Snapshot(self.model.weights(), env_steps)
 
     def state_dict(self) -> State:
         """All but the model's weights, which are saved as the agent."""
-        return {"updates": self.updates, "global_rngs": global_state()} | {
-            name: objective.state_dict() | {"optimiser": optimiser_state(objective.optimiser)}
-            for name, objective in self.objectives.items()
+        return {
+            "updates": self.updates,
+            "methods": {name: as_arrays(each.state_dict()) for name, each in self.methods.items()},
+            "steps": {step.name: step.state_dict() for step in self.steps},
         }
 
     def load_state_dict(self, state: State) -> None:
         self.updates = state["updates"]
-        set_global_state(state["global_rngs"])
-        for name, objective in self.objectives.items():
-            objective.load_state_dict(state[name], self.updates)
-            load_optimiser_state(objective.optimiser, state[name]["optimiser"])
+        try:
+            for name, method in self.methods.items():
+                method.load_state_dict(as_tensors(state["methods"][name]))
+            for step in self.steps:
+                step.load_state_dict(state["steps"][step.name], self.updates)
+        except (KeyError, RuntimeError, TypeError) as error:
+            raise InputError(f"method.kind: the code has changed since the run: {error}") from None
 
+    @contextlib.contextmanager
+    def _training(self, seed: int) -> Iterator[None]:
+        try:
+            with seeded_globals(seed), without_denormals(), hidden_precision(self._precision):
+                self._seed(seed)
+                yield
+        except SfdistError:
+            raise
+        except Exception as error:
+            raise user_code_failed(f"The method {self.model.spec.method}", error) from None
 
-@contextlib.contextmanager
-def _without_denormals() -> Iterator[None]:
-    """Adam's moments for unused weights decay into denormals, on which a CPU crawls."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
+    def _seed(self, seed: int) -> None:
+        is_gpu = self._device.type == "cuda"
+        (torch.cuda.manual_seed if is_gpu else torch.default_generator.manual_seed)(seed)
+
+    def _observe(self, updates: range) -> None:
+        """Encoders follow the moments of the observations for as long as their networks learn."""
+        self._sampler.advance(rows := self._config.learner.batch_size)
+        batch = self._sampler.sample(rows)
+        learning = [step for step in self.steps if any(map(step.is_learning, updates))]
+        for encoder in dict.fromkeys(e for step in learning for e in step.encoders if e.training):
+            with observing(encoder), hidden_precision(torch.float32):
+                encoder(self.model.inputs_of(encoder, batch))
+
+    def _run_round(self, updates: range, seed: int) -> Outcome:
+        due = tuple(
+            tuple(step.turn(update) for step in self.steps if step.is_due(update))
+            for update in updates
+        )
+        rates = [[step.rate.at(update) for step in self.steps] for update in updates]
+        self._rates[: len(updates)].copy_(torch.tensor(rates), non_blocking=True)
+        self._sampler.advance(len(updates) * self._config.learner.batch_size)
+        outcome = self.runner.run(due, partial(self._round, due), partial(self._seed, seed))
+        for step in self.steps:
+            step.optimiser.maintain(sum(map(step.is_due, updates)))
+        return outcome
+
+    def _round(self, due: Round) -> Outcome:
+        """All that a graph holds."""
+        with torch.no_grad():
+            for follower in self._followers:
+                follower.copy_statistics()
+            batch = self._with_phi(self._sampler.sample(len(due) * self._config.learner.batch_size))
+            methods = dict.fromkeys(each.step.method for update in due for each in update)
+            prepared = {method: self._prepared(method, batch, len(due)) for method in methods}
+        values, labels = list[Tensor](), list[metrics.Label]()
+        for place, update in enumerate(due):
+            # Steps with the same loss take their gradients from one pass.
+            for _, same in itertools.groupby(update, key=lambda each: each.loss):
+                step = (group := list(same))[0].step
+                rows, share = prepared[step.method]
+                rows = rows if len(due) == 1 else replace(rows[place :: len(due)], window=1)
+                for name, value in self._descend(group, rows, share, self._rates[place]):
+                    values.append(value.detach().float())
+                    labels.append((place, step.name, name))
+        with torch.no_grad():
+            for follower in self._followers:
+                follower.follow(len(due))
+        return Outcome(batch, torch.stack(values) if values else batch.weight[:0], labels)
+
+    def _with_phi(self, batch: Batch) -> Batch:
+        if not self.model.spec.features.is_learned:
+            return batch
+        with evaluating(self.model.features):
+            return replace(batch, phi=self.model.features(batch))
+
+    def _prepared(self, method: Method, batch: Batch, updates: int) -> tuple[Batch, Share]:
+        whole = method.prepare(batch)
+        share = Share() if method.compares_rows else self._replicas.share(whole, updates)
+        return method.targets(share.of(whole)), share
+
+    def _descend(
+        self, group: Sequence[Turn], batch: Batch, share: Share, rates: Tensor
+    ) -> list[tuple[str | None, Tensor]]:
+        """Takes one step of each optimiser. Returns the loss and the metrics, with their names."""
+        loss, logged = metrics.checked_loss(group[0].step.name, group[0].loss(batch))
+        if weights := [weight for each in group for weight in each.step.weights]:
+            if loss.requires_grad:
+                loss.backward(inputs=weights)
+            share.average(weights)
+            for step, _, observes in group:
+                step.optimiser.step(rates[self.steps.index(step)], observes)
+            for weight in weights:
+                weight.grad = None
+        return [(None, loss), *logged.items()]
+
+    def _conclude(self, updates: range, starts: range, outcomes: list[Outcome]) -> dict[str, float]:
+        batch = Batch.concatenate([each.batch for each in outcomes])
+        labels = [
+            (start + place, step, name)
+            for start, each in zip(starts, outcomes, strict=True)
+            for place, step, name in each.labels
+        ]
+        values = self._replicas.mean(torch.cat([each.values for each in outcomes]))
+        found = metrics.of_block(updates, labels, values.tolist(), batch, self._config)
+        first = next(step for step in self.steps if step.method is self.method)
+        if first.is_learning(updates[-1]):
+            found["learner/learning_rate"] = first.rate.at(updates.stop)
+        with hidden_precision(torch.float32):
+            for method in self.methods.values():
+                found |= metrics.named(method.after_block(batch) or {})
+        return found
+
+    def _tensors(self) -> Tensors:
+        moments = (step.optimiser.state.values() for step in self.steps)
+        return Tensors(
+            [each for module in self._modules for each in module.parameters()],
+            [each for module in self._modules for each in module.buffers()],
+            [each for states in moments for state in states for each in state.values()],
+        )

@@ -1,42 +1,75 @@
-"""AdamW and SOAP. State is saved by each weight's name, so the order of layers is free."""
+"""AdamW and SOAP. Rates and counts are tensors, and state changes in place, as a graph needs."""
 
-import math
-from collections.abc import Iterable
-from typing import Any
+from abc import ABC, abstractmethod
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from sfdist.base.state import State
-from sfdist.data.tensors import as_arrays, as_tensors
-from sfdist.learning.replicas import Replicas, flattened
+from sfdist.data.tensors import as_arrays
 
-_MOMENTUM, _SQUARE_MEMORY, _EPSILON = 0.9, 0.99, 1e-8
-_OBSERVE_EVERY, _TURN_EVERY = 4, 40  # updates
+OBSERVE_EVERY = 4  # updates
+_MOMENTUM, _EPSILON = 0.9, 1e-8
+_ADAM_MEMORY, _SOAP_MEMORY = 0.999, 0.99  # of the squares
+_TURN_EVERY = 40  # steps
 _LONGEST_SIDE = 512  # a basis costs the cube of its side
 
 
-def build_optimiser(
-    kind: str, named_weights: Iterable[tuple[str, Tensor]], weight_decay: float
-) -> torch.optim.Optimizer:
-    if kind == "adam":
-        return torch.optim.AdamW(named_weights, weight_decay=weight_decay, fused=True)
-    return Soap(named_weights, weight_decay)
+class Optimiser(ABC):
+    state: dict[str, dict[str, Tensor]]  # by each weight's name, so the order of layers is free
+    has_statistics = False  # beyond the moments
+
+    @abstractmethod
+    def step(self, rate: Tensor, observes: bool) -> None:
+        """Moves the weights by their `grad`. If it `observes`, it updates its statistics too."""
+
+    def maintain(self, steps: int) -> None:  # noqa: B027
+        """Any work that a graph cannot hold, once it has taken so many more steps."""
+
+    def state_dict(self) -> State:
+        return {name: as_arrays(moments) for name, moments in self.state.items()}
+
+    def load_state_dict(self, saved: State) -> None:
+        for name in saved.keys() & self.state.keys():
+            for key, tensor in self.state[name].items():
+                tensor.copy_(torch.as_tensor(saved[name][key]))
 
 
-def optimiser_state(optimiser: torch.optim.Optimizer) -> State:
-    names, state = optimiser.param_groups[0]["param_names"], optimiser.state_dict()["state"]
-    return {names[place]: as_arrays(state[place]) for place in sorted(state)}
+class AdamW(Optimiser):
+    def __init__(self, weights: dict[str, Tensor], weight_decay: float) -> None:
+        self._weights, self._weight_decay = weights, weight_decay
+        self.state = {
+            name: {
+                "step": weight.new_zeros((), dtype=torch.float32),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+            for name, weight in weights.items()
+        }
+
+    @torch.no_grad()
+    def step(self, rate: Tensor, observes: bool) -> None:
+        grads = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
+        adamw(
+            params=[self._weights[name] for name in grads],
+            grads=list(grads.values()),
+            exp_avgs=[self.state[name]["exp_avg"] for name in grads],
+            exp_avg_sqs=[self.state[name]["exp_avg_sq"] for name in grads],
+            max_exp_avg_sqs=[],
+            state_steps=[self.state[name]["step"] for name in grads],
+            fused=True,
+            amsgrad=False,
+            beta1=_MOMENTUM,
+            beta2=_ADAM_MEMORY,
+            lr=rate,
+            weight_decay=self._weight_decay,
+            eps=_EPSILON,
+            maximize=False,
+        )
 
 
-def load_optimiser_state(optimiser: torch.optim.Optimizer, saved: State) -> None:
-    names = optimiser.param_groups[0]["param_names"]
-    state = {names.index(name): as_tensors(moments) for name, moments in saved.items()}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-
-
-class Soap(torch.optim.Optimizer):
+class Soap(Optimiser):
     """Vyas et al. (2024): Adam, run in the eigenbasis of each weight matrix's gradients.
 
     Hidden units are strongly correlated, so plain Adam spends most steps on a few directions. The
@@ -44,77 +77,59 @@ class Soap(torch.optim.Optimizer):
     tensors, so that Adam's part is a few calls in all.
     """
 
-    def __init__(self, weights: Iterable[Any], weight_decay: float) -> None:
-        super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
-        self._weights = [p for p in self.param_groups[0]["params"] if p.requires_grad and p.numel()]
-        sizes = [each.numel() for each in self._weights]
-        self._flat = self._weights[0].new_zeros((3, sum(sizes)))
-        self._steps = torch.zeros((), dtype=torch.int64)
-        self._matrices, self._work = dict[int, _Matrix](), list[Tensor]()
-        for place, shares in enumerate(self._flat.split(sizes, dim=1)):
-            weight = self._weights[place]
+    has_statistics = True
+
+    def __init__(self, weights: dict[str, Tensor], weight_decay: float) -> None:
+        self._weights, self._weight_decay = list(weights.values()), weight_decay
+        sizes, device = [each.numel() for each in self._weights], self._weights[0].device
+        flat = torch.zeros((3, sum(sizes)), device=device)
+        self._flat = flat.unbind()
+        self._steps, self._taken = torch.zeros((), dtype=torch.int64, device=device), 0
+        self._memories = torch.tensor([_MOMENTUM, _SOAP_MEMORY], dtype=torch.float64, device=device)
+        self.state, self._matrices, self._work = {}, list[_Matrix](), list[Tensor]()
+        for (name, weight), shares in zip(weights.items(), flat.split(sizes, dim=1), strict=True):
             self._work.append(shares[0].view_as(weight))
-            self.state[weight] = {"step": self._steps, "mean": shares[1], "square": shares[2]}
+            self.state[name] = {"step": self._steps, "mean": shares[1], "square": shares[2]}
             if weight.ndim > 1:
-                self._matrices[place] = matrix = _Matrix(weight, shares)
+                self._matrices.append(matrix := _Matrix(weight, shares))
                 for axis, basis in matrix.bases.items():
-                    self.state[weight][f"basis {axis}"] = basis
-                    self.state[weight][f"covariance {axis}"] = matrix.covariances[axis]
+                    self.state[name][f"basis {axis}"] = basis
+                    self.state[name][f"covariance {axis}"] = matrix.covariances[axis]
         self._vectors = [weight for weight in self._weights if weight.ndim < 2]
         self._vector_work = [work for work in self._work if work.ndim < 2]
-        self.divide_among(Replicas())
-
-    def divide_among(self, replicas: Replicas) -> None:
-        """Each learner works out the steps of some of the weights, and all take every step."""
-        sizes = np.array([each.numel() for each in self._weights])
-        self._replicas = replicas
-        self._owners = (sizes.cumsum() - sizes / 2) * replicas.count // sizes.sum()
-        self._lengths = self._summed_by_owner(sizes)
-        self._own = tuple(self._flat.split(self._lengths, dim=1)[replicas.rank])
-        is_own = self._owners == replicas.rank
-        self._own_matrices = [each for place, each in self._matrices.items() if is_own[place]]
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        steps, (group,) = int(self._steps.add_(1)), self.param_groups
+    def step(self, rate: Tensor, observes: bool) -> None:
         if self._vectors:
             torch._foreach_copy_(self._vector_work, list(map(_gradient, self._vectors)))
-        for matrix in self._own_matrices:
-            matrix.take_gradient(steps)
+        for matrix in self._matrices:
+            matrix.take_gradient(observes)
 
-        work, mean, square = self._own
+        work, mean, square = self._flat
         mean.lerp_(work, 1 - _MOMENTUM)
-        square.lerp_(work.square_(), 1 - _SQUARE_MEMORY)
+        square.lerp_(work.square_(), 1 - _SOAP_MEMORY)
         torch.sqrt(square, out=work)
         torch.div(mean, work.add_(_EPSILON), out=work)
-        for matrix in self._own_matrices:
+        for matrix in self._matrices:
             matrix.rotate_back()
-        self._replicas.complete(self._flat[0], self._lengths)
 
-        unbiased = math.sqrt(1 - _SQUARE_MEMORY**steps) / (1 - _MOMENTUM**steps)
-        kept, size = 1 - group["lr"] * group["weight_decay"], group["lr"] * unbiased
-        torch._foreach_mul_(self._weights, work.new_full((), kept))
-        torch._foreach_add_(self._weights, self._work, alpha=-size)
+        mean_bias, square_bias = 1 - self._memories ** self._steps.add_(1)
+        work.mul_(square_bias.sqrt().div_(mean_bias).mul_(rate))
+        torch._foreach_mul_(self._weights, 1 - rate * self._weight_decay)
+        torch._foreach_sub_(self._weights, self._work)
 
-    step.hooked = True  # type: ignore[attr-defined]  # torch's hooks cost a tenth of a small step
+    def maintain(self, steps: int) -> None:
+        is_due = (self._taken + steps) // _TURN_EVERY > self._taken // _TURN_EVERY
+        self._taken += steps
+        for matrix in self._matrices if is_due else ():
+            matrix.turn()
 
-    def align(self) -> None:
-        """Gives every learner the others' moments and bases, so that any one can save them all."""
-        if self._replicas.count == 1:
-            return
-        held = [[t for name, t in self.state[w].items() if name != "step"] for w in self._weights]
-        sizes = np.array([sum(tensor.numel() for tensor in each) for each in held])
-        with flattened([tensor for each in held for tensor in each]) as flat:
-            self._replicas.complete(flat, self._summed_by_owner(sizes))
+    def load_state_dict(self, saved: State) -> None:
+        super().load_state_dict(saved)
+        self._taken = int(self._steps)
 
-    def _summed_by_owner(self, sizes: np.ndarray) -> list[int]:
-        return [int(sizes[self._owners == rank].sum()) for rank in range(self._replicas.count)]
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """In place, so that the views stay views."""
-        for place, saved in state_dict["state"].items():
-            for name, tensor in self.state[self.param_groups[0]["params"][place]].items():
-                tensor.copy_(saved[name])
+OPTIMISERS = {"adam": AdamW, "soap": Soap}
 
 
 class _Matrix:
@@ -129,28 +144,24 @@ class _Matrix:
             if side <= _LONGEST_SIDE
         }
         self.covariances = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
-        self._inverses = {axis: basis.T for axis, basis in self.bases.items()}  # views
+        transposed = {axis: basis.T for axis, basis in self.bases.items()}  # views
+        self._into = transposed.get(0), self.bases.get(1)
+        self._back = self.bases.get(0), transposed.get(1)
 
-    def take_gradient(self, step: int) -> None:
-        gradient = _gradient(self._parameter).float().reshape_as(self._work)
-        if step % _OBSERVE_EVERY == 0:
+    def take_gradient(self, observes: bool) -> None:
+        gradient = _gradient(self._parameter)
+        if gradient.ndim > 2 or gradient.dtype != torch.float32:
+            gradient = gradient.float().flatten(1)
+        if observes:
             self._observe(gradient)
-        if step % _TURN_EVERY == 0:
-            self._turn()
-        self._work.copy_(_rotated(gradient, self.bases))
+        _rotate(gradient, *self._into, out=self._work)
 
     def rotate_back(self) -> None:
-        self._work.copy_(_rotated(self._work, self._inverses))
+        _rotate(self._work, *self._back, out=self._work)
 
-    def _observe(self, gradient: Tensor) -> None:
-        memory = _SQUARE_MEMORY**_OBSERVE_EVERY
-        for axis, covariance in self.covariances.items():
-            rows = gradient if axis else gradient.T
-            covariance.addmm_(rows.T, rows, beta=memory, alpha=1 - memory)
-
-    def _turn(self) -> None:
+    def turn(self) -> None:
         """One step of orthogonal iteration towards the eigenvectors, with the moments in tow."""
-        mean = _rotated(self._mean, self._inverses)
+        _rotate(self._mean, *self._back, out=self._mean)
         for axis, basis in self.bases.items():
             covariance = self.covariances[axis]
             # Scaled, and with a ridge: a direction that has had no gradient then stays as it is.
@@ -158,13 +169,23 @@ class _Matrix:
             order = (basis * image).sum(0).argsort(descending=True, stable=True)
             basis.copy_(torch.linalg.qr(image[:, order]).Q)
             self._square.copy_(self._square.index_select(axis, order))
-        self._mean.copy_(_rotated(mean, self.bases))
+        _rotate(self._mean, *self._into, out=self._mean)
+
+    def _observe(self, gradient: Tensor) -> None:
+        memory = _SOAP_MEMORY**OBSERVE_EVERY
+        for axis, covariance in self.covariances.items():
+            rows = gradient if axis else gradient.T
+            covariance.addmm_(rows.T, rows, beta=memory, alpha=1 - memory)
 
 
-def _rotated(matrix: Tensor, bases: dict[int, Tensor]) -> Tensor:
-    for axis, basis in bases.items():
-        matrix = matrix @ basis if axis else basis.T @ matrix
-    return matrix
+def _rotate(matrix: Tensor, left: Tensor | None, right: Tensor | None, out: Tensor) -> None:
+    """out = left @ matrix @ right, where None stands for the identity. `out` may be `matrix`."""
+    if left is not None:
+        matrix = torch.mm(left, matrix)
+    if right is None:
+        out.copy_(matrix)
+    else:
+        torch.mm(matrix.clone() if matrix is out else matrix, right, out=out)
 
 
 def _gradient(weight: Tensor) -> Tensor:

@@ -1,130 +1,128 @@
 """Data-parallel learners, as one of them sees the group.
 
-Each learner is given the whole block of rows, and draws the same z for it. They divide the passes
-of the networks and SOAP's rotations, which are most of the work. So any number learn what one
-would, to rounding.
+Each draws the same batch and the same z, and takes its running statistics from all the rows. Then
+each passes its share through the networks. So any number learn what one would, to rounding.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
-import numpy as np
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
-from sfdist.agent.model import Model
-from sfdist.agent.pooling import pooling
 from sfdist.base.errors import Fault
-from sfdist.data.tensors import on_device
+from sfdist.data.batch import Batch
+from sfdist.learning.graphs import between_graphs
+
+
+class Share:
+    """A learner's part of a batch, which here is all of it."""
+
+    def of(self, batch: Batch) -> Batch:
+        return batch
+
+    def average(self, weights: Sequence[Tensor]) -> None:
+        """Makes the weights' gradients those of the whole batch."""
 
 
 class Replicas:
     """A learner that works alone."""
 
-    rank, count = 0, 1
+    def share(self, batch: Batch, updates: int) -> Share:
+        """Of a batch whose rows will be dealt in turn to so many updates."""
+        return Share()
 
-    def share(self, rows: int) -> slice:
-        """This learner's part of so many rows."""
-        return self._share_of(self.rank, rows)
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the learners."""
+        return values
 
-    def _share_of(self, rank: int, rows: int) -> slice:
-        return slice(rows * rank // self.count, rows * (rank + 1) // self.count)
+    def agree(self, is_so: bool) -> bool:
+        """Whether it is so for every learner."""
+        return is_so
 
-    def share_of_batch(self, rows: int, batch: int, batches: int) -> slice:
-        """This learner's part of one of several batches, to which the rows are dealt in turn."""
-        own = range(batch, rows, batches)
-        own = own[self.share(len(own))]
-        return slice(own.start, own.stop, batches)
-
-    def on_a_share(self) -> AbstractContextManager[None]:
-        """Around a pass over a share of a batch, whose statistics are to be the whole batch's."""
-        return nullcontext()
-
-    def divided(self, work: Callable[[slice], Tensor], rows: int) -> Tensor:
-        """`work` for all rows, of which each learner does its share. It carries no gradient."""
-        return work(self.share(rows))
-
-    def complete(self, whole: Tensor, lengths: list[int]) -> None:
-        """Fills in the others' parts of a tensor, whose parts have these lengths in turn."""
-
-    def average(self, weights: Sequence[Tensor], loss: Tensor) -> Tensor:
-        """Makes the weights' gradients those of the whole batch, and returns its loss."""
-        return loss
-
-    def align(self, model: Model) -> None:
-        """Leaves every learner with the same model."""
+    def align(self, modules: Sequence[nn.Module]) -> None:
+        """Leaves every learner with the same state."""
 
 
 class GroupReplicas(Replicas):
     """One of the learners in torch's default process group."""
 
-    def __init__(self, batch_size: int) -> None:
-        self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
-        self._weight = len(range(batch_size)[self.share(batch_size)]) / batch_size
+    def __init__(self) -> None:
+        self._rank, self._count = distributed.get_rank(), distributed.get_world_size()
 
-    def on_a_share(self) -> AbstractContextManager[None]:
-        return pooling(self._gather)
+    def share(self, batch: Batch, updates: int) -> Share:
+        unit = math.lcm(batch.window, updates)
+        if (units := math.ceil(len(batch) / unit)) < self._count:
+            return Share()
+        start, stop = (
+            unit * (units * rank // self._count) for rank in (self._rank, self._rank + 1)
+        )
+        return _GroupShare(slice(start, min(stop, len(batch))), len(batch), updates)
 
-    def divided(self, work: Callable[[slice], Tensor], rows: int) -> Tensor:
-        if rows < self.count:  # some would have none, which a network may not take
-            return work(slice(0, rows))
-        shares = [self._share_of(rank, rows) for rank in range(self.count)]
-        return _joined(work(shares[self.rank]), [each.stop - each.start for each in shares])
+    def mean(self, values: Tensor) -> Tensor:
+        return _sum(values.double().clone()).div_(self._count).to(values.dtype)
 
-    def complete(self, whole: Tensor, lengths: list[int]) -> None:
-        whole.copy_(_joined(whole.split(lengths)[self.rank], lengths))
-
-    def average(self, weights: Sequence[Tensor], loss: Tensor) -> Tensor:
-        """In one message. The loss goes too, so that all of them meet a NaN in the same update."""
-        trained = [weight for weight in weights if weight.requires_grad]
-        parts = [torch.zeros_like(w) if w.grad is None else w.grad for w in trained]
-        # A user's network may use a weight for one learner's rows and not for another's.
-        parts += [on_device(np.array([w.grad is not None for w in trained]), loss.device), loss]
-        flat = _sum(torch.cat([each.flatten() for each in parts]).mul_(self._weight))
-        *means, is_used, mean_loss = flat.split([each.numel() for each in parts])
-        for place, (weight, mean) in enumerate(zip(trained, means, strict=True)):
-            if weight.grad is not None or is_used[place]:
-                weight.grad = mean.view_as(weight).to(weight.dtype)
-        return mean_loss.view_as(loss).clone()
+    def agree(self, is_so: bool) -> bool:
+        return not _sum(torch.tensor(int(not is_so)))
 
     @torch.no_grad()
-    def align(self, model: Model) -> None:
-        """Averages the running statistics that are not pooled, such as a user's batch norm's.
+    def align(self, modules: Sequence[nn.Module]) -> None:
+        """Averages the running statistics that came from shares, such as a user's batch norm's.
 
-        All then take the first's model, since unlike CPUs round differently and would drift apart.
+        All then take the first's state, since unlike CPUs round differently and would drift apart.
         """
-        buffers = (*model.psi.buffers(), *model.features.buffers())
-        statistics = [each for each in buffers if each.is_floating_point()]
-        with flattened(statistics, torch.float64) as flat:
-            flat.copy_(_sum(flat) / self.count)
-        state = list(model.state_dict().values())
+        state = [each for module in modules for each in module.state_dict(keep_vars=True).values()]
+        floats = [each for each in state if each.is_floating_point()]
+        with _flattened([each for each in floats if not isinstance(each, nn.Parameter)]) as flat:
+            flat.copy_(self.mean(flat))
         for dtype in dict.fromkeys(each.dtype for each in state):
-            with flattened([each for each in state if each.dtype == dtype]) as flat, _talking():
+            with _flattened([each for each in state if each.dtype == dtype]) as flat, _talking():
                 distributed.broadcast(flat, src=0)
 
-    def _gather(self, part: Tensor) -> Tensor:
-        return _joined(part, _joined(torch.tensor([len(part)]), [1] * self.count).tolist())
 
+class _GroupShare(Share):
+    def __init__(self, rows: slice, of_rows: int, updates: int) -> None:
+        self._rows, self._weight = rows, (rows.stop - rows.start) / of_rows
+        self._rows_before = rows.start // updates  # in one update's batch
+        self._rows_after = (of_rows - rows.stop) // updates
 
-def _joined(part: Tensor, lengths: list[int]) -> Tensor:
-    """Not `all_gather`, which needs parts of one length and in gloo takes twice as long."""
-    whole, count = part.new_empty((sum(lengths), *part.shape[1:])), len(lengths)
-    with _talking():
-        copies = torch.cat([part.detach()] * count).contiguous()
-        distributed.all_to_all_single(whole, copies, lengths, [len(part)] * count)
-    return whole
+    def of(self, batch: Batch) -> Batch:
+        return replace(batch[self._rows], pooled=self._pooled)
+
+    def average(self, weights: Sequence[Tensor]) -> None:
+        """In one message. A user's network may use a weight for only some learners' rows."""
+        grads = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        with _flattened(grads) as flat:
+            _sum(flat.mul_(self._weight))
+        for weight, grad in zip(weights, grads, strict=True):
+            weight.grad = grad
+
+    def _pooled(self, values: Tensor) -> Tensor:
+        before, after = (
+            values.new_zeros(rows, *values.shape[1:])
+            for rows in (self._rows_before, self._rows_after)
+        )
+        return _sum(torch.cat([before, values.detach(), after]))
 
 
 def _sum(tensor: Tensor) -> Tensor:
-    with _talking():
-        distributed.all_reduce(tensor)
+    """In place. Only NCCL could be captured, and a fault in a graph would hang."""
+    between_graphs(partial(_all_reduce, tensor))
     return tensor
 
 
+def _all_reduce(tensor: Tensor) -> None:
+    with _talking():
+        distributed.all_reduce(tensor)
+
+
 @contextmanager
-def flattened(tensors: Sequence[Tensor], dtype: torch.dtype | None = None) -> Iterator[Tensor]:
+def _flattened(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
     """As one message. What it holds at the end is copied back."""
-    flat = torch.cat([each.flatten().to(dtype) for each in tensors])
+    flat = torch.cat([each.flatten() for each in tensors])
     yield flat
     for each, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         each.copy_(part.view_as(each))

@@ -5,15 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
+from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.agent.region import TrainedRegion
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
 from sfdist.base.seeding import draw_seed, seeded_globals, stream
-from sfdist.config.schema import TasksConfig
+from sfdist.config.schema import Config, TasksConfig
 from sfdist.config.values import Distribution
 
+_POOL = 4096  # of a user's tasks, drawn afresh for each block
 _CENTRES = 256  # draws that stand for a distribution of unknown shape
 
 
@@ -25,12 +30,13 @@ class TaskSampler:
         self._kind = config.kind
         self.is_never_negative = config.kind == "simplex"
         self.is_everywhere = config.kind == "sphere"
+        self.is_custom = ":" in config.kind
         self.fixed: np.ndarray | None = None
         self._custom: Callable[[np.random.Generator, int], Any] | None = None
         if config.kind == "fixed":
             listed = config.fixed or np.eye(dim).tolist()
             self.fixed = as_tasks(listed, dim, "tasks.fixed").astype(np.float32)
-        elif ":" in config.kind:
+        elif self.is_custom:
             with seeded_globals(0):
                 self._custom = plugins.construct(config.kind, "tasks.kind", dim, config.kwargs)
 
@@ -58,6 +64,50 @@ class TaskSampler:
         return self.sample(rng, count) if self.fixed is None else self.fixed
 
 
+class TaskDraws(nn.Module):
+    """The same tasks at length one, drawn on the learner's device by torch's generator."""
+
+    pool: Tensor
+
+    def __init__(self, sampler: TaskSampler) -> None:
+        super().__init__()
+        self._sampler, self.is_never_negative = sampler, sampler.is_never_negative
+        pool = np.zeros((_POOL * sampler.is_custom, sampler.dim))
+        pool = pool if sampler.fixed is None else unit(sampler.fixed)
+        self.register_buffer("pool", torch.tensor(pool, dtype=torch.float32), persistent=False)
+
+    def renew(self, rng: np.random.Generator) -> None:
+        """A user's sampler cannot run in a graph, so it is asked beforehand."""
+        if self._sampler.is_custom:
+            self.pool.copy_(torch.from_numpy(unit(self._sampler.sample(rng, _POOL))))
+
+    def forward(self, count: int) -> Tensor:
+        if len(self.pool):
+            return self.pool[torch.randint(len(self.pool), (count,), device=self.pool.device)]
+        tasks = self.pool.new_empty(count, self._sampler.dim)
+        # Exponential weights point the ways that those of the simplex do.
+        return _normalised(tasks.exponential_() if self.is_never_negative else tasks.normal_())
+
+
+def played_tasks(config: Config, model: Model) -> TaskSampler:
+    """Features that know no reward have their own."""
+    if model.features.has_tasks:
+        return TaskSampler(config.tasks, model.spec.env.num_cumulants)
+    return TaskSampler(TasksConfig(kind="sphere"), model.features.dim)
+
+
+def z_tasks(config: Config, model: Model) -> TaskSampler | None:
+    """Those whose policies are learned, if they are not the ones that are played."""
+    if (kind := config.learner.z_tasks) is None:
+        return None
+    if not model.features.has_tasks:
+        raise InputError(
+            f"learner.z_tasks: features.kind={config.features.kind} has no tasks, and "
+            "already learns the policy of every z"
+        )
+    return TaskSampler(TasksConfig(kind=kind), model.spec.env.num_cumulants)
+
+
 def as_tasks(tasks: Sequence[Sequence[float]], dim: int, key: str) -> np.ndarray:
     for number, task in enumerate(tasks, start=1):
         if len(task) != dim:
@@ -68,25 +118,29 @@ def as_tasks(tasks: Sequence[Sequence[float]], dim: int, key: str) -> np.ndarray
     return np.array(tasks, dtype=np.float64)
 
 
-def around(tasks: np.ndarray, spread: float, rng: np.random.Generator) -> np.ndarray:
+def unit_rows(tasks: Tensor) -> Tensor:
+    """As `unit`, so for tasks of any scale. tasks: [rows, d]"""
+    return _normalised(tasks.double()).float()
+
+
+def _normalised(vectors: Tensor) -> Tensor:
+    return functional.normalize(vectors, dim=1, eps=torch.finfo(vectors.dtype).tiny)
+
+
+def around(tasks: Tensor, spread: float) -> Tensor:
     """z ~ N(task, spread^2 I), for each task at length one."""
-    return unit(tasks) + spread * rng.standard_normal(tasks.shape, dtype=np.float32)
+    return unit_rows(tasks).add_(torch.randn_like(tasks), alpha=spread)
 
 
 def relabel(
-    played: np.ndarray,
-    sampler: TaskSampler,
-    spread: float,
-    rng: np.random.Generator,
-    reflects: bool = False,
-    near_share: float = 0.5,
-) -> np.ndarray:
-    """A fresh unit `z` for each row: some near the task played, and others from the sampler."""
-    near = around(played, spread, rng)
+    played: Tensor, anywhere: Tensor, spread: float, reflects: bool, near_share: float = 0.5
+) -> Tensor:
+    """A fresh unit z for each row: near the task played, or else that row of `anywhere`."""
+    near = around(played, spread)
     if reflects:  # a z that seeks a cost has huge values, and no task needs it
-        near = np.abs(near)
-    anywhere = sampler.sample(rng, len(played))
-    return unit(np.where(rng.random((len(played), 1)) < near_share, near, anywhere))
+        near = near.where(played.amin() < 0, near.abs())
+    is_near = torch.rand_like(played[:, :1]) < near_share
+    return _normalised(near).where(is_near, anywhere)
 
 
 def trained_region(

@@ -16,7 +16,6 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from sfdist.agent.memory import Carry
 from sfdist.agent.model import ModelSpec
 from sfdist.base.errors import SfdistError
 from sfdist.base.seeding import seeded_globals
@@ -24,6 +23,7 @@ from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.evaluator import Episodes, Evaluator
 from sfdist.evaluation.suite import Suite
+from sfdist.nets.memory import Carry
 from sfdist.rllib.module import GPIModule
 
 _STEPS_PER_EPISODE = 64  # the runner holds every step of an episode, so it is given short ones

@@ -14,12 +14,11 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from torch import Tensor
 from torch.nn import functional
 
-from sfdist.agent.baselines import build_model
-from sfdist.agent.memory import Carry
-from sfdist.agent.model import ModelSpec
+from sfdist.agent.model import ModelSpec, build_model
 from sfdist.base.errors import InputError
 from sfdist.data.masks import checked_masks, find_mask
 from sfdist.data.transitions import EnvSpec, Weights
+from sfdist.nets.memory import Carry
 
 ACTION_MASK = "action_mask"
 

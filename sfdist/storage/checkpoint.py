@@ -14,7 +14,7 @@ from sfdist.base.paths import Location
 from sfdist.storage.store import MANIFEST, NUMBERED, Store
 from sfdist.storage.stores import store_at
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _RECENT, _KEPT_FOR_GOOD, _SHARED = "checkpoints", "agents", "replay"
 _RECENT_COUNT = 3
 _SEGMENT = r"[0-9a-f]{64}\.npz"

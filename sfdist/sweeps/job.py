@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sfdist.agent.baselines import build_model
+from sfdist.agent.model import build_model
 from sfdist.base.errors import InputError, SfdistError, suggestion
 from sfdist.base.paths import Location
 from sfdist.base.signals import HeldSignals
@@ -32,9 +32,9 @@ from sfdist.sweeps.trials import Trial, in_trial
 from sfdist.sweeps.worker import Assignment, StopRequest
 from sfdist.tracking.console import say
 from sfdist.tracking.names import METRICS
-from sfdist.training.defaults import kept_settings
 from sfdist.training.inputs import match_earlier_run
 from sfdist.training.plan import Plan
+from sfdist.training.resolution import kept_settings
 
 
 def run(sweep: Sweep, trials: list[Trial], run_dir: Location) -> None:
@@ -177,6 +177,7 @@ def check_trials(trials: Sequence[Trial], validates: bool) -> list[str]:
 def _check_training(config: Config, validates: bool) -> str:
     with watchdog(config.timeout_s):
         plan = Plan.check(config)
+        config = plan.config
         has_begun = config.run_dir is not None and (config.run_dir / STARTS).exists()
         plan.inspect(may_refuse=not has_begun)
     if not validates:
@@ -186,6 +187,4 @@ def _check_training(config: Config, validates: bool) -> str:
         build_model(plan.spec).require_playable(validation.weights)
     except InputError as error:
         raise InputError(f"early_terminate: {error}") from None
-    # A trial that has run has its time limit written down, and a new one has not.
-    env = config.env.model_dump() | {"max_episode_steps": plan.factory.time_limit}
-    return json.dumps([env, config.gamma, validation.labels], sort_keys=True)
+    return json.dumps([config.env.model_dump(), config.gamma, validation.labels], sort_keys=True)

@@ -7,7 +7,8 @@ _OF_EACH_CHOICE = """return undiscounted_return return_stderr value_gap value_er
 _SECTIONS = {
     "": "env_steps wall_s updates episodes snapshot_steps",
     "collect/": "return episode_length",
-    "learner/": "vector_loss value_loss actor_loss support_loss mean_value learning_rate",
+    "learner/": """vector_loss value_loss actor_loss support_loss measure_loss orthonormality_loss
+        mean_value learning_rate""",
     "learner_time/": "update data publish idle",
     "features/": "loss scale rank rewarded_rows",
     "held_out/": "vector_loss value_loss mean_value supported explained",

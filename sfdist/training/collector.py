@@ -1,6 +1,5 @@
 """Steps many environments with batched inference, each episode under a task of its own."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,63 +7,45 @@ import torch
 from torch import Tensor
 
 from sfdist.agent.continuous import ActorModel
-from sfdist.agent.model import Model
-from sfdist.agent.policy import unit
 from sfdist.base.seeding import GlobalRandomness, draw_seed, global_state, set_global_state
 from sfdist.base.state import State
 from sfdist.data.observations import masks_of
 from sfdist.data.tally import Tally
 from sfdist.data.tensors import Observations, as_arrays, as_tensors, mask_tensor, to_tensors
-from sfdist.data.transitions import Rollout, RolloutReport, Source, Transitions, Weights
+from sfdist.data.transitions import Rollout, RolloutReport, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
-from sfdist.learning.tasks import TaskSampler
+from sfdist.learning.method import Method
 from sfdist.training.exploration import Exploration, NoisyExploration
 
-
-@dataclass(frozen=True)
-class CollectorHyperparameters:
-    """Those with no default come from the keys of the same names."""
-
-    envs: int
-    epsilon: float
-    redraw: float
-    z_spread: float
-    epsilon_range: float = 20  # the most exploring environment's epsilon over the least's
-    longest_repeat: int = 30  # of a random action
-    idle_repeats: int = 0  # of one that left the observation as it was, as at a wall
-    sampled_candidates: int = 3  # beside the task itself, drawn afresh for each episode
-    steps_per_task: int = 250  # on average, with continuous actions
-    shortest_episode: float = 1.5  # in horizons of the discount, with continuous actions
+_SAMPLED_CANDIDATES = 3  # beside the task itself, drawn afresh for each episode
+_STEPS_PER_TASK = 250  # on average, with continuous actions
+_SHORTEST_EPISODE = 1.5  # in horizons of the discount, with continuous actions
 
 
-class Collector(Source):
+class Collector:
     exploration = Exploration
 
     def __init__(
-        self,
-        model: Model,
-        hyper: CollectorHyperparameters,
-        factory: EnvFactory,
-        tasks: TaskSampler,
-        index: int,
-        warmup_updates: int,
-        rng: np.random.Generator,
+        self, method: Method, factory: EnvFactory, index: int, rng: np.random.Generator
     ) -> None:
-        self._model, self._hyper, self._sampler, self._rng = model, hyper, tasks, rng
+        model, tasks, config = method.model, method.tasks, method.config.collectors
+        self._model, self._sampler, self._rng = model, tasks, rng
+        self._play, self._candidates_from = method.play, method.candidates
         self.spec = model.spec.env
-        count, dim = hyper.envs, self.spec.num_cumulants
+        count, dim = config.envs, self.spec.num_cumulants
         self._global_randomness = GlobalRandomness(draw_seed(rng))
         self.weights_version = 0  # the learner's updates
-        self._warmup_updates = warmup_updates  # up to which there is no policy to follow
-        epsilons = hyper.epsilon * np.geomspace(1, 1 / hyper.epsilon_range, count)
-        self._exploration = self.exploration(epsilons, self.spec.actions, rng, hyper.longest_repeat)
+        self._warmup_updates = method.schedule.warmup_updates  # until then there is no policy
+        epsilons = config.epsilon * np.geomspace(1, 1 / self._play.epsilon_range, count)
+        repeats = self._play.longest_repeat
+        self._exploration = self.exploration(epsilons, self.spec.actions, rng, repeats)
         self._env_ids = index * count + np.arange(count)
 
         self._obs = np.zeros(count, self.spec.observations.dtype)
         self._memory, self._carry = model.psi.memory, model.psi.memory.blank(count)
         self._task = np.zeros((count, dim), np.float32)  # stays zero if phi knows no reward
         # As tasks, the one played first. Their z follow from the current weights at each step.
-        self._candidates = np.zeros((count, 1 + hyper.sampled_candidates, tasks.dim), np.float32)
+        self._candidates = np.zeros((count, 1 + _SAMPLED_CANDIDATES, tasks.dim), np.float32)
         self._episode_return = np.zeros(count)
         self._episode_length = np.zeros(count, np.int64)
         self._reset_seeds = [0] * count
@@ -133,7 +114,7 @@ class Collector(Source):
         self._episode_length[:] = list(map(len, self._episode_actions))
         self._obs[:], self._episode_return[:] = state["obs"], state["episode_return"]
         self._task[:], self._candidates[:] = state["task"], state["candidates"]
-        self._carry = as_tensors(state.get("carry", {}))
+        self._carry = as_tensors(state["carry"])
         self._exploration.load_state_dict(state["exploration"])
         self._rng.bit_generator.state = state["rng"]
         with self._global_randomness.active():
@@ -160,7 +141,7 @@ class Collector(Source):
         # With memory, equal observations need not be equal states, as along a corridor.
         still = np.flatnonzero((rows.obs == rows.next_obs) & (not self._carry))
         self._draw_tasks(self._idling(still))
-        self._exploration.cut_short(still, self._hyper.idle_repeats)
+        self._exploration.cut_short(still, self._play.idle_repeats)
         self._episode_return[:count] += (rows.cumulants * rows.task).sum(1)
         self._episode_length[:count] += 1
         return np.flatnonzero(rows.terminated | rows.truncated)
@@ -174,7 +155,7 @@ class Collector(Source):
         if not self._model.features.has_tasks:
             return still
         still = still[~self._exploration.is_repeating[still]]
-        redraw = self._hyper.redraw
+        redraw = self._play.redraw
         return still[self._rng.random(len(still)) < redraw] if redraw else still[:0]
 
     def _play_again(self, i: int) -> bool:
@@ -209,13 +190,9 @@ class Collector(Source):
             return
         shape = (len(envs), *self._candidates.shape[1:])
         tasks = self._sampler.sample(self._rng, shape[0] * shape[1]).reshape(shape)
-        self._candidates[envs] = self._candidates_from(tasks)
+        self._candidates[envs] = self._candidates_from(tasks, self._rng)
         if self._model.features.has_tasks:
             self._task[envs] = tasks[:, 0]
-
-    def _candidates_from(self, tasks: np.ndarray) -> np.ndarray:
-        """From fresh draws [envs, candidates, d], of which each row's first is played."""
-        return unit(tasks)
 
     def _begin_episodes(self, envs: np.ndarray) -> None:
         self._draw_tasks(envs)
@@ -240,10 +217,17 @@ class ActorCollector(Collector):
     def _cut(self, rows: Transitions) -> np.ndarray:
         """A discounted return is earned early, so most environments play only the start."""
         horizons = self._episode_length[: len(rows)] * (1 - self._model.spec.gamma)
-        limits = self._hyper.shortest_episode * np.resize([np.inf, 1, 2, 4], len(rows))
+        limits = _SHORTEST_EPISODE * np.resize([np.inf, 1, 2, 4], len(rows))
         rows.truncated[envs := np.flatnonzero(horizons >= limits)] = True
         return envs
 
     def _idling(self, still: np.ndarray) -> np.ndarray:
-        is_due = self._rng.random(len(self._envs)) * self._hyper.steps_per_task < 1
+        is_due = self._rng.random(len(self._envs)) * _STEPS_PER_TASK < 1
         return np.union1d(super()._idling(still), np.flatnonzero(is_due))
+
+
+def build_collector(
+    method: Method, factory: EnvFactory, index: int, rng: np.random.Generator
+) -> Collector:
+    kind = ActorCollector if method.model.spec.env.is_continuous else Collector
+    return kind(method, factory, index, rng)

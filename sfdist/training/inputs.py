@@ -5,10 +5,11 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
+from sfdist.agent import upgrade
 from sfdist.agent.saved import AGENT_FILES, read_agent
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
-from sfdist.config.changes import continuing, fixed_settings, require_same_run
+from sfdist.config.changes import changed, continuing, fixed_settings, require_same_run
 from sfdist.config.loading import dotted, merge
 from sfdist.config.schema import Config
 from sfdist.data.sets.dataset import Dataset
@@ -51,38 +52,35 @@ def match_earlier_run(config: Config, run_dir: Location) -> tuple[Config, Config
     names_source, config = config.is_given(_SOURCE), continuing(config, earlier)
 
     # The first start wrote down what it took from the registry and from `features.source`.
+    moved, adopted = dict[str, Any](), dict[str, Any]()
     if config.env.max_episode_steps is None and config.env.id and config.env.id == earlier.env.id:
-        config.env.max_episode_steps = EnvFactory(config.env).time_limit
+        adopted["env.max_episode_steps"] = EnvFactory(config.env).time_limit
     if (steps := config.evaluation.transitions) and earlier.evaluation.transitions:
         _require_same(_STEPS, steps, earlier.evaluation.transitions, digests)
-        earlier.evaluation.transitions = steps  # a new cluster unpacks the working folder elsewhere
+        moved[_STEPS] = steps  # a new cluster unpacks the working folder elsewhere
     if config.data.path and earlier.data.path:
-        config.data.path = path = locate(config.data.path)
-        _require_same(_DATA, path, earlier.data.path, digests)
-        earlier.data.path = path
+        moved[_DATA] = locate(config.data.path)
+        _require_same(_DATA, moved[_DATA], earlier.data.path, digests)
     features, before = config.features, earlier.features
     if features.source and before.source:
         if names_source:
             _require_same(_SOURCE, features.source, before.source, digests)
-        adopted = {
-            "source": before.source,
-            "kind": features.kind if features.is_learned else before.kind,
-            "dim": features.dim or before.dim,
-            "kwargs": before.kwargs | features.kwargs,
+        adopted |= {
+            _SOURCE: before.source,
+            "features.kind": features.kind if features.is_learned else before.kind,
+            "features.dim": features.dim or before.dim,
+            "features.kwargs": before.kwargs | features.kwargs,
         }
-        config.features = features.model_copy(update=adopted)
+    config, earlier = changed(config, moved | adopted), changed(earlier, moved)
     require_same_run(config, earlier)
     return config, earlier
 
 
 def _recorded(files: dict[str, bytes]) -> dict[str, Any]:
-    """Formats 1 and 2 record only what their agent is built from."""
-    if INPUTS in files:
-        return json.loads(files[INPUTS])["settings"]
-    agent = json.loads(files.get(AGENT_FILES[0], "{}"))
-    return dict(
-        dotted({key: agent[key] for key in ("gamma", "baseline", "network") if key in agent})
-    )
+    if not files:
+        return {}
+    recorded = json.loads(files.get(INPUTS, "{}")).get("settings")
+    return upgrade.fixed_settings(json.loads(files.get(AGENT_FILES[0], "{}")), recorded)
 
 
 def _require_same(

@@ -2,13 +2,16 @@
 
 import contextlib
 
-from sfdist.agent.model import ModelSpec
+from sfdist.agent.model import ModelSpec, build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import Config
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
-from sfdist.training.methods import method_for
+from sfdist.learning.method import Run
+from sfdist.learning.schedules import Schedule
+from sfdist.methods.choice import build_method
+from sfdist.training.collector import build_collector
 
 _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
 
@@ -18,8 +21,8 @@ def collect_labelled(
 ) -> Transitions:
     """Fresh steps to infer a `w` from, played as a collector would play them."""
     rng, kept = stream(config.seed, "labelled"), []
-    method = method_for(config, spec.env, {})
-    collector = method.build_collector(spec, factory, index=0, warmup=0, rng=rng)
+    method = build_method(build_model(spec), Run(config, Schedule(total_updates=1)))
+    collector = build_collector(method, factory, index=0, rng=rng)
     collector.load_weights(snapshot.weights, version=1)
     with repeatable_torch(config.seed, threads=1), contextlib.closing(collector):
         for start in range(0, count, config.collectors.envs):

@@ -1,7 +1,7 @@
 """The whole run in one process, in a fixed order, so that a seed repeats it bit for bit."""
 
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 
 from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
@@ -14,17 +14,17 @@ from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.resources import why_no_gpu
-from sfdist.training.saved_run import COLLECTOR, write_learner, write_part
+from sfdist.training.saved_run import COLLECTOR, write_part
 from sfdist.training.saving import Saver, Stop
+from sfdist.training.trainer import ReplayTrainer
 
 
 class LocalRunner:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.device = _device(plan.config.learner)
-        self._replay_writer = plan.shard_writer(0)
-        self._replay = self._replay_writer.replay
-        plan.footprint.require_room_to_train(self.device)
+        plan.require_room_for(shards=1)
+        plan.footprint.require_room_to_train(plan.config.learner.batch_size, self.device)
         self._pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)
 
     def run(
@@ -37,8 +37,7 @@ class LocalRunner:
                 stack.enter_context(closing(self._start_collector()))
                 for _ in range(plan.pace.collectors)
             ]
-            self._learner = plan.learner(self.device)
-            self._publish(self._learner.snapshot(pacer.clock))
+            self._trainer = ReplayTrainer(plan, self.device)
             with stop:
                 while not (pacer.finished or stop.is_asked):
                     if updates := pacer.grant_updates():
@@ -48,14 +47,14 @@ class LocalRunner:
                 if pacer.steps > plan.start.env_steps or pacer.updates > plan.start.updates:
                     self._save()
             recorder.finished()
-            snapshot = self._learner.snapshot(pacer.clock)
+            snapshot = self._trainer.snapshot(pacer.clock)
             return snapshot, self._evaluate(snapshot, final=True)
 
     def _start_collector(self) -> Collector:
         saved = self._plan.saved
         collector = self._plan.collector(0, self._pacer.steps)
         if saved and saved.has(COLLECTOR):
-            lost = collector.load_state_dict(saved.part(COLLECTOR))
+            lost = collector.load_state_dict(saved.collector())
             if lost:
                 say(
                     f"Warning: {lost} episodes in progress did not repeat from their reset seed, "
@@ -64,43 +63,40 @@ class LocalRunner:
         return collector
 
     def _collect(self) -> None:
-        rollout, report = self._collectors[0].collect(self._pacer.grant_steps())
-        self._replay.add(rollout)
+        (collector,), pacer = self._collectors, self._pacer
+        if collector.weights_version < pacer.updates:
+            collector.load_weights(self._trainer.snapshot(pacer.clock).weights, pacer.updates)
+        rollout, report = collector.collect(pacer.grant_steps())
+        self._trainer.add(rollout)
         self._pacer.steps += report.steps
         self._recorder.collected(report)
 
     def _learn(self, updates: int, stop: Stop) -> None:
         pacer, recorder = self._pacer, self._recorder
-        fetch = partial(self._replay.sample, updates * self._plan.config.learner.batch_size)
-        report, snapshot = self._learner.train_and_publish(fetch, pacer.clock)
+        report = self._trainer.train(updates)
         pacer.updates += updates
-        self._publish(snapshot)
-        self._saver.offer_agent(pacer.clock, lambda: snapshot)
+        snapshot = cache(partial(self._trainer.snapshot, pacer.clock))
+        self._saver.offer_agent(pacer.clock, snapshot)
         recorder.learned(report)
-        stop.consider(pacer.clock, lambda: snapshot)
+        stop.consider(pacer.clock, snapshot)
         if recorder.evaluation_is_due(pacer.clock) and not stop.is_asked:
             with stop.interruptible():
-                evaluation = self._evaluate(snapshot, final=False)
+                evaluation = self._evaluate(snapshot(), final=False)
             if not stop.is_asked:
                 recorder.evaluated(evaluation)
         if self._saver.is_due and not (pacer.finished or stop.is_asked):
             self._save()
 
-    def _publish(self, snapshot: Snapshot) -> None:
-        for collector in self._collectors:
-            collector.load_weights(snapshot.weights, self._pacer.updates)
-
     def _save(self) -> None:
         with self._saver.saving(self._recorder.progress) as draft:
-            write_learner(draft, self._learner, self._pacer.clock)
-            self._replay_writer.save(draft)
+            self._trainer.save(draft, self._pacer.clock)
             for collector in self._collectors:
                 write_part(draft, COLLECTOR, collector.state_dict())
 
     def _evaluate(self, snapshot: Snapshot, final: bool) -> Findings:
         count = self._plan.labelled_steps
         rng = stream(self._plan.config.seed, "labelled", snapshot.env_steps)
-        labelled = self._replay.peek(count, rng) if count else None
+        labelled = self._trainer.replay.peek(count, rng) if count else None
         return self._evaluator.evaluate(snapshot, final, labelled)
 
 

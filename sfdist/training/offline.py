@@ -1,5 +1,7 @@
 """A run on a data set: what it must have, and which episodes go to each shard or are held out."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sfdist.agent.features.phi import learned_kind
@@ -7,11 +9,9 @@ from sfdist.base.errors import InputError
 from sfdist.base.state import State
 from sfdist.config.schema import TASK_KEYS, Config, EnvConfig
 from sfdist.data.replay import Replay
-from sfdist.data.sampling import Sampler
+from sfdist.data.sampling import Windows
 from sfdist.data.sets.dataset import Dataset, StoredSteps
 from sfdist.evaluation.suite import Suite
-from sfdist.learning.tasks import TaskSampler
-from sfdist.training.defaults import is_reward_free
 
 _HELD_OUT_EVERY = 20  # episodes
 _ROLLOUT_STEPS = 2**16
@@ -24,24 +24,21 @@ class StoredReplay(Replay):
         self,
         data: Dataset,
         ranges: np.ndarray,
-        rng: np.random.Generator,
-        sampler: Sampler,
-        tasks: TaskSampler | None = None,
+        windows: Windows,
+        device: str = "cpu",
+        draw_tasks: Callable[[int], np.ndarray] | None = None,
     ) -> None:
-        """Files do not say which tasks were played, so each step is given one of `tasks`."""
-        super().__init__(data.spec, capacity := rows_for(ranges), rng, sampler)
+        """Files do not say which tasks were played, so each step may be given a drawn one."""
+        super().__init__(data.spec, capacity := rows_for(ranges), windows, device)
         source = StoredSteps(data, ranges)
         while source.steps_left:
-            rollout, report = source.collect(min((capacity - 1) // 2, _ROLLOUT_STEPS))
-            if tasks:
-                rollout.transitions.task[:] = tasks.sample(rng, report.steps)
+            rollout = source.take(min((capacity - 1) // 2, _ROLLOUT_STEPS))
+            if draw_tasks:
+                rollout.transitions.task[:] = draw_tasks(len(rollout.transitions))
             self.add(rollout)
 
     def state_dict(self) -> State:
-        return {"rng": self.rng.bit_generator.state}
-
-    def load_state_dict(self, state: State) -> None:
-        self.rng.bit_generator.state = state["rng"]
+        return {}
 
 
 def rows_for(ranges: np.ndarray) -> int:
@@ -70,13 +67,6 @@ def split(config: Config, data: Dataset) -> tuple[list[np.ndarray], np.ndarray]:
 
 def require_fitting_keys(config: Config) -> None:
     """A key that cannot act is refused, or a user would think that it had."""
-    if config.learner.psi_gamma < 1 and not is_reward_free(config):
-        raise InputError("learner.psi_gamma: is only for reward-free features")
-    if config.learner.psi_gamma < 1 and config.gpi.candidates != "trusted":
-        raise InputError(
-            f"gpi.candidates: {config.gpi.candidates} takes no routes, so it is short-sighted "
-            f"under learner.psi_gamma={config.learner.psi_gamma}. Set learner.psi_gamma=1"
-        )
     if not config.data.path:
         for key, is_set in (
             ("total_updates", config.total_updates),
@@ -97,9 +87,9 @@ def require_fitting_keys(config: Config) -> None:
             raise InputError(f"{key}: needs an env.id, in which to evaluate")
 
 
-def require_episodes(config: Config, data: Dataset) -> None:
+def require_episodes(config: Config, data: Dataset, windows: Windows) -> None:
     """Shuffled rows are read as episodes of one step, which is sound only for one-step losses."""
-    needs_goals = config.features.is_learned and learned_kind(config.features).needs_goals
+    needs_goals = windows.goal_horizon is not None
     is_shuffled = ((data.lengths == 1).sum() - data.terminations) * 2 > data.lengths.sum()
     if is_shuffled and (needs_goals or config.network.memory != "none"):
         key = "features.kind" if needs_goals else "network.memory"

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
-from sfdist.agent.baselines import build_model
-from sfdist.agent.features.phi import learned_kind
-from sfdist.agent.model import ModelSpec
+from sfdist.agent.features.phi import is_reward_free, learned_kind
+from sfdist.agent.model import ModelSpec, build_model
 from sfdist.agent.policy import unit
 from sfdist.base.errors import InputError
-from sfdist.base.seeding import stream
+from sfdist.base.seeding import draw_seed, seeded_globals, stream
 from sfdist.config.schema import Config
+from sfdist.data.feed import Sampler
 from sfdist.data.replay import Replay, bytes_per_row
+from sfdist.data.sampling import Windows
 from sfdist.data.sets.dataset import Dataset
 from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.envs.factory import EnvFactory
@@ -19,22 +21,27 @@ from sfdist.envs.inspection import inspect_or_refuse
 from sfdist.evaluation.held_out import HeldOutJudge
 from sfdist.evaluation.judge import Judge
 from sfdist.evaluation.suite import Suite
+from sfdist.learning.graphs import CudaRecorder
 from sfdist.learning.learner import Learner
-from sfdist.learning.objective import Schedule
+from sfdist.learning.method import Run
 from sfdist.learning.replicas import Replicas
-from sfdist.training import offline
-from sfdist.training.checks import require_fitting_memory, require_whole_state
-from sfdist.training.collector import Collector
-from sfdist.training.defaults import fill_in_defaults
-from sfdist.training.hyperparameters import Changes
+from sfdist.learning.schedules import Schedule
+from sfdist.methods.choice import (
+    build_method,
+    build_methods,
+    method_class,
+    windows_for,
+    with_region,
+)
+from sfdist.training import checks, offline
+from sfdist.training.collector import Collector, build_collector
 from sfdist.training.inputs import Inputs
-from sfdist.training.methods import Method, method_for
 from sfdist.training.pacing import Pace, data_pace, pace_for
 from sfdist.training.probe import Probe, World
+from sfdist.training.resolution import Resolved
 from sfdist.training.resources import Footprint, require_memory
 from sfdist.training.saved_replay import ReplayWriter
 from sfdist.training.saved_run import Progress, SavedRun, shard_part
-from sfdist.training.source import adopt_source
 
 _HELD_OUT_ROWS = 4096
 _DEFAULT_CAPACITY = 1_000_000
@@ -43,14 +50,14 @@ _DEFAULT_REPLAY_BYTES = 2**30
 
 @dataclass(frozen=True)
 class Plan:
-    config: Config
-    method: Method
+    config: Config  # resolved, and frozen
     spec: ModelSpec
     world: World | None  # None on a data set with no `env.id`
     data: Dataset | None
     shard_capacity: int
     pace: Pace
     schedule: Schedule
+    windows: Windows
     source: Weights  # the features of `features.source`
     saved: SavedRun | None  # what the run goes on from
     footprint: Footprint
@@ -58,43 +65,52 @@ class Plan:
     left_out: list[str]  # the parts of an observation that cannot be encoded
 
     @classmethod
-    def check(
-        cls, config: Config, saved: SavedRun | None = None, changes: Changes | None = None
-    ) -> Self:
+    def check(cls, config: Config, saved: SavedRun | None = None) -> Self:
         """Try each of the user's parts once, so that bad input is met before any training."""
         offline.require_fitting_keys(config)
         probe = Probe.of(config)
-        env, data, left_out = probe.env, probe.data, probe.env.observations.left_out
-        if saved and (difference := env.difference_from(saved.spec.env, rewards_too=True)):
-            raise InputError(f"env.id: {config.env.id} has changed since the run, in {difference}")
-        if saved:  # an older run's settings lack it, and a newer default must not change the run
-            config.learner = config.learner.model_copy(update={"psi_gamma": saved.spec.psi_gamma})
-        env, source = (env.encoded_as(saved.spec.env), {}) if saved else adopt_source(config, env)
-        fill_in_defaults(config, env)  # now that the kind of features is known
-        require_fitting_memory(config, env)
+        resolved, data = Resolved.of(config, probe, saved), probe.data
+        config, env = resolved.config, resolved.env
+        checks.require_fitting_discount(config, env, method_class(resolved.method).landmarks > 0)
+        checks.require_fitting_memory(config, env)
         if config.learner.count > config.learner.batch_size:
             raise InputError("learner.count: may not exceed learner.batch_size, which they divide")
-        if saved and changes:
-            raise InputError("hyperparameters: a run that goes on keeps its own")
-        method = method_for(config, env, saved.hyperparameters if saved else changes or {})
-        (footprint := Footprint.of(config, env)).require_room_to_plan()
         world = probe.world(config)
         suite = world.suite if world else None
         if data:
-            offline.require_episodes(config, data)
             offline.require_rewards(config, data, suite)
-        spec = method.with_region(saved.spec if saved else _model_spec(config, env, method, suite))
-        require_whole_state(spec, env.observations.examples(4))
-        (model := build_model(spec)).start_from(source)
+
+        spec = replace(saved.spec, settings=resolved.settings) if saved else _spec(resolved, suite)
+        (footprint := Footprint.of(spec)).require_room_to_plan()
+        spec = with_region(spec, config)
+        checks.require_whole_state(spec, env.observations.examples(4))
+        (model := build_model(spec)).start_from(resolved.source)
         if saved:
             saved.require_fit(model)
+
         shard_capacity, pace = _capacity_and_pace(config, env, data)
         schedule = Schedule.for_run(config, pace.total_updates, model.features.has_tasks)
         if saved:  # else a longer run would warm up again
             schedule = replace(schedule, warmup_updates=saved.warmup_updates)
-        parts = config, method, spec, world, data, shard_capacity, pace, schedule, source, saved
-        inputs = Inputs.of(config, saved.inputs if saved else None, data)
-        return cls(*parts, footprint, inputs, left_out)
+        with seeded_globals(0):
+            windows = windows_for(build_methods(model, Run(config, schedule)))
+        if data:
+            offline.require_episodes(config, data, windows)
+        return cls(
+            config=config,
+            spec=spec,
+            world=world,
+            data=data,
+            shard_capacity=shard_capacity,
+            pace=pace,
+            schedule=schedule,
+            windows=windows,
+            source=resolved.source,
+            saved=saved,
+            footprint=footprint,
+            inputs=Inputs.of(config, saved.inputs if saved else None, data),
+            left_out=probe.env.observations.left_out,
+        )
 
     @property
     def start(self) -> Progress:
@@ -120,6 +136,10 @@ class Plan:
     def shard_bytes(self) -> int:
         return self.shard_capacity * bytes_per_row(self.spec.env)
 
+    def block_windows(self, updates: int) -> int:
+        """The most that a learner samples in a block."""
+        return (updates + 1) * self.windows.count_in(self.config.learner.batch_size)
+
     def require_room_for(self, shards: int) -> None:
         key, rows = "data.path" if self.data else "replay.capacity", shards * self.shard_capacity
         require_memory(shards * self.shard_bytes, f"{key}: a replay of {rows:,} rows needs")
@@ -131,38 +151,43 @@ class Plan:
     def collector(self, index: int, after_steps: int = 0) -> Collector:
         """One that starts late plays other episodes than the one that it replaces."""
         purpose = f"collector after {after_steps}" if after_steps else "collector"
-        rng, warmup = stream(self.config.seed, purpose, index), self.schedule.warmup_updates
-        return self.method.build_collector(self.spec, self.factory, index, warmup, rng)
+        with seeded_globals(0):
+            method = build_method(build_model(self.spec), Run(self.config, self.schedule))
+        return build_collector(
+            method, self.factory, index, stream(self.config.seed, purpose, index)
+        )
 
-    def shard(self, index: int) -> Replay:
-        return self.shard_writer(index).replay
+    def shard(self, index: int, device: str = "cpu") -> Replay:
+        return self.shard_writer(index, device).replay
 
-    def shard_writer(self, index: int) -> ReplayWriter:
-        self.require_room_for(shards=1)
-        rng, sampler = stream(self.config.seed, "replay", index), self.method.sampler()
+    def shard_writer(self, index: int, device: str = "cpu") -> ReplayWriter:
+        if device == "cpu":
+            self.require_room_for(shards=1)
         if self.data:
-            model, ranges = build_model(self.spec), offline.split(self.config, self.data)[0][index]
-            tasks = self.method.task_sampler(model) if model.features.has_tasks else None
-            replay: Replay = offline.StoredReplay(self.data, ranges, rng, sampler, tasks)
-        else:
-            replay = Replay(self.spec.env, self.shard_capacity, rng, sampler)
+            return ReplayWriter(self._stored_replay(self.data, index, device), shard_part(index))
+        replay = Replay(self.spec.env, self.shard_capacity, self.windows, device)
         if (saved := self.saved) and saved.shards == self.config.replay.shards:
             replay.load_state_dict(state := saved.shard(index))
-            if not self.data and replay.keeps_places(state):
+            if replay.keeps_places(state):
                 return ReplayWriter(replay, shard_part(index), state)
-        elif saved and self.data:
-            replay.rng = stream(self.config.seed, f"replay after {self.start.updates}", index)
         elif saved:
             for old in range(saved.shards):
                 replay.take_share(saved.shard(old), index, self.config.replay.shards)
         return ReplayWriter(replay, shard_part(index))
 
-    def learner(self, device: str, replicas: Replicas | None = None) -> Learner:
-        self.footprint.require_room_to_train(device)
-        parts = self.spec, self.schedule, device, self.source, replicas or Replicas()
-        learner = self.method.build_learner(*parts)
+    def learner(
+        self, sampler: Sampler, device: str = "cpu", replicas: Replicas | None = None
+    ) -> Learner:
+        self.footprint.require_room_to_train(self.config.learner.batch_size, device)
+        rng = stream(self.config.seed, "learner")
+        (model := build_model(self.spec, draw_seed(rng))).start_from(self.source)
+        with seeded_globals(draw_seed(rng)):
+            methods = build_methods(model, Run(self.config, self.schedule))
+        learner = Learner(methods, sampler, device, replicas or Replicas())
         if self.saved:
             self.saved.restore(learner)
+        if device == "cuda":
+            learner.capture_with(CudaRecorder())
         return learner
 
     def judge(self) -> Judge:
@@ -170,11 +195,21 @@ class Plan:
             from sfdist.rllib.evaluator import RLlibEvaluator  # RLlib takes seconds to import
 
             return RLlibEvaluator(self.spec, self.factory, self.suite)
-        ranges, sampler = offline.split(self.config, self.data)[1], self.method.sampler()
-        replay = offline.StoredReplay(self.data, ranges, stream(0, "held out"), sampler)
+        replay = offline.StoredReplay(
+            self.data, offline.split(self.config, self.data)[1], self.windows
+        )
         size = self.config.learner.batch_size
-        batches = [replay.sample(size) for _ in range(math.ceil(_HELD_OUT_ROWS / size))]
+        with seeded_globals(0):
+            batches = [replay.sample(size) for _ in range(math.ceil(_HELD_OUT_ROWS / size))]
         return HeldOutJudge(self.spec, batches)
+
+    def _stored_replay(self, data: Dataset, index: int, device: str) -> Replay:
+        model, draw_tasks = build_model(self.spec), None
+        if model.features.has_tasks:
+            tasks = method_class(self.spec.method).played_tasks(self.config, model)
+            draw_tasks = partial(tasks.sample, stream(self.config.seed, "replay", index))
+        ranges = offline.split(self.config, data)[0][index]
+        return offline.StoredReplay(data, ranges, self.windows, device, draw_tasks)
 
     @property
     def _world(self) -> World:
@@ -183,17 +218,29 @@ class Plan:
         return self.world
 
 
-def _model_spec(config: Config, env: EnvSpec, method: Method, suite: Suite | None) -> ModelSpec:
+def _spec(resolved: Resolved, suite: Suite | None) -> ModelSpec:
+    config, env, method = resolved.config, resolved.env, method_class(resolved.method)
     features = config.features
     if features.is_learned:
         dim = features.dim or learned_kind(features).default_dim or env.num_cumulants
         features = features.model_copy(update={"dim": dim})
-    spec = ModelSpec(env, config.network, features, config.gamma, config.gpi.candidates, [])
-    tasks = unit(method.training_tasks(build_model(spec), suite)).tolist()
-    support = config.data.support if config.data.path else 0
-    spec = replace(spec, support=support, landmarks=method.landmarks, waves=method.waves)
-    spec = replace(spec, psi_gamma=config.learner.psi_gamma)
-    return replace(spec, training_tasks=tasks, baseline=config.baseline)
+    spec = ModelSpec(
+        env,
+        config.network,
+        features,
+        config.gamma,
+        config.gpi.candidates,
+        training_tasks=[[1.0] * (features.dim or env.num_cumulants)],  # until they are drawn
+        baseline=config.baseline,
+        support=config.data.support if config.data.path else 0,
+        landmarks=method.landmarks if is_reward_free(features) else 0,
+        psi_gamma=config.learner.psi_gamma,
+        method=resolved.method,
+        settings=resolved.settings,
+    )
+    Footprint.of(spec).require_room_to_plan()
+    tasks = method.training_tasks(config, build_model(spec), suite.weights if suite else None)
+    return replace(spec, training_tasks=unit(tasks).tolist())
 
 
 def _capacity_and_pace(config: Config, env: EnvSpec, data: Dataset | None) -> tuple[int, Pace]:

@@ -1,7 +1,7 @@
 """A first look at a run's environment and data set, which tells its spaces."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from sfdist.agent.features.phi import learned_kind
 from sfdist.agent.model import ModelSpec
@@ -35,7 +35,6 @@ class Probe:
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        """Makes `data.path` absolute, since the run may go on from another folder."""
         env, first_step, time_limit = None, None, config.env.max_episode_steps
         if config.env.id or not config.data.path:
             takes_scalar = config.features.is_learned or config.features.source is not None
@@ -47,9 +46,15 @@ class Probe:
         if not config.data.path:
             assert env is not None
             return cls(env, None, first_step)
-        config.data.path = locate(config.data.path)
-        data = Dataset.check(config.data.path, env, time_limit)
+        data = Dataset.check(locate(config.data.path), env, time_limit)
         return cls(data.spec, data, first_step)
+
+    @property
+    def found(self) -> dict[str, Any]:
+        """The values that a run writes down. A path is absolute, as it may go on from elsewhere."""
+        path = {"data.path": self.data.path} if self.data else {}
+        limit = {"env.max_episode_steps": self.first_step[0].time_limit} if self.first_step else {}
+        return path | limit
 
     def world(self, config: Config) -> World | None:
         if self.first_step is None:

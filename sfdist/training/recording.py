@@ -17,13 +17,13 @@ from sfdist.data.transitions import RolloutReport
 from sfdist.evaluation.diagnosis import advice
 from sfdist.evaluation.judge import Findings
 from sfdist.evaluation.scores import Evaluation
-from sfdist.learning.learner import LearnerReport
 from sfdist.storage import run_folder
 from sfdist.storage.run_folder import append_line, whole_rows
 from sfdist.tracking.console import say
 from sfdist.tracking.tracker import Tracker
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import Progress, save_labelled
+from sfdist.training.trainer import LearnerReport
 
 _ROWS_PER_RUN = 100
 _MOST_SECONDS_BETWEEN_ROWS = 10

@@ -1,83 +1,81 @@
 """What a machine can give. What cannot fit is refused before the kernel kills the run unheard."""
 
 import resource
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import psutil
 import torch
-from gymnasium import spaces
+from torch import nn
 
-from sfdist.agent.baselines import build_model
-from sfdist.agent.features.phi import learned_kind
-from sfdist.agent.model import ModelSpec
-from sfdist.base.errors import InputError
-from sfdist.config.schema import Config, FeaturesConfig, NetworkConfig
-from sfdist.data.observations import ObservationLayout
-from sfdist.data.transitions import EnvSpec
-from sfdist.training.pacing import observations_in_a_row
+from sfdist.agent.model import ModelSpec, build_model, method_named
+from sfdist.base import plugins
+from sfdist.base.errors import InputError, SfdistError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _COPIES_TO_PLAN = 4  # of each weight, in the checks before a run
 # Online, target, gradient and SOAP's three; then a snapshot, and the head's own sums.
 _COPIES_TO_TRAIN = 11
-_COPIES_OF_AN_ACTIVATION = 4
+_COPIES_OF_AN_ACTIVATION = 2
 _FLOAT_BYTES = 4
+_SHARE_OF_GPU_FOR_REPLAY = 0.5
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """An estimate. It leaves out a user's networks, and counts a learned phi as a second psi."""
+    """The size of the run's own model, which is built on the meta device and so takes no room."""
 
     weights: int
-    outputs: int  # of psi for one row: actions times features
-    batch_size: int
-    row_bytes: int
+    widest: int  # the most outputs of any layer
+    row_bytes: int  # what a row of a batch takes on its way through the model
 
     @classmethod
-    def of(cls, config: Config, env: EnvSpec) -> Self:
-        features, hidden, network = config.features, config.network.hidden, config.network
-        dim = env.num_cumulants
-        if features.is_learned and features.kind != "model":
-            dim = features.dim or learned_kind(features).default_dim or dim
-        outputs, plain = (1 + env.actions.size) * dim, replace(env, num_cumulants=dim)
-        network = network.model_copy(update={"psi": "auto"})
-        if ":" in network.encoder:
-            network = NetworkConfig(hidden=hidden)
-            plain = replace(plain, observations=ObservationLayout(spaces.Discrete(1)))
-        if env.is_continuous:
-            outputs = 2 * dim + env.actions.size
-        weights = sum(before * after for before, after in pairwise([1, *hidden, outputs]))
-        if weights < machine_bytes():  # beyond that, torch's own counts may overflow
-            tasks = [[0.0] * dim] * len(config.tasks.fixed or range(config.gpi.samples))
-            spec = ModelSpec(plain, network, FeaturesConfig(), 1, "both", tasks, config.baseline)
+    def of(cls, spec: ModelSpec) -> Self:
+        _import_parts(spec)
+        try:
             with torch.device("meta"):
-                weights = sum(each.numel() for each in build_model(spec).parameters())
-        floats = (sum(hidden) + outputs // 2) * _COPIES_OF_AN_ACTIVATION
-        row_bytes = (
-            floats * _FLOAT_BYTES + observations_in_a_row(config) * env.observations.dtype.itemsize
-        )
-        return cls(
-            weights * (1 + features.is_learned), outputs, config.learner.batch_size, row_bytes
-        )
+                model = build_model(spec)
+        except SfdistError:  # a user's network may need real values; any fault recurs when built
+            return cls(0, 0, 0)
+        except RuntimeError as error:  # torch's own count of the weights overflows
+            raise InputError(f"network.hidden: the network cannot be built: {error}") from None
+        widths = [each.out_features for each in model.modules() if isinstance(each, nn.Linear)]
+        frames = (spec.network.memory_steps or 1) if spec.network.memory == "stack" else 1
+        observations = (1 + frames) * spec.env.observations.dtype.itemsize
+        activations = sum(widths) * _COPIES_OF_AN_ACTIVATION * _FLOAT_BYTES
+        weights = sum(each.numel() for each in model.parameters())
+        return cls(weights, max(widths, default=0), observations + activations)
 
     def require_room_to_plan(self) -> None:
         require_memory(self.weights * _COPIES_TO_PLAN * _FLOAT_BYTES, f"{self._weights} need about")
 
-    def require_room_to_train(self, device: str) -> None:
+    def require_room_to_train(self, batch_size: int, device: str) -> None:
         """Call it on the learner's machine."""
         needed = self.weights * _COPIES_TO_TRAIN * _FLOAT_BYTES
         require_memory(needed, f"{self._weights} need, to be trained, about", device)
-        needed += self.batch_size * self.row_bytes
-        complaint = f"learner.batch_size: an update on {self.batch_size:,} rows needs about"
+        needed += batch_size * self.row_bytes
+        complaint = f"learner.batch_size: an update on {batch_size:,} rows needs about"
         require_memory(needed, complaint, device)
 
     @property
     def _weights(self) -> str:
-        outputs = f"with {self.outputs:,} outputs for the actions times the features"
-        return f"network.hidden: {self.weights:,} weights, {outputs},"
+        return f"network.hidden: {self.weights:,} weights, in layers of up to {self.widest:,},"
+
+
+def _import_parts(spec: ModelSpec) -> None:
+    """A tensor that a user's module makes as it is imported must be a real one."""
+    method_named(spec.method)
+    parts = {"features.kind": spec.features.kind}
+    parts |= {"network.encoder": spec.network.encoder, "network.psi": spec.network.psi}
+    for key, path in parts.items():
+        if ":" in path:
+            plugins.resolve(path, key)
+
+
+def has_room_for_replay(size: int, device: str) -> bool:
+    """A CPU has no other place for it."""
+    return device != "cuda" or size <= _SHARE_OF_GPU_FOR_REPLAY * torch.cuda.mem_get_info()[0]
 
 
 def require_memory(needed: int, complaint: str, device: str = "cpu") -> None:

@@ -22,16 +22,16 @@ class ReplayWriter:
 
     def save(self, draft: Draft) -> Digests:
         replay, state = self.replay, self.replay.state_dict()
-        if "rows" not in state:  # a data set's are read again
-            return draft.write(self._name, to_bytes(state))
-        oldest, stop = state["written"] - len(state["rows"]), state["written"]
+        if not state:  # a data set's rows are read again
+            return draft.digests
+        oldest, stop = state["oldest"], state["written"]
         self._segments = [each for each in self._segments if each[1] > oldest]
         if not draft.has_shared([name for name, _ in self._segments]):
             self._segments = []  # someone has removed one, so all rows are written again
         start = self._segments[-1][1] if self._segments else oldest
         changed = sorted(position for position in self._open_rows if oldest <= position < start)
         positions = np.concatenate([np.array(changed, np.int64), np.arange(start, stop)])
-        if (size := (stop - start) * state["rows"].itemsize) >= _LEAST_SEGMENT_BYTES:
+        if (size := (stop - start) * replay.record_bytes) >= _LEAST_SEGMENT_BYTES:
             for part in np.array_split(
                 positions, min(-(-size // _MOST_SEGMENT_BYTES), stop - start)
             ):
@@ -40,14 +40,12 @@ class ReplayWriter:
             self._open_rows = [position for _, position in state["newest_position"]]
             positions = positions[:0]
         draft.keep_shared(name for name, _ in self._segments)
-        own = {"segments": self._segments, "open_rows": self._open_rows, "oldest": oldest}
+        own = {"segments": self._segments, "open_rows": self._open_rows}
         return draft.write(self._name, to_bytes(state | own | _piece(replay, positions)))
 
 
 def with_all_rows(saved: State, read: Callable[[str], bytes]) -> State:
-    """As `Replay.state_dict` gave it. Formats before 5 saved just that."""
-    if "segments" not in saved:
-        return saved
+    """As `Replay.load_state_dict` takes it."""
     count = saved["written"] - saved["oldest"]
     whole = {name: np.zeros(count, saved[name].dtype) for name in ("rows", "rows_to_next")}
     for name, _ in [*saved["segments"], (None, None)]:

@@ -3,11 +3,12 @@
 import io
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from sfdist.agent import upgrade
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.agent.saved import AGENT_FILES, unpack_agent, write_agent
 from sfdist.base.errors import InputError, NotFinite
@@ -16,17 +17,13 @@ from sfdist.base.state import State, from_bytes, to_bytes
 from sfdist.data.tally import Tally
 from sfdist.data.transitions import Transitions, Weights
 from sfdist.learning.learner import Learner
-from sfdist.learning.optimisers import Soap
 from sfdist.storage import checkpoint, run_folder
-from sfdist.training.hyperparameters import Changes
 from sfdist.training.inputs import INPUTS, Inputs
 from sfdist.training.saved_replay import with_all_rows
 
 LEARNER, COLLECTOR = "learner.npz", "collector.npz"
 _LABELLED = "labelled_steps.npz"  # the steps from which `sfdist evaluate` infers each w
-PROGRESS, HYPERPARAMETERS = "progress.json", "hyperparameters.json"
-# So that a run from before these hyperparameters goes on as it began.
-_BEFORE_THEY_WERE_SAVED: Changes = {"psi": {"softness": 0}, "collector": {"idle_repeats": 30}}
+PROGRESS = "progress.json"
 
 
 @dataclass(frozen=True)
@@ -50,20 +47,19 @@ class SavedRun:
     """Checked whole. Each part is read by the process that needs it."""
 
     folder: checkpoint.Folder
-    version: int  # of the format
     spec: ModelSpec
     weights: Weights
     progress: Progress
     shards: int
     warmup_updates: int
-    hyperparameters: Changes
     inputs: Inputs
+    notice: str | None  # for a run that cannot go on as it was trained
 
     @classmethod
     def latest(cls, run_dir: Location) -> Self | None:
         if checkpoint.newest_folder(run_dir) is None:
             return None
-        names = [*AGENT_FILES, PROGRESS, HYPERPARAMETERS, INPUTS]
+        names = [*AGENT_FILES, PROGRESS, INPUTS, upgrade.HYPERPARAMETERS]
         found = checkpoint.load_latest(run_dir, names, check_all=True)
         if PROGRESS not in found.files:
             raise InputError(
@@ -74,12 +70,13 @@ class SavedRun:
         counts = json.loads(found.files[PROGRESS])
         shards, warmup = counts.pop("shards"), counts.pop("warmup_updates")
         counts["tally"] = counts.get("tally") and Tally.from_json(counts["tally"])
-        hyper = json.loads(found.files.get(HYPERPARAMETERS, "{}"))
-        for part, values in _BEFORE_THEY_WERE_SAVED.items():
-            hyper[part] = dict(values) | hyper.get(part, {})
-        folder, version, progress = found.folder, found.format_version, Progress(**counts)
-        parts = folder, version, spec, snapshot.weights, progress, shards, warmup, hyper
-        return cls(*parts, Inputs.read(found.files))
+        notice = None
+        if "method" not in (description := json.loads(found.files[AGENT_FILES[0]])):
+            hyperparameters = json.loads(found.files.get(upgrade.HYPERPARAMETERS, "{}"))
+            spec = replace(spec, settings=upgrade.method_settings(spec.method, hyperparameters))
+            notice = upgrade.notice(description, hyperparameters)
+        progress, inputs = Progress(**counts), Inputs.read(found.files)
+        return cls(found.folder, spec, snapshot.weights, progress, shards, warmup, inputs, notice)
 
     def has(self, name: str) -> bool:
         return name in self.folder.own.list()
@@ -88,20 +85,24 @@ class SavedRun:
         return from_bytes(self.folder.read(name))
 
     def shard(self, index: int) -> State:
-        return with_all_rows(self.part(shard_part(index)), self.folder.read)
+        return with_all_rows(upgrade.shard(self.part(shard_part(index))), self.folder.read)
+
+    def collector(self) -> State:
+        return upgrade.collector(self.part(COLLECTOR))
 
     def restore(self, learner: Learner) -> None:
-        state = self.part(LEARNER)
+        optimiser = learner.method.config.learner.optimiser
+        state = upgrade.learner_state(self.part(LEARNER), learner.model, self.weights, optimiser)
         learner.model.load_weights(self.weights)
-        learner.load_state_dict(_upgraded(state, learner) if self.version == 2 else state)
+        learner.load_state_dict(state)
 
     def require_fit(self, model: Model) -> None:
         try:
             model.load_weights(self.weights)
         except RuntimeError as error:
             raise InputError(
-                f"network.psi, network.encoder or features.kind: the code has changed since "
-                f"the run: {error}"
+                "method.kind, network.psi, network.encoder or features.kind: the code has changed "
+                f"since the run: {error}"
             ) from None
 
 
@@ -122,7 +123,7 @@ def write_learner(draft: checkpoint.Draft, learner: Learner, env_steps: int) -> 
 
 
 def save_labelled(run_dir: Location, rows: Transitions) -> None:
-    np.savez_compressed(file := io.BytesIO(), **rows.columns())
+    np.savez_compressed(file := io.BytesIO(), **vars(rows))
     run_folder.write_bytes(run_dir / _LABELLED, file.getvalue())
 
 
@@ -136,31 +137,3 @@ def read_labelled(run_dir: Location, count: int) -> Transitions | None:
     except (zipfile.BadZipFile, ValueError, TypeError, EOFError) as error:
         raise InputError(f"{path}: is damaged ({error}); delete it to collect afresh") from None
     return rows[:count] if len(rows) >= count else None
-
-
-def _upgraded(state: State, learner: Learner) -> State:
-    """Format 2 has psi's state at the top, and each optimiser's by the position of the weight.
-
-    The saved target network lists psi's weights in that order. phi's are in the order that its
-    class makes them, to which the fixtures hold the built-in kinds.
-    """
-    weights, saved = dict(learner.model.psi.named_parameters()), state["optimiser"]
-    names = [name for name in state["target"] if name in weights]
-    if ("tensors" in saved) != isinstance(learner.objectives["psi"].optimiser, Soap):
-        raise InputError("learner.optimiser: the run was trained with the other one")
-    if "tensors" not in saved:
-        by_name = {names[int(place)]: moments for place, moments in saved.items()}
-    else:  # SOAP's moments are flat, and its bases are numbered among the matrices
-        by_name, start, matrices = {}, 0, 0
-        for name in (n for n in names if weights[n].requires_grad and weights[n].numel()):
-            stop, tensors = start + weights[name].numel(), saved["tensors"]
-            by_name[name] = {key: tensors[key][start:stop] for key in ("mean", "square")}
-            by_name[name]["step"], start = np.array(saved["steps"]), stop
-            if weights[name].ndim > 1:
-                for key in (key for key in tensors if f" {matrices} " in key):
-                    by_name[name][key.replace(f" {matrices} ", " ")] = tensors[key]
-                matrices += 1
-    if features := state["features"]:
-        names = [name for name, _ in learner.model.features.named_parameters()]
-        features["optimiser"] = {names[int(k)]: v for k, v in features["optimiser"].items()}
-    return state | {"psi": state | {"optimiser": by_name}}

@@ -6,7 +6,6 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Self
 
 from sfdist.agent.saved import Snapshot, write_agent
@@ -18,7 +17,7 @@ from sfdist.tracking.console import say
 from sfdist.training.inputs import INPUTS
 from sfdist.training.pacing import BLOCKS_IN_FLIGHT, MOST_UPDATES_IN_BLOCK
 from sfdist.training.plan import Plan
-from sfdist.training.saved_run import HYPERPARAMETERS, PROGRESS, Progress
+from sfdist.training.saved_run import PROGRESS, Progress
 
 # Hears the run's clock after each block of updates, may fetch the agent, and may raise Halt.
 Watch = Callable[[Plan, int, Callable[[], Snapshot]], None]
@@ -50,16 +49,19 @@ class Saver:
                 "warmup_updates": plan.schedule.warmup_updates,
             }
             draft.write(PROGRESS, json.dumps(progress.to_json() | fixed).encode())
-            draft.write(HYPERPARAMETERS, json.dumps(asdict(plan.method.hyperparameters)).encode())
             draft.write(INPUTS, plan.inputs.to_bytes(plan.config))
             yield draft
         self._saved_at = time.perf_counter()
         self._on_saved(self._saved_at - started)
 
-    def offer_agent(self, env_steps: int, fetch: Callable[[], Snapshot]) -> None:
-        """Keep the first agent that reaches each multiple of `agent_every_steps`."""
+    def wants_agent(self, env_steps: int) -> bool:
+        """The first agent that reaches each multiple of `agent_every_steps` is kept."""
         every = self._settings.agent_every_steps
-        if every and (step := env_steps // every * every) > self._kept_up_to:
+        return every is not None and env_steps // every * every > self._kept_up_to
+
+    def offer_agent(self, env_steps: int, fetch: Callable[[], Snapshot]) -> None:
+        if (every := self._settings.agent_every_steps) and self.wants_agent(env_steps):
+            step = env_steps // every * every
             with checkpoint.saving(self._run_dir, env_steps, keep_as=step) as draft:
                 write_agent(draft, self._plan.spec, fetch())
             self._kept_up_to = step

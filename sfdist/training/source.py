@@ -2,20 +2,21 @@
 
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
+from sfdist.config.changes import changed
 from sfdist.config.schema import Config
 from sfdist.data.transitions import EnvSpec, Weights
 
 _SHARED = "encoder", "encoder_kwargs", "hidden"  # phi is built from these
 
 
-def adopt_source(config: Config, env: EnvSpec) -> tuple[EnvSpec, Weights]:
-    """The environment as `features.source` encodes it, and that run's weights of phi.
+def adopt_source(config: Config, env: EnvSpec) -> tuple[Config, EnvSpec, Weights]:
+    """The config with the kind, size, arguments and layers of `features.source`.
 
-    Their kind, size, arguments and layers are put into the config.
+    Beside it are the environment as that run encodes it, and its weights of phi.
     """
     features, source = config.features, config.features.source
     if source is None:
-        return env, {}
+        return config, env, {}
     try:
         spec, snapshot = read_agent(source.expanduser())
     except InputError as error:
@@ -28,7 +29,7 @@ def adopt_source(config: Config, env: EnvSpec) -> tuple[EnvSpec, Weights]:
             f"in {difference}"
         )
     if not config.is_given("network.hidden"):
-        config.network = config.network.model_copy(update={"hidden": spec.network.hidden})
+        config = changed(config, {"network.hidden": spec.network.hidden})
     asked = {f"network.{key}": getattr(config.network, key) for key in _SHARED}
     asked |= {"features.kind": features.kind} if features.is_learned else {}
     asked |= {"features.dim": features.dim} if features.dim else {}
@@ -36,14 +37,12 @@ def adopt_source(config: Config, env: EnvSpec) -> tuple[EnvSpec, Weights]:
         section, name = key.split(".")
         if value != (theirs := getattr(getattr(spec, section), name)):
             raise InputError(f"{key}: must be {theirs}, as in features.source, not {value}")
-    config.features = features.model_copy(
-        update={
-            "kind": spec.features.kind,
-            "dim": spec.features.dim,
-            "kwargs": spec.features.kwargs | features.kwargs,
-            "source": source.expanduser().resolve(),
-        }
-    )
+    adopted = {
+        "features.kind": spec.features.kind,
+        "features.dim": spec.features.dim,
+        "features.kwargs": spec.features.kwargs | features.kwargs,
+        "features.source": source.expanduser().resolve(),
+    }
     prefix = "features."
     own = {k.removeprefix(prefix): v for k, v in snapshot.weights.items() if k.startswith(prefix)}
-    return env.encoded_as(spec.env), own
+    return changed(config, adopted), env.encoded_as(spec.env), own

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import sfdist
-from sfdist.agent.recurrence import unroll
+from sfdist.nets.recurrence import unroll
 from sfdist.base.errors import InputError
 from sfdist.data.tensors import Batch, to_tensors
 from sfdist.rllib.evaluator import RLlibEvaluator

@@ -4,11 +4,11 @@ import runs
 import torch
 from gymnasium import spaces
 
-from sfdist.agent.baselines import build_model
-from sfdist.agent.encoders import build_encoder
-from sfdist.agent.encoders.grids import GridEncoder, ImageEncoder, TileEncoder
+from sfdist.agent.model import build_model
+from sfdist.nets.encoders import build_encoder
+from sfdist.nets.encoders.grids import GridEncoder, ImageEncoder, TileEncoder
 from sfdist.agent.model import ModelSpec
-from sfdist.agent.standardiser import Standardiser
+from sfdist.nets.standardiser import Standardiser
 from sfdist.base.errors import InputError
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.observations import ObservationLayout

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sfdist
-from sfdist.agent.standardiser import Standardiser
+from sfdist.nets.standardiser import Standardiser
 
 
 def trained(batches):

@@ -6,7 +6,7 @@ import runs
 from scipy import optimize
 
 import sfdist
-from sfdist.agent.baselines import build_model
+from sfdist.agent.model import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.envs.linear_quadratic import LinearQuadratic, Regulator
 from sfdist.evaluation.evaluator import Evaluator

@@ -11,7 +11,7 @@ from ray.rllib.core.rl_module import RLModule
 
 import sfdist
 from sfdist import cli
-from sfdist.agent.baselines import build_model
+from sfdist.agent.model import build_model
 from sfdist.data.transitions import Transitions
 from sfdist.learning.actor_critic import pessimistic
 from sfdist.reports.page import write_report

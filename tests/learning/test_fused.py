@@ -8,7 +8,7 @@ import runs
 import torch
 from gymnasium import spaces
 
-from sfdist.agent.psi import PsiNetwork
+from sfdist.nets.psi import PsiNetwork
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.actions import DiscreteActions
 from sfdist.data.observations import ObservationLayout

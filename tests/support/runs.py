@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import sfdist
-from sfdist.agent.baselines import build_model
+from sfdist.agent.model import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.training.plan import Plan
 

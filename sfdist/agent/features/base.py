@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from sfdist.agent.encoders import build_encoder
-from sfdist.agent.psi import hidden_layers
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.actions import FactoredActions
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
+from sfdist.nets.encoders import build_encoder
+from sfdist.nets.psi import hidden_layers
 
 
 class FeatureSpec:
@@ -25,9 +25,10 @@ class FeatureSpec:
         self.is_factored = isinstance(env.actions, FactoredActions)  # then, all dimensions' values
         self.width = network.hidden[0]
 
-    def encoder(self) -> nn.Module:
+    def encoder(self, width: int | None = None) -> nn.Module:
         """Observations -> [batch, width]"""
-        return build_encoder(self._env.observations, self._network)
+        network = self._network.model_copy(update={"hidden": [width or self.width]})
+        return build_encoder(self._env.observations, network)
 
     def action_encoder(self) -> nn.Module:
         """Actions -> [batch, width]"""
@@ -60,12 +61,6 @@ class RewardBatch(FeatureBatch):
 @dataclass(frozen=True)
 class GoalBatch(FeatureBatch):
     later_obs: Observations  # from later in the same episode
-
-
-@dataclass(frozen=True)
-class ForwardBatch(FeatureBatch):
-    forward: Tensor  # [batch, dim], F(s, a, z) for a z of each row's own
-    following: Tensor  # [batch, dim], the discount times F(s', pi(s', z), z)
 
 
 class Features(nn.Module, ABC):

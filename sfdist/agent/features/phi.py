@@ -1,33 +1,24 @@
 """phi as the agent uses it: the cumulants, or any kind of learned features at a steady scale."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sfdist.agent.features.base import Features, FeatureSpec
-from sfdist.agent.features.reward_free import (
-    BackwardFeatures,
-    HilpFeatures,
-    LaplacianFeatures,
-    RandomFeatures,
-)
-from sfdist.agent.features.rewarded import RewardFeatures, SampledModelFeatures
 from sfdist.base import plugins
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
 from sfdist.config.schema import FeaturesConfig, NetworkConfig
-from sfdist.data.tensors import Batch
+from sfdist.data.batch import Batch
 from sfdist.data.transitions import EnvSpec
 
 _FLOOR = 1e-6  # of the mean eigenvalue; weaker directions are not blown up
-_BUILT_IN: dict[str, type[Features]] = {
-    "reward": RewardFeatures,
-    "model": SampledModelFeatures,
-    "laplacian": LaplacianFeatures,
-    "hilp": HilpFeatures,
-    "fb": BackwardFeatures,
-    "random": RandomFeatures,
+_BUILT_IN = {
+    "reward": "sfdist.agent.features.rewarded:RewardFeatures",
+    "model": "sfdist.agent.features.rewarded:SampledModelFeatures",
+    "laplacian": "sfdist.agent.features.reward_free:LaplacianFeatures",
+    "hilp": "sfdist.agent.features.reward_free:HilpFeatures",
+    "random": "sfdist.agent.features.reward_free:RandomFeatures",
+    "fb": "sfdist.methods.fb:Backward",
 }
 
 
@@ -50,7 +41,7 @@ class GivenPhi(nn.Module):
 class LearnedPhi(nn.Module):
     """With rewards, phi is in their units. Without, it is whitened."""
 
-    unit: Tensor | None  # a typical reward; the kind's own output is about one for it
+    unit: Tensor  # a typical reward; the kind's own output is about one for it
     whitening: Tensor
     moment: Tensor
 
@@ -67,12 +58,8 @@ class LearnedPhi(nn.Module):
             self.register_buffer("moment", torch.eye(self.dim, dtype=torch.float64))
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.scaled(self.raw(batch))
-
-    def scaled(self, raw: Tensor) -> Tensor:
-        if not self.has_tasks:
-            return raw @ self.whitening
-        return raw if self.unit is None else raw * self.unit
+        raw = self.raw(batch)
+        return raw * self.unit if self.has_tasks else raw @ self.whitening
 
     def raw(self, batch: Batch) -> Tensor:
         try:
@@ -104,12 +91,6 @@ class LearnedPhi(nn.Module):
             return bool(self.kind.refitted)
         return name == "task_map" or name.removeprefix("kind.") in self.kind.refitted
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
-        """Weights that were saved with no unit go on without, as their psi was trained so."""
-        if self.has_tasks and f"{prefix}unit" not in state:
-            self.unit = None
-        super()._load_from_state_dict(state, prefix, *args)
-
 
 def inverse_power(moment: Tensor, power: float, floor: float) -> Tensor:
     values, vectors = torch.linalg.eigh(moment.double())
@@ -118,12 +99,16 @@ def inverse_power(moment: Tensor, power: float, floor: float) -> Tensor:
 
 
 def learned_kind(config: FeaturesConfig) -> type[Features]:
-    kind = _BUILT_IN.get(config.kind) or plugins.resolve(config.kind, "features.kind")
+    kind = plugins.resolve(_BUILT_IN.get(config.kind, config.kind), "features.kind")
     if not (isinstance(kind, type) and issubclass(kind, Features)):
         raise InputError(f"features.kind: {config.kind} must be a subclass of sfdist.Features")
     if kind.needs_rewards and kind.needs_goals:
         raise InputError(f"features.kind: {config.kind} may need rewards or goals, but not both")
     return kind
+
+
+def is_reward_free(config: FeaturesConfig) -> bool:
+    return config.is_learned and not learned_kind(config).needs_rewards
 
 
 def build_features(

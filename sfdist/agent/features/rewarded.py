@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from sfdist.agent.features.base import Features, FeatureSpec, RewardBatch
 from sfdist.base.errors import InputError
 from sfdist.data.tensors import Observations
+from sfdist.losses import reward_loss
 
 _GAMMA = 0.9  # the paper's; every discount above zero makes the same states equivalent
 
@@ -32,14 +32,6 @@ class RewardFeatures(Features):
     def loss(self, batch: RewardBatch) -> Tensor:
         phi = self(batch.obs, batch.action, batch.next_obs)
         return reward_loss(phi, batch.w, batch.reward, batch.weight)
-
-
-def reward_loss(phi: Tensor, w: Tensor, reward: Tensor, weight: Tensor) -> Tensor:
-    """mean weight (w . phi - reward)^2
-
-    phi, w: [batch, d], reward, weight: [batch]
-    """
-    return (weight * ((phi * w).sum(-1) - reward).square()).mean()
 
 
 class SampledModelFeatures(Features):
@@ -100,7 +92,7 @@ def by_action(f: Tensor, matrices: Tensor, action: Tensor) -> Tensor:
     if action.is_floating_point():
         terms = torch.cat([torch.ones_like(action[:, :1]), action, action.square() - 1 / 3], dim=1)
     else:
-        terms = functional.one_hot(action, len(matrices))
+        terms = action[:, None] == torch.arange(len(matrices), device=action.device)
     return (f @ matrices * terms.T[..., None]).sum(0)
 
 

@@ -14,7 +14,7 @@ from sfdist.data.observations import ObservationLayout
 from sfdist.data.sets.fitting import fitted, implied_spaces, reward_size
 from sfdist.data.sets.formats import digest_of, reader_for
 from sfdist.data.sets.reader import Reader, Steps
-from sfdist.data.transitions import EnvSpec, Rollout, RolloutReport, Source, Transitions
+from sfdist.data.transitions import EnvSpec, Rollout, Transitions
 
 _PART_BYTES = 2**24  # of observations, converted at a time
 
@@ -71,24 +71,23 @@ class Dataset:
         )
 
 
-class StoredSteps(Source):
+class StoredSteps:
     """The steps of a data set that lie in some ranges, in their order."""
 
     def __init__(self, data: Dataset, ranges: np.ndarray) -> None:
         """ranges: [n, 2], ascending. Each lies within one episode, and becomes one."""
-        self.spec, self._data, self._ranges = data.spec, data, ranges
+        self._data, self._ranges = data, ranges
         self._parts, self._is_first = self._read(), np.zeros(0, bool)
         self.steps_left = int(np.diff(ranges).sum())
 
-    def collect(self, steps: int) -> tuple[Rollout, RolloutReport]:
+    def take(self, steps: int) -> Rollout:
         """The next steps, and perhaps fewer than were asked for."""
         if not len(self._is_first):
             self._rows, self._is_first = next(self._parts)
         rows, is_first = self._rows[:steps], self._is_first[:steps]
         self._rows, self._is_first = self._rows[steps:], self._is_first[steps:]
         self.steps_left -= len(rows)
-        rollout = Rollout(rows, np.zeros(len(rows), np.int64), is_first)
-        return rollout, RolloutReport(len(rows), 0, 0, None, 0)
+        return Rollout(rows, np.zeros(len(rows), np.int64), is_first)
 
     def _read(self) -> Iterator[tuple[Transitions, np.ndarray]]:
         data, (starts, stops), offset = self._data, self._ranges.T, 0

@@ -1,0 +1,1 @@
+"""One file for each way to train an agent, all written against `sfdist.Method`."""

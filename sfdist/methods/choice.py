@@ -1,0 +1,81 @@
+"""Which method a run uses, and what learns beside it."""
+
+from dataclasses import replace
+
+from sfdist.agent.model import Model, ModelSpec, build_model, method_named
+from sfdist.base.errors import InputError, SfdistError, user_code_failed
+from sfdist.config.schema import Config
+from sfdist.data.sampling import Windows
+from sfdist.data.transitions import EnvSpec
+from sfdist.learning.method import Method, Run
+from sfdist.learning.tasks import trained_region, z_tasks
+from sfdist.methods.features import Rewarded, RewardFree
+from sfdist.methods.support import SupportLearning
+
+_FOR_CONTINUOUS_ACTIONS = {"none": "actor_critic", "uvfa": "uvfa_actor_critic"}
+
+
+def method_name(config: Config, env: EnvSpec) -> str:
+    """As a checkpoint holds it."""
+    if config.method.kind != "auto":
+        return config.method.kind
+    if config.features.kind == "fb":
+        return "fb"
+    if not env.is_continuous:
+        return "usfa" if config.baseline == "none" else config.baseline
+    if config.baseline not in _FOR_CONTINUOUS_ACTIONS:
+        raise InputError(
+            f"baseline: {config.baseline} maximises over a list of actions, but those of "
+            f"{config.env.id} are continuous. Only uvfa applies"
+        )
+    return _FOR_CONTINUOUS_ACTIONS[config.baseline]
+
+
+def method_class(name: str) -> type[Method]:
+    kind = method_named(name)
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise InputError(f"method.kind: {name} must be a subclass of sfdist.Method")
+    return kind
+
+
+def with_region(spec: ModelSpec, config: Config) -> ModelSpec:
+    """An older checkpoint lacks it, but it follows from the run's settings."""
+    if spec.region:
+        return spec
+    model = build_model(spec)
+    played = method_class(spec.method).played_tasks(config, model)
+    drawn, spread = z_tasks(config, model) or played, config.learner.z_spread
+    return replace(spec, region=trained_region(played, drawn, spread, spec.features.is_learned))
+
+
+def build_method(model: Model, run: Run) -> Method:
+    try:
+        return method_class(model.spec.method)(model, run)
+    except SfdistError:
+        raise
+    except Exception as error:
+        raise user_code_failed(f"method.kind={model.spec.method}", error) from None
+
+
+def build_methods(model: Model, run: Run) -> dict[str, Method]:
+    """By their names in a checkpoint, with the run's own last."""
+    spec, method, found = model.spec, build_method(model, run), dict[str, Method]()
+    if spec.features.is_learned and not method.trains_features:
+        if spec.features.kind == "fb":
+            raise InputError("features.kind: fb needs a method that sets trains_features = True")
+        found["features"] = (Rewarded if model.features.has_tasks else RewardFree)(model, run)
+    if spec.support:
+        found["support"] = SupportLearning(model, run)
+    return found | {"main": method}
+
+
+def windows_for(methods: dict[str, Method]) -> Windows:
+    """What the methods and the memory need of the replay."""
+    main = methods["main"]
+    network, rows = main.config.network, main.config.learner.batch_size
+    horizon = next(filter(None, (each.goal_horizon for each in methods.values())), None)
+    steps = network.memory_steps or 1
+    if network.memory != "gru":
+        return Windows(main.window, frames=steps, goal_horizon=horizon)
+    count = max(rows // max(2 * steps, main.window), 1)  # so that a batch is whole windows
+    return Windows(rows // count, burn_in=steps, goal_horizon=horizon)

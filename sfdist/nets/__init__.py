@@ -1,0 +1,1 @@
+"""Modules that know nothing of training: encoders, memory, psi, the critics and the actor."""

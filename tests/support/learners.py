@@ -1,0 +1,70 @@
+"""Learners that are driven alone, and the settings that give each built-in method."""
+
+import copy
+
+import runs
+import stored
+
+from sfdist.agent.agent import Agent
+from sfdist.data.batch import Batch
+from sfdist.data.feed import Feed
+
+KIT = "env.id=kit:Kit-v0", "total_steps=800", "evaluation.tasks=[[1, 0]]", "network.hidden=[16, 8]"
+BOX, FREE = "env.kwargs.actions=box", ("features.dim=4", "features.warmup_steps=0")
+MASKS = "env.kwargs={masked: true, actions: factored}", "env.action_mask=info:legal"
+DATA = "data.path={data}", "env.id=null", "evaluation.tasks=null", "total_updates=200"
+METHODS = {
+    "usfa": [],
+    "adam": ["learner.optimiser=adam", "tasks.kind=simplex"],
+    "bf16": ["learner.precision=bf16"],
+    "own tasks": ["tasks.kind=toys:Cone", "tasks.kwargs.width=3"],
+    "masks": [*MASKS],
+    "pictures": ["env.kwargs.side=18"],
+    "stack": ["network.memory=stack"],
+    "gru": ["network.memory=gru", "network.memory_steps=8"],
+    "actor": [BOX],
+    "actor on floats": ["env.id=sfdist/LinearQuadratic-v0", "evaluation.tasks=null"],
+    "actor with gru": [BOX, "network.memory=gru", "network.memory_steps=8"],
+    **{kind: [f"features.kind={kind}"] for kind in ("reward", "model")},
+    "frozen model": ["features.kind=model", "features.freeze_after_steps=40"],
+    **{kind: [f"features.kind={kind}", *FREE] for kind in ("laplacian", "hilp", "random", "fb")},
+    "fb with masks": ["features.kind=fb", *FREE, *MASKS],
+    "fb with actor": ["features.kind=fb", *FREE, BOX],
+    "support": [*DATA, "features.kind=laplacian", *FREE],
+    **{name: [f"baseline={name}"] for name in ("uvfa", "printed", "per_task")},
+    **{name: [f"baseline={name}"] for name in ("best_at_start", "test_task")},
+    "uvfa with actor": ["baseline=uvfa", BOX],
+}
+
+
+def settings_of(name, folder):
+    """With a data set in the folder, if the case needs one."""
+    path = folder / "steps.npz"
+    if DATA[0] in METHODS[name]:
+        stored.write_flat(path, stored.d4rl_arrays(stored.episodes([40] * 21)))
+    return [*KIT, *(each.replace("{data}", str(path)) for each in METHODS[name])]
+
+
+def start(*settings, steps=500, device="cpu", replicas=None):
+    """A learner, and its replay with so many steps of a random policy."""
+    plan = runs.plan(*settings)
+    replay = plan.shard(0, device)
+    if not plan.data:
+        replay.add(plan.collector(0).collect(steps)[0])
+    return plan.learner(replay, device, replicas), replay
+
+
+def fed(plan):
+    """A learner, and a function that makes it take one update on a batch."""
+    feed = Feed("cpu")
+    learner = plan.learner(feed)
+
+    def update(batch):
+        feed.put(Batch.concatenate([batch, batch]))  # the first is for the encoders' moments
+        return learner.train(1)
+
+    return learner, update
+
+
+def agent_of(learner):
+    return Agent(copy.deepcopy(learner.model).cpu().eval(), 0)

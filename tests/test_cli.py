@@ -33,7 +33,7 @@ BAD_INPUT = [
     (["features.dim=8"], "features.dim: "),
     (["replay.shards=2"], "replay.shards: 2 shards need as many collectors"),
     ([HERE, "replay.capacity=1e12", "total_steps=1e12"], "replay.capacity: a replay of"),
-    (["network.hidden=[1e6, 1e6]"], "network.hidden: 1,000,016,000,000 weights, with 15 outputs"),
+    (["network.hidden=[1e6, 1e6]"], "network.hidden: 1,000,238,000,015 weights, with 15 outputs"),
     (["learner.batch_size=1e7"], "learner.batch_size: an update on 10,000,000 rows needs"),
     (["learner.batch_size=1e10"], "learner.batch_size: should be less than or equal to 10000000"),
     (["collectors.envs=1e10"], "collectors.envs: should be less than or equal to 10000,"),

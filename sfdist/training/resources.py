@@ -27,7 +27,7 @@ class Footprint:
     """The size of the run's own model, which is built on the meta device and so takes no room."""
 
     weights: int
-    widest: int  # the most outputs of any layer
+    head: int  # the outputs of psi's last layer, where that is known
     row_bytes: int  # what a row of a batch takes on its way through the model
 
     @classmethod
@@ -45,7 +45,8 @@ class Footprint:
         observations = (1 + frames) * spec.env.observations.dtype.itemsize
         activations = sum(widths) * _COPIES_OF_AN_ACTIVATION * _FLOAT_BYTES
         weights = sum(each.numel() for each in model.parameters())
-        return cls(weights, max(widths, default=0), observations + activations)
+        head = max((each.out_features for each in model.psi.heads()), default=0)
+        return cls(weights, head, observations + activations)
 
     def require_room_to_plan(self) -> None:
         require_memory(self.weights * _COPIES_TO_PLAN * _FLOAT_BYTES, f"{self._weights} need about")
@@ -60,7 +61,8 @@ class Footprint:
 
     @property
     def _weights(self) -> str:
-        return f"network.hidden: {self.weights:,} weights, in layers of up to {self.widest:,},"
+        head = f", with {self.head:,} outputs (about the actions times the features),"
+        return f"network.hidden: {self.weights:,} weights{head * bool(self.head)}"
 
 
 def _import_parts(spec: ModelSpec) -> None:

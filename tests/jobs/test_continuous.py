@@ -13,7 +13,7 @@ import sfdist
 from sfdist import cli
 from sfdist.agent.model import build_model
 from sfdist.data.transitions import Transitions
-from sfdist.learning.actor_critic import pessimistic
+from sfdist.losses import pessimistic
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.training.plan import Plan
@@ -116,7 +116,7 @@ def test_three_environments_of_four_restart_early():
 def test_the_default_leaves_its_own_action_only_if_both_critics_agree(slopes, sign):
     model = build_model(runs.plan(*DIAL).spec)
     model.act = lambda state, z: z[..., :1]
-    model.psi.of_actions = lambda state, z, a: torch.stack([s * a.expand_as(z) for s in slopes])
+    model.psi.of_twins = lambda state, z, a: torch.stack([s * a.expand_as(z) for s in slopes])
     w = torch.tensor([[0.6, 0.8]])
     action = model.choose([torch.zeros(1, dtype=torch.long)], w).action
     assert (action - w[:, :1]).sign().item() == sign
@@ -128,7 +128,7 @@ def test_where_episodes_end_it_leaves_its_own_action_only_for_much(dial, slope, 
     model.psi.scale.fill_(1)
     model.psi.bounded = lambda psi: psi
     model.act = lambda state, z: z[..., :1]
-    model.psi.of_actions = lambda state, z, a: slope * a.expand(2, *z.shape)
+    model.psi.of_twins = lambda state, z, a: slope * a.expand(2, *z.shape)
     choice = model.choose([torch.zeros(1, dtype=torch.long)], torch.tensor([[0.6, 0.8]]))
     assert (choice.candidate.item() > 0) == leaves
 

@@ -30,7 +30,9 @@ CASES = {
     "box, with a gru": [BOX, "network.memory=gru", "tasks.kind=fixed"],
     "own psi, learned features": ["network.psi=kit:Bilinear", "features.kind=reward"],
     "routes": ["features.kind=laplacian", "features.dim=3"],
-    "routes for a box": [BOX, "features.kind=fb", "features.dim=3"],
+    "routes for a box": [BOX, "features.kind=random", "features.dim=3"],
+    "fb": ["features.kind=fb", "features.dim=3"],
+    "fb for a box": [BOX, "features.kind=fb", "features.dim=3"],
     "one policy": ["baseline=best_at_start"],
 }
 
@@ -124,13 +126,15 @@ def test_any_batch_size_with_no_sfdist(fork_run, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", ["fb", "random"])
 @pytest.mark.parametrize("is_discrete", [True, False])
-def test_an_agent_of_a_data_set_takes_obs_and_w(tmp_path, is_discrete):
+def test_an_agent_of_a_data_set_takes_obs_and_w(tmp_path, is_discrete, kind):
     arrays = stored.d4rl_arrays(stored.episodes([30] * 21))
     if is_discrete:
         arrays["actions"] = (arrays["actions"][:, 0] > 0).astype(np.int64)
     settings = f"data.path={stored.write_flat(tmp_path / 'steps.npz', arrays)}", "env.id=null"
-    more = "features.kind=fb", "features.dim=4", "total_updates=200", f"run_dir={tmp_path}/run"
+    settings += f"features.kind={kind}", "features.dim=4"
+    more = "total_updates=200", f"run_dir={tmp_path}/run"
     agent = sfdist.load(sfdist.train(runs.small(*settings, *more)).run_dir)
     rng = np.random.default_rng(0)
     obs, w = (rng.normal(size=(500, size)).astype(np.float32) for size in (3, 4))

@@ -14,7 +14,6 @@ from processes import Running
 import sfdist
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import SfdistWarning
-from sfdist.jobs.train import train_in
 from sfdist.training.recording import Recorder
 
 SHORT = ("total_steps=900", "evaluation.num_tasks=2", "evaluation.episodes=1")
@@ -203,15 +202,17 @@ def test_a_key_that_is_given_at_its_default_is_still_a_change(fork_run):
         sfdist.train(sfdist.Config(run_dir=fork_run.run_dir, gamma=0.95))
 
 
-def test_hyperparameters_that_have_no_key_are_saved_and_resumed(tmp_path):
-    def hyperparameters(total_steps, **changes):
-        train_in(tmp_path, runs.small(*SHORT, total_steps, f"run_dir={tmp_path}"), **changes)
-        return json.loads(max(tmp_path.glob("checkpoints/*/hyperparameters.json")).read_text())
+def test_a_methods_settings_are_saved_and_resumed(tmp_path):
+    def settings(*given):
+        train(tmp_path, *given)
+        return read_agent(tmp_path)[0].settings
 
-    first = hyperparameters("total_steps=200", psi={"zeroed_weights": ["z_gain.weight"]})
-    assert (first["psi"]["zeroed_weights"], first["psi"]["gamma"]) == (["z_gain.weight"], 0.5)
-    assert hyperparameters("total_steps=400") == first
-    assert not read_agent(tmp_path)[1].weights["psi.z_gain.weight"].any()
+    first = settings("total_steps=200", "method.kwargs.clips_psi=false")
+    assert (first["clips_psi"], first["softness"]) == (False, 0.2)
+    assert settings("total_steps=400") == first
+    assert np.isinf(read_agent(tmp_path)[1].weights["psi.bounds"]).all()
+    with pytest.raises(sfdist.SfdistError, match=r"^method\.kwargs"):
+        settings("total_steps=600", "method.kwargs.clips_psi=true")
 
 
 @pytest.mark.parametrize(

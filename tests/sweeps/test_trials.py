@@ -115,6 +115,15 @@ def test_a_variants_kwargs_join_those_of_the_overrides(trials):
     assert trial.config.env.kwargs == {"a": 3, "b": 2}
 
 
+def test_a_methods_keys_go_to_the_trials_and_the_way_to_search_to_the_sweep(trials):
+    text = "parameters: {gamma: {min: 0.5, max: 0.9}}"
+    of_trials = "method.kind=sfdist.methods.usfa:Usfa", "method.kwargs.softness=0.5"
+    found = trials(text, "method=random", "num_samples=3", *of_trials)
+    assert len({trial.config.gamma for trial in found}) == 3
+    for method in (trial.config.method for trial in found):
+        assert (method.kind, method.kwargs) == ("sfdist.methods.usfa:Usfa", {"softness": 0.5})
+
+
 def test_one_item_of_a_list_can_be_swept(trials):
     text = "overrides: {network.hidden: [8, 8]}\nparameters:\n  network.hidden[0]: {values: [4]}"
     assert trials(text)[0].setting == "network.hidden[0]=4"
@@ -152,6 +161,7 @@ def test_each_shipped_sweep_passes_its_checks(path, trials, tmp_path, monkeypatc
         ("parameters: {env.id: {values: [toys:Fork-v0, Frok-v0]}}", None, "Frok-v0"),
         ("total_steps: 1000", None, "goes under overrides"),
         ("method: random", None, "num_samples"),
+        ("method: {kind: usfa}", None, "goes under overrides"),
         ("method: bayes", None, "'grid' or 'random'"),
         ("metric: {name: eval/regret}", None, "metric.goal"),
         ("early_terminate: {eta: 2}", None, "early_terminate.type"),

@@ -30,8 +30,10 @@ nav:
       - sweeps.md
       - deployment.md
       - extending.md
+      - own-method.md
   - Method and results:
       - method.md
+      - fb.md
       - baselines.md
       - results.md
       - performance.md

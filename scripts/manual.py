@@ -58,6 +58,13 @@ def agent():
     return "\n\n".join(_entry(f"agent.{n}", each) for n, each in members if not n.startswith("_"))
 
 
+def losses():
+    members = vars(sfdist.losses).items()
+    own = [(n, f) for n, f in members if getattr(f, "__module__", "") == "sfdist.losses"]
+    entries = (_entry(f"sfdist.losses.{n}", f).split("\n\n", 1) for n, f in own if n[0] != "_")
+    return "\n\n".join(f"{title}\n\n```text\n{text}\n```" for title, text in entries)
+
+
 def _entry(name, member):
     if inspect.isfunction(member):
         signature = inspect.signature(member)
@@ -72,6 +79,7 @@ def renewed(text):
     def part(found):
         kind, *names = found[2].split()
         make = {"keys": keys, "presets": presets, "results": measured, "api": api, "agent": agent}
+        make |= {"losses": losses}
         return f"{found[1]}\n{make[kind](*names)}\n\n{found[3]}"
 
     return _PART.sub(part, text)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sfdist.jobs.evaluate import evaluate
     from sfdist.jobs.train import train
     from sfdist.learning.method import Method, Step
+    from sfdist.learning.schedules import ConstantRate
     from sfdist.nets.own_psi import Psi
     from sfdist.storage.run_folder import Result
 
@@ -23,6 +24,7 @@ __all__ = [
     "Agent",
     "Batch",
     "Config",
+    "ConstantRate",
     "Features",
     "Method",
     "Model",
@@ -42,6 +44,7 @@ _HOMES = {
     "Agent": "agent.agent",
     "Batch": "data.batch",
     "Config": "config.schema",
+    "ConstantRate": "learning.schedules",
     "Features": "agent.features.base",
     "Method": "learning.method",
     "Model": "agent.model",
@@ -61,7 +64,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("losses", "tabular"):
+    if name in ("losses", "nets", "tabular"):
         return importlib.import_module(f"sfdist.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'sfdist' has no attribute {name!r}")

@@ -15,7 +15,6 @@ from torch import Tensor
 from sfdist.agent import inference
 from sfdist.agent.episode import Episode, leaves_of, legal_in
 from sfdist.agent.features.phi import LearnedPhi
-from sfdist.agent.features.reward_free import StateFeatures
 from sfdist.agent.inference import checked_actions, checked_column, checked_sequence, checked_steps
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
@@ -171,7 +170,7 @@ class Agent:
             if cumulants is None:
                 raise InputError("this agent's features are given, so infer_task needs cumulants=")
             phi = self._vectors(cumulants, "cumulants", 2)
-        elif next_obs is not None and isinstance(self._model.features.kind, StateFeatures):
+        elif next_obs is not None and self._learned("infer_task").kind.reads_only_next_obs:
             listed = checked_sequence(next_obs)
             if action is None:
                 action = self._env.actions.to_env(self._env.actions.zeros(len(listed)))

@@ -43,7 +43,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class ConstantRate:
-    """A learning rate for the updates from `first` up to `last`."""
+    """As the `schedule` of a `Step`, it keeps the learning rate at its peak throughout."""
 
     peak: float
     first: int

@@ -1,6 +1,9 @@
 """Which method a run uses, and what learns beside it."""
 
 from dataclasses import replace
+from typing import Any
+
+from torch import nn
 
 from sfdist.agent.model import Model, ModelSpec, build_model, method_named
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
@@ -60,6 +63,11 @@ def build_method(model: Model, run: Run) -> Method:
 def build_methods(model: Model, run: Run) -> dict[str, Method]:
     """By their names in a checkpoint, with the run's own last."""
     spec, method, found = model.spec, build_method(model, run), dict[str, Method]()
+    if spec.env.is_continuous and not _trains(method, model.actor):
+        raise InputError(
+            f"method.kind: the actions are continuous, but no step of {spec.method} has "
+            "model.actor among its weights"
+        )
     if spec.features.is_learned and not method.trains_features:
         if spec.features.kind == "fb":
             raise InputError("features.kind: fb needs a method that sets trains_features = True")
@@ -67,6 +75,12 @@ def build_methods(model: Model, run: Run) -> dict[str, Method]:
     if spec.support:
         found["support"] = SupportLearning(model, run)
     return found | {"main": method}
+
+
+def _trains(method: Method, network: Any) -> bool:
+    parts = [part for step in method.steps for part in step.weights]
+    weights = [w for p in parts for w in (p.parameters() if isinstance(p, nn.Module) else [p])]
+    return not set(weights).isdisjoint(network.parameters())
 
 
 def windows_for(methods: dict[str, Method]) -> Windows:

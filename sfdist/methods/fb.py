@@ -17,8 +17,7 @@ from torch.nn import functional
 
 from sfdist import losses
 from sfdist.agent.continuous import ActorModel
-from sfdist.agent.features.base import FeatureBatch, FeatureSpec
-from sfdist.agent.features.reward_free import StateFeatures
+from sfdist.agent.features.base import FeatureBatch, Features, FeatureSpec
 from sfdist.agent.inference import TaskFit
 from sfdist.agent.model import Model, ModelSpec
 from sfdist.base.errors import InputError
@@ -28,11 +27,7 @@ from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
 from sfdist.learning.method import Loss, Method, Run, Step
 from sfdist.learning.schedules import ConstantRate
-from sfdist.nets.actor_critic import TWINS, Critics
-from sfdist.nets.encoders import build_encoder
-from sfdist.nets.own_psi import CheckedPsi, PsiSpec
-from sfdist.nets.precision import Trunk
-from sfdist.nets.psi import DiscretePsi, of_action
+from sfdist.nets import CheckedPsi, Critics, DiscretePsi, PsiSpec, Trunk, build_encoder, of_action
 
 _BACKWARD_WIDTH = 256
 _DEFAULTS = {  # sizes and rates that suit a CPU
@@ -43,7 +38,6 @@ _DEFAULTS = {  # sizes and rates that suit a CPU
     "learner.target_rate": 0.01,
     "features.learning_rate": 5e-4,
     "features.warmup_steps": 0,
-    "data.support": 0.0,
     "gpi.candidates": "task",
 }
 
@@ -78,7 +72,7 @@ class ForwardBackward(Method):
 
     @classmethod
     def defaults(cls, config: Config, env: EnvSpec) -> dict[str, Any]:
-        return _DEFAULTS
+        return _DEFAULTS | ({"data.support": 0.0} if config.data.path else {})
 
     @classmethod
     def model_class(cls, spec: ModelSpec) -> type[Model]:
@@ -131,10 +125,11 @@ class ForwardBackward(Method):
         return self.model.support.confine(state, noisy)
 
 
-class Backward(StateFeatures):
+class Backward(Features):
     """B, of length sqrt(d)."""
 
     default_dim = 50
+    reads_only_next_obs = True
 
     def __init__(self, spec: FeatureSpec, orthonormality: float = 1.0) -> None:
         if not (isinstance(orthonormality, int | float) and orthonormality > 0):
@@ -143,11 +138,9 @@ class Backward(StateFeatures):
             )
         super().__init__(spec)
         self.orthonormality = orthonormality
-
-    def build_states(self, spec: FeatureSpec) -> nn.Module:
         hidden = nn.LayerNorm(_BACKWARD_WIDTH), nn.Tanh(), *_layers([_BACKWARD_WIDTH] * 2)
         head = _orthogonal(*hidden, nn.Linear(_BACKWARD_WIDTH, spec.dim))
-        return nn.Sequential(spec.encoder(_BACKWARD_WIDTH), head)
+        self.states = nn.Sequential(spec.encoder(_BACKWARD_WIDTH), head)
 
     def forward(self, obs: Observations, action: Tensor, next_obs: Observations) -> Tensor:
         return _long(functional.normalize(self.states(next_obs), dim=1))
@@ -182,7 +175,7 @@ class DiscreteForward(DiscretePsi):
         super().__init__(dim)
         self.encoder = build_encoder(env.observations, config)
         spec = PsiSpec(config.hidden[0], dim, dim, env.actions.size, is_continuous=False)
-        self.twins = nn.ModuleList(_twin(spec, config) for _ in range(TWINS))
+        self.twins = nn.ModuleList([_twin(spec, config), _twin(spec, config)])
 
     def of_twins(self, state: Tensor, z: Tensor, action: Tensor) -> Tensor:
         return torch.stack([of_action(twin(state, z), action) for twin in self.twins])

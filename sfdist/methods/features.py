@@ -1,5 +1,6 @@
 """Trains phi by its kind's own loss, beside the run's method. No gradient of psi's comes here."""
 
+import math
 from functools import partial
 
 import torch
@@ -17,6 +18,7 @@ _SLOWED_EVERY = 4  # of psi's updates
 _EARLY_SHARE = 0.25  # of the run, in which a phi with rewards is updated as often as psi
 _REFIT_SPEED = 3  # what still learns under a frozen phi is linear, and bears a higher rate
 _MOMENT_MEMORY = 30_000  # rows
+_SETTLING_SHARE = 0.1  # of the updates before the freeze, in which only the whitening changes
 _LONGEST_GOAL_HORIZON = 100
 
 
@@ -90,6 +92,8 @@ class RewardFree(FeatureLearning):
         super().before_block(updates)
         if updates.start < self.schedule.freeze_updates:
             self.model.features.whiten()
+        if self._freeze() in updates:  # the moment so far trails a phi that was moving
+            self.rows_seen.zero_()
 
     def prepare(self, batch: Batch) -> Batch:
         """These losses need independent rows, which those of a window are not."""
@@ -107,9 +111,10 @@ class RewardFree(FeatureLearning):
 
     def _freeze(self) -> int:
         """With nothing to learn, its encoder follows the observations only during the warm-up."""
+        freeze = math.ceil((1 - _SETTLING_SHARE) * super()._freeze())
         if any(each.requires_grad for each in self.model.features.parameters()):
-            return super()._freeze()
-        return min(self.schedule.warmup_updates, super()._freeze())
+            return freeze
+        return min(self.schedule.warmup_updates, freeze)
 
 
 class Rewarded(FeatureLearning):

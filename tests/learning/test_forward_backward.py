@@ -1,5 +1,8 @@
 """Against the exact successor measure of a row of five cells, with moves left, none and right."""
 
+from dataclasses import replace
+
+import learners
 import numpy as np
 import pytest
 import runs
@@ -7,7 +10,7 @@ import stored
 import torch
 
 import sfdist
-from sfdist.agent.features.reward_free import measure_loss
+from sfdist.losses import independent_pairs, measure_loss
 
 CELLS, GAMMA = 5, 0.85
 NEXT = (np.arange(CELLS)[:, None] + [-1, 0, 1]).clip(0, CELLS - 1)
@@ -19,25 +22,69 @@ def exact_measure(goal):
     return np.linalg.inv(np.eye(CELLS) - GAMMA * moving)[NEXT]
 
 
-def test_the_loss_by_hand():
-    forward, following = torch.tensor([[1.0, 2], [0, 3]]), torch.tensor([[1.0, 0], [1, 1]])
-    backward = torch.tensor([[2.0, 5], [7, 1]])
-    # Off the diagonal the errors are (0, 2) . (7, 1) and (-1, 2) . (2, 5). F . B is 12 and 3.
-    assert measure_loss(forward, following, backward) == (2**2 + 8**2) / 4 - (12 + 3) / 2
-
-
 def test_the_exact_measure_is_where_the_loss_is_least():
     cell, action = np.tile(np.indices((CELLS, 3)).reshape(2, -1), 40)
     arrived, measure = NEXT[cell, action], CELLS * exact_measure(goal=3)
-    following = GAMMA * measure[arrived, 1 + np.sign(3 - arrived)]
+    target = torch.tensor(GAMMA * measure[arrived, 1 + np.sign(3 - arrived)][:, arrived])
+    weight = torch.ones(len(cell), dtype=torch.float64)
 
     def slope(table):
         table = torch.tensor(table, requires_grad=True)
-        parts = table[cell, action], torch.tensor(following), torch.eye(CELLS)[arrived].double()
-        measure_loss(*parts).backward()
+        found = table[cell, action][None, :, arrived]
+        measure_loss(found, target, independent_pairs(weight), weight).backward()
         return table.grad.abs().max()
 
     assert slope(measure) < 0.02 * slope(1.5 * measure)
+
+
+@pytest.mark.parametrize("case", ["fb", "fb with actor"])
+def test_the_whole_loss_is_the_papers_sum_over_pairs(case, tmp_path):
+    """The targets differ from the online networks, so it shows which is read where."""
+    own = "learner.batch_size=6", "method.kwargs.action_noise=0", "features.kwargs.orthonormality=3"
+    learner, replay = learners.start(*learners.settings_of(case, tmp_path), *own)
+    method, model = learner.method, learner.model
+    torch.manual_seed(0)
+    for weight in method.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)
+    z = torch.nn.functional.normalize(torch.randn(6, 4))
+    batch = replace(replay.sample(6), z=z, terminated=torch.arange(6) == 2)
+
+    with torch.no_grad():
+        target, next_state = method.target_forward, method.target_forward.next_state(batch)
+        if case == "fb":
+            values = (target.of_choices(next_state, z) * z[:, None]).sum(-1)
+        next_action = values.argmax(1) if case == "fb" else model.act(next_state, z)
+        next_forward = target.of_twins(next_state, z, next_action).mean(0)
+        forward = model.psi.of_twins(model.psi.state(batch), z, batch.action)
+        backward, slow_backward = model.features(batch), method.target_backward(batch)
+        found = float(method.fb_loss(batch)[0])
+    wanted = 0
+    for i, j in np.ndindex(6, 6):
+        following = 0.5 * (i != 2) * next_forward[i] @ slow_backward[j]
+        if i == j:
+            wanted -= (forward[:, i].sum(0) @ backward[i] + 3 * backward[i] @ backward[i]) / 6
+        else:
+            errors = forward[:, i] @ backward[j] - following
+            wanted += (errors @ errors + 3 * (backward[i] @ backward[j]) ** 2) / 2 / 30
+    assert found == pytest.approx(float(wanted), rel=1e-4)
+    np.testing.assert_allclose(backward.norm(dim=1), 2, rtol=1e-5)
+
+
+def test_the_actor_climbs_the_lower_twin(tmp_path):
+    settings = *learners.settings_of("fb with actor", tmp_path), "method.kwargs.action_noise=0"
+    learner, replay = learners.start(*settings)
+    model, batch = learner.model, learner.method.prepare(learner._with_phi(replay.sample(9)))
+    state = model.psi.state(batch)
+    first, second = model.psi.of_twins(state, batch.z, model.act(state, batch.z)) * 2 * batch.z
+    wanted = -torch.minimum(first.sum(1), second.sum(1)).mean()
+    torch.testing.assert_close(learner.method.actor_loss(batch), wanted)
+
+
+def test_half_of_the_z_are_b_of_a_state_of_the_batch(tmp_path):
+    learner, replay = learners.start(*learners.settings_of("fb", tmp_path))
+    batch = learner._with_phi(replay.sample(2000))
+    nearest = torch.cdist(learner.method.draw_z(batch).double(), batch.phi.double() / 2).amin(1)
+    assert (nearest < 1e-5).float().mean() == pytest.approx(0.5, abs=0.05)
 
 
 def train(folder, *settings):
@@ -51,7 +98,11 @@ def train(folder, *settings):
 
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("fb"), "features.kind=fb", "total_updates=2000")
+    """With rates for so short a run."""
+    quick = "learner.target_rate=0.1", "learner.optimiser=soap", "learner.learning_rate=2e-3"
+    steady = "features.kwargs.orthonormality=10", "features.learning_rate=2e-4"
+    size = "total_updates=2000", "learner.batch_size=128"
+    return train(tmp_path_factory.mktemp("fb"), "features.kind=fb", *quick, *steady, *size)
 
 
 @pytest.mark.parametrize("goal", range(CELLS))
@@ -62,18 +113,37 @@ def test_forward_times_backward_is_the_successor_measure(agent, goal):
     assert np.linalg.norm(found - exact) < 0.1 * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize(
-    ("reward", "moves"),
-    [
-        ([0, 0, 0, 1, 0], [2, 2, 2, 1, 0]),
-        ([0, 1, 0, 0, 1.02], [2, 1, 0, 2]),
-        ([-3, -1, -2, -3, -4], [2, 1, 0, 0, 0]),
-    ],
-)
-def test_a_nearer_goal_wins_if_the_discount_says_so(agent, reward, moves):
+def moves_for(agent, reward):
     cells = np.arange(50) % CELLS
     w = agent.infer_task(next_obs=cells, reward=np.take(reward, cells))
-    assert agent.act_batch(range(len(moves)), w).tolist() == moves
+    return agent.act_batch(range(CELLS), w).tolist()
+
+
+def test_it_walks_to_the_best_cell_and_stays(agent):
+    assert moves_for(agent, [0, 0, 0, 1, 0]) == [2, 2, 2, 1, 0]
+    assert moves_for(agent, [-3, -1, -2, -3, -4]) == [2, 1, 0, 0, 0]
+
+
+def test_by_routes_a_nearer_goal_wins_if_the_discount_says_so(tmp_path):
+    agent = train(tmp_path, "features.kind=laplacian", "total_updates=2000")
+    assert moves_for(agent, [0, 0, 0, 1, 0]) == [2, 2, 2, 1, 0]
+    assert moves_for(agent, [0, 1, 0, 0, 1.02])[:4] == [2, 1, 0, 2]
+    assert moves_for(agent, [-3, -1, -2, -3, -4]) == [2, 1, 0, 0, 0]
+
+
+def test_a_task_is_the_mean_of_the_rewards_times_b(tmp_path):
+    agent = train(tmp_path, "features.kind=fb", "total_updates=8")
+    backward, cells = np.array([agent.features(0, 1, s) for s in range(CELLS)]), [0, 3, 3, 4] * 9
+    w = agent.fit_task(next_obs=cells, reward=[2, 1, 1, -4] * 9).w
+    np.testing.assert_allclose(w, (backward[0] + backward[3]) / 2 - backward[4], atol=1e-5)
+    np.testing.assert_allclose(agent.goal_task(3), backward[3] / CELLS**0.5, atol=1e-5)
+
+
+def test_features_that_are_frozen_early_are_white(tmp_path):
+    frozen = "total_updates=420", "features.freeze_after_steps=400", "features.warmup_steps=200"
+    agent = train(tmp_path, "features.kind=laplacian", *frozen)
+    phi = np.array([agent.features(cell, 1, cell) for cell in range(CELLS)])
+    np.testing.assert_allclose(np.linalg.eigvalsh(phi.T @ phi / CELLS), 1, atol=0.12)
 
 
 def test_random_features_are_whitened_and_never_trained(tmp_path):

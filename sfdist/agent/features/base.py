@@ -71,6 +71,7 @@ class Features(nn.Module, ABC):
 
     needs_rewards: ClassVar[bool] = False
     needs_goals: ClassVar[bool] = False
+    reads_only_next_obs: ClassVar[bool] = False  # then a task can be inferred from states alone
     default_dim: ClassVar[int | None] = 96  # None: one for each weight of a task
     # Parameters that belong to one MDP, so are neither frozen nor transferred.
     refitted: ClassVar[tuple[str, ...]] = ()

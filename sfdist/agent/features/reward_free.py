@@ -15,12 +15,11 @@ _MOST_GAMMA = 0.99  # undiscounted, a goal out of reach would be infinitely far
 class StateFeatures(Features):
     """A function of the state that a step leads to."""
 
+    reads_only_next_obs = True
+
     def __init__(self, spec: FeatureSpec) -> None:
         super().__init__(spec)
-        self.states = self.build_states(spec)
-
-    def build_states(self, spec: FeatureSpec) -> nn.Module:
-        return nn.Sequential(spec.encoder(), spec.head(spec.dim))
+        self.states = nn.Sequential(spec.encoder(), spec.head(spec.dim))
 
     def forward(self, obs: Observations, action: Tensor, next_obs: Observations) -> Tensor:
         return self.states(next_obs)

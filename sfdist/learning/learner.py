@@ -92,7 +92,8 @@ class Learner:
                 self._run_round(range(start, stop), int(rng.integers(2**63)))
                 for start, stop in itertools.pairwise([*starts, updates.stop])
             ]
-            self._replicas.align(self._modules)
+            share = self._replicas.share(outcomes[0].batch, min(count, self._round_updates))
+            self._replicas.align(self._modules, share)
             with torch.no_grad():
                 found = self._conclude(updates, starts, outcomes)
         self.updates = updates.stop
@@ -172,7 +173,7 @@ class Learner:
                 rows, share = prepared[step.method]
                 rows = rows if len(due) == 1 else replace(rows[place :: len(due)], window=1)
                 for name, value in self._descend(group, rows, share, self._rates[place]):
-                    values.append(value.detach().float())
+                    values.append(share.weighted(value.detach().float()))
                     labels.append((place, step.name, name))
         with torch.no_grad():
             for follower in self._followers:

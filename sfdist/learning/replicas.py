@@ -27,6 +27,10 @@ class Share:
     def average(self, weights: Sequence[Tensor]) -> None:
         """Makes the weights' gradients those of the whole batch."""
 
+    def weighted(self, value: Tensor) -> Tensor:
+        """A mean over this part, such that the learners' mean of it is the whole batch's."""
+        return value
+
 
 class Replicas:
     """A learner that works alone."""
@@ -43,7 +47,7 @@ class Replicas:
         """Whether it is so for every learner."""
         return is_so
 
-    def align(self, modules: Sequence[nn.Module]) -> None:
+    def align(self, modules: Sequence[nn.Module], share: Share) -> None:
         """Leaves every learner with the same state."""
 
 
@@ -60,7 +64,7 @@ class GroupReplicas(Replicas):
         start, stop = (
             unit * (units * rank // self._count) for rank in (self._rank, self._rank + 1)
         )
-        return _GroupShare(slice(start, min(stop, len(batch))), len(batch), updates)
+        return _GroupShare(slice(start, min(stop, len(batch))), len(batch), updates, self._count)
 
     def mean(self, values: Tensor) -> Tensor:
         return _sum(values.double().clone()).div_(self._count).to(values.dtype)
@@ -69,7 +73,7 @@ class GroupReplicas(Replicas):
         return not _sum(torch.tensor(int(not is_so)))
 
     @torch.no_grad()
-    def align(self, modules: Sequence[nn.Module]) -> None:
+    def align(self, modules: Sequence[nn.Module], share: Share) -> None:
         """Averages the running statistics that came from shares, such as a user's batch norm's.
 
         All then take the first's state, since unlike CPUs round differently and would drift apart.
@@ -77,15 +81,16 @@ class GroupReplicas(Replicas):
         state = [each for module in modules for each in module.state_dict(keep_vars=True).values()]
         floats = [each for each in state if each.is_floating_point()]
         with _flattened([each for each in floats if not isinstance(each, nn.Parameter)]) as flat:
-            flat.copy_(self.mean(flat))
+            flat.copy_(self.mean(share.weighted(flat.double())))
         for dtype in dict.fromkeys(each.dtype for each in state):
             with _flattened([each for each in state if each.dtype == dtype]) as flat, _talking():
                 distributed.broadcast(flat, src=0)
 
 
 class _GroupShare(Share):
-    def __init__(self, rows: slice, of_rows: int, updates: int) -> None:
+    def __init__(self, rows: slice, of_rows: int, updates: int, learners: int) -> None:
         self._rows, self._weight = rows, (rows.stop - rows.start) / of_rows
+        self._learners = learners
         self._rows_before = rows.start // updates  # in one update's batch
         self._rows_after = (of_rows - rows.stop) // updates
 
@@ -99,6 +104,9 @@ class _GroupShare(Share):
             _sum(flat.mul_(self._weight))
         for weight, grad in zip(weights, grads, strict=True):
             weight.grad = grad
+
+    def weighted(self, value: Tensor) -> Tensor:
+        return value * (self._weight * self._learners)
 
     def _pooled(self, values: Tensor) -> Tensor:
         before, after = (

@@ -30,7 +30,8 @@ class OptimisedStep:
         self._start, self._losses = start, [step.loss] if callable(step.loss) else step.loss
         if step.every < 1 or kind not in OPTIMISERS:
             raise self._refusal("needs an `every` of at least 1, and soap or adam as its optimiser")
-        self.rate = step.schedule(step.rate, start, step.stop or schedule.total_updates)
+        stop = schedule.total_updates if step.stop is None else step.stop
+        self.rate = step.schedule(step.rate, start, stop)
         named = self._named_weights()
         self.weights = list(named.values())
         self.optimiser = OPTIMISERS[kind if named else "adam"](named, step.weight_decay)

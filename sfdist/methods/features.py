@@ -81,6 +81,7 @@ class RewardFree(FeatureLearning):
 
     compares_rows = True
     rows_seen: Tensor
+    _freezes = False  # at the end of this block
 
     def __init__(self, model: Model, run: Run) -> None:
         super().__init__(model, run)
@@ -94,6 +95,8 @@ class RewardFree(FeatureLearning):
             self.model.features.whiten()
         if self._freeze() in updates:  # the moment so far trails a phi that was moving
             self.rows_seen.zero_()
+        freeze = self.schedule.freeze_updates
+        self._freezes = freeze - 1 in updates and freeze < self.schedule.total_updates
 
     def prepare(self, batch: Batch) -> Batch:
         """These losses need independent rows, which those of a window are not."""
@@ -107,6 +110,8 @@ class RewardFree(FeatureLearning):
         moment = undoing @ (whitened.T @ whitened / len(batch)) @ undoing
         memory = min(int(self.rows_seen.add_(len(batch))), _MOMENT_MEMORY)
         phi.moment.lerp_(moment, min(len(batch) / memory, 1))
+        if self._freezes:  # in a short run, no earlier block has seen phi stand still
+            phi.whiten()
         return {}
 
     def _freeze(self) -> int:

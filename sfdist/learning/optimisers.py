@@ -129,7 +129,7 @@ class Soap(Optimiser):
         self._taken = int(self._steps)
 
 
-OPTIMISERS = {"adam": AdamW, "soap": Soap}
+OPTIMISERS: dict[str, type[AdamW | Soap]] = {"adam": AdamW, "soap": Soap}
 
 
 class _Matrix:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stored
+import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from sfdist.base.errors import InputError
 from sfdist.data.actions import DiscreteActions
 from sfdist.data.observations import ObservationLayout
-from sfdist.data.sampling import TraceSampler
+from sfdist.data.sampling import Windows
 from sfdist.data.sets.dataset import Dataset, StoredSteps
 from sfdist.data.sets.formats import locate
 from sfdist.data.transitions import EnvSpec, Transitions
@@ -49,7 +50,7 @@ def read(path, env=None, time_limit=None):
     data = Dataset.check(path, env, time_limit)
     source, parts = StoredSteps(data, ranges_of(data)), []
     while source.steps_left:
-        parts.append(source.collect(5)[0].transitions)
+        parts.append(source.take(5).transitions)
     rows = Transitions.concatenate(parts)
     return data, {
         "observations": rows.obs["leaf0"],
@@ -111,12 +112,13 @@ def test_a_replay_holds_each_step_of_its_episodes_once(lengths, every):
     listed = stored.episodes(lengths)
     with tempfile.TemporaryDirectory() as folder:
         path = stored.write_flat(Path(folder, "a.npz"), stored.d4rl_arrays(listed))
-        data, rng = Dataset.check(path, None, None), np.random.default_rng(0)
-        replay = StoredReplay(data, ranges_of(data)[::every], rng, TraceSampler(1))
+        data = Dataset.check(path, None, None)
+        replay = StoredReplay(data, ranges_of(data)[::every], Windows())
+    torch.manual_seed(0)
     rows, wanted = replay.sample(2000), stored.d4rl_arrays(listed[::every])
     assert len(replay) == sum(lengths[::every])
     pairs = np.hstack([wanted["observations"], wanted["next_observations"]])
-    found = np.hstack([rows.obs["leaf0"], rows.next_obs["leaf0"]])
+    found = np.hstack([rows.obs[0], rows.next_obs[0]])
     assert np.array_equal(np.unique(found, axis=0), np.unique(pairs, axis=0))
 
 
@@ -219,7 +221,7 @@ def test_a_file_that_changes_after_its_check_is_not_used(tmp_path):
     data = Dataset.check(path := WRITERS["npz"](tmp_path), None, None)
     stored.write_flat(path, WHOLE | with_row("rewards", 0, 5))
     with pytest.raises(InputError, match="has changed"):
-        StoredSteps(data, ranges_of(data)).collect(1)
+        StoredSteps(data, ranges_of(data)).take(1)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ def test_no_transition_crosses_a_reset():
         assert (rollout.is_first == (rollout.transitions.obs["leaf0"][:, 1] == 0)).all()
     collected = Transitions.concatenate([rollout.transitions for rollout in rollouts])
     assert len(collected) == len(replay) == 254
-    for rows in (collected, replay.sample(3000)):
+    for rows in (collected, replay.peek(3000, np.random.default_rng(0))):
         (episode, step), (next_episode, next_step) = rows.obs["leaf0"].T, rows.next_obs["leaf0"].T
         assert (next_episode == episode).all()
         assert (next_step == step + 1).all()

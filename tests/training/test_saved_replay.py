@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sfdist.base.errors import SfdistWarning
 from sfdist.base.state import from_bytes
 from sfdist.data.replay import Replay
-from sfdist.data.sampling import TraceSampler
+from sfdist.data.sampling import Windows
 from sfdist.storage import checkpoint
 from sfdist.training import saved_replay
 from sfdist.training.saved_replay import ReplayWriter, with_all_rows
@@ -24,7 +24,12 @@ def small_segments():
 
 
 def empty(capacity):
-    return Replay(PLAN.spec.env, capacity, np.random.default_rng(0), TraceSampler(1))
+    return Replay(PLAN.spec.env, capacity, Windows())
+
+
+def ring_of(replay):
+    """By slots."""
+    return replay.rows_at(np.arange(min(replay.state_dict()["written"], replay._ring.capacity)))
 
 
 def save(writer, run_dir):
@@ -37,6 +42,7 @@ def read(run_dir):
     return with_all_rows(from_bytes(found.files["shard"]), found.folder.read)
 
 
+@pytest.mark.slow
 @given(
     st.integers(64, 300),
     st.lists(st.sampled_from([1, 3, 32, 32, "save", "save", "resume"]), min_size=8, max_size=30),
@@ -49,7 +55,7 @@ def test_what_is_read_is_the_ring_as_it_was_saved(tmp_path_factory, capacity, ev
             writer.replay.add(collector.collect(event)[0])
             continue
         save(writer, run_dir)
-        saved, truth = read(run_dir), writer.replay.state_dict()
+        saved, truth = read(run_dir), ring_of(writer.replay)
         assert (saved["rows"] == truth["rows"]).all()
         assert (saved["rows_to_next"] == truth["rows_to_next"]).all()
         if event == "resume":
@@ -91,4 +97,4 @@ def test_the_next_save_makes_up_for_a_segment_that_was_removed(tmp_path):
             path.unlink()
         writer.replay.add(collector.collect(24)[0])
         save(writer, tmp_path)
-    assert (read(tmp_path)["rows"] == writer.replay.state_dict()["rows"]).all()
+    assert (read(tmp_path)["rows"] == ring_of(writer.replay)["rows"]).all()

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import kit
+import learners
 import numpy as np
 import pytest
 import runs
@@ -9,8 +12,7 @@ from ray.rllib.utils.spaces.space_utils import batch
 
 import sfdist
 from sfdist.base.errors import InputError
-from sfdist.data.tensors import Batch
-from sfdist.learning.replicas import Replicas
+from sfdist.data.batch import Batch
 from sfdist.rllib.module import export
 
 MASKED = "env.id=kit:Kit-v0", "env.kwargs.masked=true"
@@ -25,16 +27,13 @@ def untrained(*settings):
 @pytest.mark.parametrize("softness", [0, 0.2])
 def test_the_target_follows_the_best_legal_action(softness):
     """psi is 0, 100, 200 and 300 for the four actions, in every state."""
-    plan = runs.Plan.check(
-        runs.small(*MASKED, "env.action_mask=info:legal"), None, {"psi": {"softness": softness}}
-    )
-    objective, rows = (
-        plan.learner("cpu").objectives["psi"],
-        plan.collector(0).collect(40)[0].transitions,
-    )
-    objective._target.head.bias.copy_(torch.tensor([150, 0, 100, 200, 300]).repeat_interleave(2))
-    w, steps = torch.eye(2)[[0] * 40], Batch.of(rows, "cpu")
-    targets = objective._targets(steps, w, w, torch.zeros(40, 2), torch.arange(40), Replicas())
+    plan = runs.plan(*MASKED, "env.action_mask=info:legal", f"method.kwargs.softness={softness}")
+    method, rows = learners.fed(plan)[0].method, plan.collector(0).collect(40)[0].transitions
+    method.target.head.bias.copy_(torch.tensor([150, 0, 100, 200, 300]).repeat_interleave(2))
+    w = torch.eye(2)[[0] * 40]
+    steps = replace(Batch.of(rows), phi=torch.zeros(40, 2), z=w).adding(w=w, trace=torch.arange(40))
+    with torch.no_grad():
+        targets = method.targets(steps).extra["target"]
     best = (rows.next_obs["mask"] * [0, 100, 200, 300]).max(1)
     assert best.min() < 300
     np.testing.assert_allclose(targets[:, 0], 0.5 * best * ~rows.terminated, atol=2)

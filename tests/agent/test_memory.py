@@ -6,28 +6,11 @@ import numpy as np
 import pytest
 import runs
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import sfdist
-from sfdist.nets.recurrence import unroll
 from sfdist.base.errors import InputError
-from sfdist.data.tensors import Batch, to_tensors
 from sfdist.rllib.evaluator import RLlibEvaluator
-
-
-@given(st.lists(st.integers(1, 6), min_size=1, max_size=5))
-def test_the_unrolled_gru_and_its_gradients_are_torchs(lengths):
-    torch.manual_seed(0)
-    gru = torch.nn.GRU(3, 4).double()
-    inputs = torch.randn(sum(lengths), 3, dtype=torch.float64, requires_grad=True)
-    sequence = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
-    ours = unroll(gru, inputs, sequence, torch.cat(list(map(torch.arange, lengths))))
-    theirs = torch.cat([gru(each)[0] for each in inputs.split(lengths)])
-    assert_close(ours, theirs)
-    pull, leaves = torch.randn_like(ours), [inputs, *gru.parameters()]
-    assert_close(*(torch.autograd.grad(each, leaves, pull) for each in (ours, theirs)))
 
 
 @pytest.mark.parametrize("actions", ["discrete", "factored", "box"])
@@ -46,10 +29,12 @@ def test_the_replay_gives_what_was_seen_step_by_step(kind, actions):
     memory.step = noting
     for steps in (7, 50, 33, 110):  # rounds that some environments sit out
         replay.add(collector.collect(steps)[0])
-    rows = replay.sample(128)
-    batch, checked = Batch.of(rows, "cpu"), 0
-    for obs, found in ((rows.obs, memory.before(batch)), (rows.next_obs, memory.after(batch))):
-        for i, picture in enumerate(to_tensors(obs)[0]):
+    del memory.step  # or `after` would note its own results
+    torch.manual_seed(0)
+    batch, checked = replay.sample(256), 0
+    for obs, found in ((batch.obs, memory.before(batch)), (batch.next_obs, memory.after(batch))):
+        for i in batch.weight.nonzero()[:, 0]:  # the others only fill the memory
+            picture = obs[0][i]
             if expected := seen.get(picture.numpy().tobytes()):
                 assert_close([leaf[i] for leaf in found], expected, atol=1e-4, rtol=1e-4)
                 checked += 1
@@ -67,6 +52,7 @@ def test_a_stack_is_gymnasiums():
         stack = env.step(0)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["stack", "gru"])
 def test_rllib_and_an_episode_carry_the_same_memory(kind):
     """Its episodes are longer than the runner's own, and the environments play several each."""
@@ -94,6 +80,7 @@ def test_with_memory_an_unchanged_observation_brings_no_new_task(kind):
     assert len(np.unique(collector.collect(40)[0].transitions.task, axis=0)) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["stack", "gru"])
 def test_memory_finds_the_arm_that_the_cue_named(kind, tmp_path):
     maze = (

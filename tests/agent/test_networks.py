@@ -4,22 +4,22 @@ import runs
 import torch
 from gymnasium import spaces
 
-from sfdist.agent.model import build_model
-from sfdist.nets.encoders import build_encoder
-from sfdist.nets.encoders.grids import GridEncoder, ImageEncoder, TileEncoder
-from sfdist.agent.model import ModelSpec
-from sfdist.nets.standardiser import Standardiser
+from sfdist.agent.model import ModelSpec, build_model
 from sfdist.base.errors import InputError
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.observations import ObservationLayout
 from sfdist.data.tensors import to_tensors
+from sfdist.nets.encoders import build_encoder
+from sfdist.nets.encoders.grids import GridEncoder, ImageEncoder, TileEncoder
+from sfdist.nets.standardiser import Standardiser, observing
 
 
 def encode(space, observations, **settings):
     layout = ObservationLayout(space)
     encoder = build_encoder(layout, NetworkConfig(hidden=[8], **settings))
     has_cnn = any(isinstance(each, GridEncoder | ImageEncoder | TileEncoder) for each in encoder)
-    return encoder(to_tensors(layout.pack(observations))), has_cnn
+    with observing(encoder):
+        return encoder(to_tensors(layout.pack(observations))), has_cnn
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,10 @@ def test_observations_beyond_their_space_stay_distinct():
 def test_the_standardiser_holds_the_moments_of_all_that_it_trained_on():
     data = 100 + torch.arange(24.0).reshape(3, 4, 2) ** 2
     standardise = Standardiser(2)
-    for batch in data:
-        standardise(batch)
-    standardise.eval()(data[0] + 1000)
+    with observing(standardise):
+        for batch in data:
+            standardise(batch)
+    standardise(data[0] + 1000)
     torch.testing.assert_close(standardise.mean.float(), data.mean((0, 1)))
     torch.testing.assert_close(standardise.variance.float(), data.var((0, 1), correction=0))
 
@@ -90,7 +91,7 @@ def test_gymnasiums_stack_of_vectors_shows_its_speeds_and_a_saved_agent_keeps_it
     leaf = torch.tensor([1.0, 2, 4, 7])[None, :, None].expand(1, 4, 4)
     assert build_model(spec).psi.encode([leaf])[0, ::4].tolist() == [1, 2, 3, 5]  # 7 is clipped
     older = spec.to_json()
-    del older["env"]["encoder"]
+    del older["env"]["encoder"], older["method"], older["settings"]
     assert isinstance(build_model(ModelSpec.from_json(older)).psi.encoder[0][0], GridEncoder)
     with pytest.raises(InputError, match="stacks its frames already"):
         runs.plan("env.id=sfdist/LinearQuadratic-v0", stack, "network.memory=stack")

@@ -3,6 +3,7 @@ import math
 import shutil
 import warnings
 
+import learners
 import numpy as np
 import pytest
 import runs
@@ -14,7 +15,8 @@ import sfdist
 from sfdist import cli
 from sfdist.agent.region import is_outside
 from sfdist.base.errors import SfdistWarning
-from sfdist.learning.tasks import relabel
+from sfdist.data.batch import Batch
+from sfdist.data.transitions import Transitions
 
 AXES = "tasks.kind=fixed", "learner.z_spread=0"
 
@@ -58,10 +60,10 @@ def test_nearly_every_trained_z_is_trusted(kind, spread, seed):
         runs.plan(f"tasks.kind={kind}", f"learner.z_spread={spread}"),
         np.random.default_rng(seed),
     )
-    model = runs.random_snapshot(plan.spec).to_model(plan.spec)
-    tasks = plan.method.z_sampler(model)
-    z = relabel(tasks.sample(rng, 400), tasks, spread, rng, reflects=kind == "simplex")
-    assert is_outside(model.trust(torch.tensor(z))).float().mean() < 0.1
+    method, rows = learners.fed(plan)[0].method, Transitions.empty(plan.spec.env, 400)
+    rows.task[:] = method.tasks.sample(rng, 400)
+    torch.manual_seed(seed)
+    assert is_outside(method.model.trust(method.draw_z(Batch.of(rows)))).float().mean() < 0.1
 
 
 def test_a_promise_at_an_untrained_z_is_not_believed(monkeypatch):

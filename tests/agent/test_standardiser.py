@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sfdist
-from sfdist.nets.standardiser import Standardiser
+from sfdist.nets.standardiser import Standardiser, observing
 
 
 def trained(batches):
     standardise = Standardiser(1)
-    for batch in batches:
-        standardise(torch.tensor(batch)[:, None])
-    return standardise.eval()
+    with observing(standardise):
+        for batch in batches:
+            standardise(torch.tensor(batch)[:, None])
+    return standardise
 
 
 @given(st.integers(0, 999), st.sampled_from([1e-12, 1, 1e30]), st.sampled_from([0, 1e9]))

@@ -1,25 +1,19 @@
+import learners
 import numpy as np
 import pytest
-import runs
-import torch
 
-from sfdist.agent.agent import Agent
 from sfdist.base.errors import SfdistError
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
 
 
 def learn(*settings, device="cpu"):
     """Train on a random policy's steps."""
-    plan = runs.plan(*settings)
-    replay, learner = plan.shard(0), plan.learner(device)
-    replay.add(plan.collector(0).collect(500)[0])
-    for _ in range(plan.pace.total_updates // 10):
-        learner.train(replay.sample(640))
-    return Agent(learner.model.to(torch.device("cpu")).eval(), 0)
+    learner, _ = learners.start(*settings, device=device)
+    for _ in range(learner.method.schedule.total_updates // 10):
+        learner.train(10)
+    return learners.agent_of(learner)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", learners.DEVICES)
 @pytest.mark.parametrize(
     ("ending", "steps_counted"),
     [

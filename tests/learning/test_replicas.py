@@ -1,5 +1,6 @@
 """Several learners against each other, and against one on the same rows."""
 
+import learners
 import numpy as np
 import pytest
 import replicated
@@ -35,19 +36,15 @@ def compare(train, settings, tolerances=((60, 1e-3), (200, 0.1))):
 
     The gap is about 1e-6 until rounding breaks a tie between two actions, and then it grows.
     """
-    plan = runs.plan(*settings)
-    replay, size = plan.shard(0), plan.config.learner.batch_size
-    if not plan.data:
-        replay.add(plan.collector(0).collect(600)[0])
-    blocks = [replay.sample(10 * size) for _ in range(tolerances[-1][0] // 10)]
-    before = plan.learner("cpu").model.weights()
+    model, blocks = learners.fed(runs.plan(*settings))[0].model, tolerances[-1][0] // 10
+    before = model.weights()
     (weights, metrics, state), *others = train(settings, blocks)
     for other_weights, _, other_state in others:
         np.testing.assert_equal(other_weights, weights)
         np.testing.assert_equal(from_bytes(other_state), from_bytes(state))
 
     alone, metrics_alone, _ = replicated.trained(settings, blocks)
-    names = [name for name, _ in plan.learner("cpu").model.named_parameters()]
+    names = [name for name, _ in model.named_parameters()]
     for updates, tolerance in tolerances:
         at = updates // 10 - 1
         moved, apart = (
@@ -68,10 +65,20 @@ def test_with_soap_they_are_equal_and_as_one_until_its_bases_turn(pair):
     compare(pair, [*KIT, "learner.optimiser=soap"], [(30, 1e-3), (200, 0.3)])
 
 
-def test_so_are_two_on_a_data_set(pair, tmp_path):
+@pytest.mark.parametrize("kind", ["fb", "laplacian"])  # the second also fits the data's support
+def test_so_are_two_on_a_data_set(pair, tmp_path, kind):
     path = stored.write_flat(tmp_path / "steps.npz", stored.d4rl_arrays(stored.episodes([40] * 21)))
-    settings = "env.id=null", "total_updates=200", "features.kind=fb", *ADAM
+    settings = "env.id=null", "total_updates=200", f"features.kind={kind}", *ADAM
     compare(pair, [f"data.path={path}", FREE, *settings])
+
+
+def test_two_that_replay_recordings_equal_two_eager_ones(pair):
+    """The critics and the actor weigh their rows by those of both learners, between the graphs."""
+    eager, replayed = (pair([*KIT, BOX], 20, records) for records in (False, True))
+    assert "learner/actor_loss" in eager[0][1][-1]
+    for found, wanted in zip(replayed, eager, strict=True):
+        np.testing.assert_equal(found[:2], wanted[:2])
+        np.testing.assert_equal(from_bytes(found[2]), from_bytes(wanted[2]))
 
 
 def test_and_three_among_whom_the_batch_does_not_divide(tmp_path):

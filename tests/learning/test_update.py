@@ -1,13 +1,17 @@
-"""Whole updates of psi against numpy, which shares no code with them but the draw of z."""
+"""Whole updates of psi against numpy, which shares no code with them."""
 
+from dataclasses import replace
+
+import learners
 import numpy as np
 import pytest
 import runs
+import torch
 
+from sfdist.data.batch import Batch
 from sfdist.data.transitions import Transitions
-from sfdist.learning.tasks import TaskSampler, relabel
 
-GAMMA, TARGET_RATE, VALUE_WEIGHT, SPREAD, PEAK_RATE, DECAY = 0.8, 0.3, 2.0, 0.3, 2.0, 0.05
+GAMMA, TARGET_RATE, VALUE_WEIGHT, PEAK_RATE, DECAY = 0.8, 0.3, 2.0, 2.0, 0.05
 STEPS = [  # obs, action, cumulants, next_obs, terminated, truncated, and the trace's first row
     (0, 1, (0.2, 0.0), 1, False, False, 0),
     (1, 0, (0.0, -0.3), 0, False, False, 0),
@@ -22,6 +26,8 @@ STEPS = [  # obs, action, cumulants, next_obs, terminated, truncated, and the tr
 ]
 OBS, ACTION, PHI, NEXT_OBS, TERMINATED, TRUNCATED, TRACE = map(np.array, zip(*STEPS, strict=True))
 ROWS = np.arange(len(STEPS))
+FOLLOWS = ~np.isin(ROWS, [0, 5, 7])
+WEIGHT = np.float32([1, 2, 1, 1, 0.5, 1, 1, 0, 1, 1.5])
 MEAN, VARIANCE = "encoder.0.standardise.mean", "encoder.0.standardise.variance"
 UNTRAINED = ("scale", "bounds", "encoder.0.standardise")
 
@@ -69,7 +75,7 @@ def td_targets(target, z, seen):
 def losses(online, z, targets):
     error, scale = network(online, OBS, z)[ROWS, ACTION] - targets, online["scale"]
     along_z = (error * z).sum(1) / np.linalg.norm(z * scale, axis=1)
-    return np.array([np.mean((error / scale) ** 2), np.mean(along_z**2)])
+    return np.array([np.mean(WEIGHT[:, None] * (error / scale) ** 2), np.mean(WEIGHT * along_z**2)])
 
 
 def gradient(online, name, z, targets):
@@ -97,9 +103,9 @@ class Reference:
             ratio = np.tile(weights["scale"] / scale, 3)
             weights["head.weight"] = weights["head.weight"] * ratio[:, None]
             weights["head.bias"], weights["scale"] = weights["head.bias"] * ratio, scale
+            weights[MEAN], weights[VARIANCE] = OBS.mean(keepdims=True), OBS.var(keepdims=True)
         targets = td_targets(self.target, z, self.seen)
 
-        self.online[MEAN], self.online[VARIANCE] = OBS.mean(keepdims=True), OBS.var(keepdims=True)
         found = losses(self.online, z, targets)
         trained = [name for name in self.online if not name.startswith(UNTRAINED)]
         gradients = {name: gradient(self.online, name, z, targets) for name in trained}
@@ -114,8 +120,8 @@ class Reference:
             self.online[name] = self.online[name] - rate * step
 
         for name, weight in self.online.items():
-            share = 1 if name.startswith(UNTRAINED) else TARGET_RATE
-            self.target[name] = self.target[name] + share * (weight - self.target[name])
+            moved = (1 - TARGET_RATE) * self.target[name] + TARGET_RATE * weight
+            self.target[name] = weight if name.startswith(UNTRAINED) else moved
         self.target_square += (np.mean(targets**2, axis=0) - self.target_square) / self.updates
         return found
 
@@ -136,13 +142,12 @@ def test_three_updates_are_those_of_numpy(seed):
         *(f"seed={seed}", f"gamma={GAMMA}", "network.hidden=[6]", "learner.optimiser=adam"),
         *(f"learner.batch_size={len(STEPS)}", "learner.trace_steps=3"),
         *(f"learner.target_rate={TARGET_RATE}", f"learner.value_loss_weight={VALUE_WEIGHT}"),
-        *(f"learner.z_spread={SPREAD}", f"learner.learning_rate={PEAK_RATE}"),
+        f"learner.learning_rate={PEAK_RATE}",
     )
-    learner, rng = plan.learner("cpu"), np.random.default_rng(seed)
+    (learner, update), rng = learners.fed(plan), np.random.default_rng(seed)
     online, target = random_psi(learner, rng), random_psi(learner, rng)
     learner.model.load_weights({f"psi.{name}": weight for name, weight in online.items()})
-    state = learner.state_dict()
-    learner.load_state_dict(state | {"psi": state["psi"] | {"target": target}})
+    learner.method.target.load_state_dict({k: torch.tensor(v) for k, v in target.items()})
     reference = Reference(
         *({k: v.astype(float) for k, v in each.items()} for each in (online, target)),
         plan.pace.total_updates,
@@ -151,16 +156,18 @@ def test_three_updates_are_those_of_numpy(seed):
     rows = Transitions(
         pack(OBS), ACTION, np.float32(PHI), pack(NEXT_OBS), TERMINATED, TRUNCATED, tasks
     )
+    batch = replace(Batch.of(rows), follows=torch.tensor(FOLLOWS), weight=torch.tensor(WEIGHT))
 
     for _ in range(3):
-        rng.bit_generator.state = learner.state_dict()["psi"]["rng"]
-        z = relabel(tasks, TaskSampler(plan.config.tasks, 2), SPREAD, rng)[TRACE]
-        metrics = learner.train(rows)
+        z = rng.normal(size=PHI.shape)
+        z /= np.linalg.norm(z, axis=1, keepdims=True)
+        learner.method.draw_z = lambda _, z=z: torch.tensor(z).float()
+        metrics = update(batch)
         found = [metrics["learner/vector_loss"], metrics["learner/value_loss"]]
-        np.testing.assert_allclose(found, reference.update(z), rtol=1e-4)
+        np.testing.assert_allclose(found, reference.update(z[TRACE]), rtol=1e-4)
 
     assert reference.seen == {"clamp", "cut", "trace"}
-    weights, target = learner.model.weights(), learner.state_dict()["psi"]["target"]
+    weights, target = learner.model.weights(), learner.method.target.state_dict()
     for name in online.keys() - {"encoder.0.standardise.batches", "bounds"}:
         close = {"rtol": 1e-4, "atol": 1e-4, "err_msg": name}
         np.testing.assert_allclose(weights[f"psi.{name}"], reference.online[name], **close)

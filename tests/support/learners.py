@@ -2,13 +2,17 @@
 
 import copy
 
+import pytest
 import runs
 import stored
+import torch
 
 from sfdist.agent.agent import Agent
 from sfdist.data.batch import Batch
 from sfdist.data.feed import Feed
 
+_NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=_NEEDS_CUDA)]
 KIT = "env.id=kit:Kit-v0", "total_steps=800", "evaluation.tasks=[[1, 0]]", "network.hidden=[16, 8]"
 BOX, FREE = "env.kwargs.actions=box", ("features.dim=4", "features.warmup_steps=0")
 MASKS = "env.kwargs={masked: true, actions: factored}", "env.action_mask=info:legal"

@@ -1,30 +1,32 @@
-"""Learners in processes of their own, joined by gloo, that are all given the same rows."""
+"""Learners in processes of their own, joined by gloo, that all hold the same replay."""
 
 import contextlib
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 
-import runs
+import learners
 import torch
+from recorded import CpuRecorder
 from torch import distributed
 
 from sfdist.base.state import to_bytes
-from sfdist.learning.replicas import GroupReplicas, Replicas
+from sfdist.learning.replicas import GroupReplicas
 
 
-def trained(settings, blocks):
-    """The weights and metrics after each block, and all else that a checkpoint would hold."""
-    plan = runs.plan(*settings)
-    size = plan.config.learner.batch_size
-    learner = plan.learner(
-        "cpu", GroupReplicas(size) if distributed.is_initialized() else Replicas()
-    )
+def trained(settings, blocks, records=False):
+    """The weights and metrics after each block of ten updates, and all else that is saved."""
+    replicas = GroupReplicas() if distributed.is_initialized() else None
+    learner, _ = learners.start(*settings, steps=600, replicas=replicas)
+    if records:
+        learner.capture_with(recorder := CpuRecorder())
     metrics, weights = zip(
-        *[(learner.train(block), learner.model.weights()) for block in blocks], strict=True
+        *[(learner.train(10), learner.model.weights()) for _ in range(blocks)], strict=True
     )
-    state = learner.state_dict() | {"global_rngs": None}
-    return weights, metrics, to_bytes(state)
+    if records:  # each graph is replayed once to check it
+        assert learner.runner.captures
+        assert recorder.replays > 3 * recorder.graphs
+    return weights, metrics, to_bytes(learner.state_dict())
 
 
 def _join(path, rank, count):

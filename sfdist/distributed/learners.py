@@ -76,6 +76,9 @@ class LearnerActor:
         with self._unless_failed():
             for key in keys:
                 self._trainer.add(self._inbox.pop(key))
+                for other in [*self._inbox]:  # sent by a collector that was lost before it reported
+                    if other.collector == key.collector and other.number < key.number:
+                        del self._inbox[other]
 
     @ray.method(num_returns=2)
     def train(

@@ -5,15 +5,15 @@ import os
 
 import gymnasium as gym
 import kit
-import numpy as np
 import pytest
 import ray
 import runs
 import toys
+from processes import actor_pids
 
 import sfdist
 from sfdist.distributed.cluster import Reservation
-from sfdist.training.saved_run import SavedRun
+from sfdist.distributed.driver import Driver
 
 ON_RAY = ("collectors.count=2", "collectors.cpus=0.25")
 
@@ -112,19 +112,30 @@ def test_an_evaluation_may_take_many_times_the_timeout(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_run_goes_on_with_other_numbers_of_collectors_and_shards(tmp_path):
-    def saved_steps():
-        saved = SavedRun.latest(tmp_path)
-        parts = (saved.shard(index) for index in range(saved.shards))
-        return sum(np.count_nonzero(part["rows_to_next"]) for part in parts)
-
     train(tmp_path, "tasks.kind=simplex", "collectors.count=0", "total_steps=1000")
     train(tmp_path, "tasks.kind=simplex", "replay.shards=2", "total_steps=2500")
-    assert saved_steps() == 2500
+    assert runs.steps_in_replay(tmp_path) == 2500
     result = train(tmp_path, "tasks.kind=simplex", "collectors.count=0", "total_steps=4000")
-    assert saved_steps() == 4000
+    assert runs.steps_in_replay(tmp_path) == 4000
     assert result.summary["updates"] == 1000
     assert result.summary["eval/score"] == pytest.approx(1)
     runs.assert_one_history(tmp_path, 4000)
+
+
+@pytest.mark.slow
+def test_a_replay_that_is_too_large_for_the_learners_node_goes_to_a_shard(tmp_path, monkeypatch):
+    run, shards = Driver.run, []
+    monkeypatch.setattr(
+        Driver, "run", lambda *given: shards.append(len(actor_pids("Shard"))) or run(*given)
+    )
+    settings = "tasks.kind=simplex", "replay.capacity=3000", "collectors.count=1"
+    size = runs.plan(*settings).shard_bytes
+    for steps, memory in (1500, 2 * size), (2000, 2 * size - 1):
+        monkeypatch.setattr(Reservation, "node_memory", lambda *_, memory=memory: memory)
+        summary = train(tmp_path, *settings, f"total_steps={steps}").summary
+        assert runs.steps_in_replay(tmp_path) == steps
+    assert shards == [0, 1]
+    assert summary["eval/score"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 import ray
 import runs
@@ -10,6 +11,7 @@ from processes import Running, actor_pids, is_gone, wait_until
 
 import sfdist
 from sfdist.distributed.calls import Calls, Timeouts
+from sfdist.distributed.driver import Driver
 
 pytestmark = pytest.mark.slow
 TWO = "learner.count=2", "learner.cpus=0.5", "collectors.count=1", "tasks.kind=simplex"
@@ -27,6 +29,28 @@ def test_a_run_goes_on_with_another_count(tmp_path):
         summary = sfdist.train(runs.small(*settings)).summary
     assert (summary["updates"], summary["eval/score"]) == (1125, pytest.approx(1))
     runs.assert_one_history(tmp_path, 4500)
+
+
+def test_two_learners_hold_the_same_replay_and_weights(tmp_path, monkeypatch):
+    def state_of(actor):
+        replay, model = actor._trainer.replay, actor._trainer.learner.model
+        state = replay.state_dict()
+        rows = replay.rows_at(np.arange(state["oldest"], state["written"]))
+        return state | rows | {"weights": model.weights(), "waiting": len(actor._inbox)}
+
+    def run_and_look(self, *arguments):
+        found = run(self, *arguments)
+        states.extend(ray.get([a.__ray_call__.remote(state_of) for a in self._learners.actors]))
+        return found
+
+    run, states = Driver.run, []
+    monkeypatch.setattr(Driver, "run", run_and_look)
+    settings = "collectors.count=2", "collectors.cpus=0.25", "replay.capacity=3000"
+    sfdist.train(runs.small(*TWO, *settings, "total_steps=8000", f"run_dir={tmp_path}"))
+    first, second = states
+    assert (len(first["rows"]), first["waiting"]) == (3000, 0)
+    assert len(first["newest_position"]) == 8  # both collectors took part
+    np.testing.assert_equal(first, second)
 
 
 def test_the_group_restarts_if_one_is_lost_or_hangs_or_meets_a_nan(address, tmp_path):

@@ -1,5 +1,6 @@
 """Faults on a real cluster of three nodes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -19,14 +20,51 @@ KINDS = ("Collector", "Evaluator", "Shard", "Learner")
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    cluster = Cluster()
-    cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory=10**8)
-    cluster.add_node(num_cpus=2, object_store_memory=10**8)
-    ray.init(cluster.address)
-    yield cluster
-    ray.shutdown()
-    cluster.shutdown()
+def cluster(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("nodes")):  # the working folder of each node
+        cluster = Cluster()
+        cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory=10**8)
+        cluster.add_node(num_cpus=2, object_store_memory=10**8)
+        ray.init(cluster.address)
+        yield cluster
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("holder", "shards"), [("Learner", 1), ("Shard", 2)])
+def test_a_lost_replay_restarts_the_run_and_a_lost_collector_does_not(
+    cluster, tmp_path, holder, shards
+):
+    def once_it_says(text, times=1):
+        run.wait_until(lambda: run.output.count(text) >= times)
+        run.wait_until(lambda: len(actor_pids("Collector")) == 2)
+        run.wait_for_progress()
+
+    settings = (
+        *(*runs.SMALL, "total_steps=1e6", "timeout_s=10", "checkpoint.every_s=0.5"),
+        *("collectors.count=2", "collectors.cpus=0.5", f"replay.shards={shards}"),
+    )
+    with Running(tmp_path / "run", *settings, RAY_ADDRESS=cluster.address) as run:
+        once_it_says("Training on")
+        assert len(actor_pids("Shard")) == shards * (holder == "Shard")
+        holders = actor_pids(holder)
+        os.kill(min(actor_pids("Collector")), signal.SIGKILL)
+        once_it_says("Replacing it")
+        assert "Going back" not in run.output
+        assert actor_pids(holder) == holders
+
+        for times, number in enumerate((signal.SIGKILL, signal.SIGSTOP), start=1):
+            os.kill(pid := min(actor_pids(holder)), number)
+            once_it_says("Going back to step", times)
+            wait_until(lambda pid=pid: is_gone(pid))
+        run.signal(signal.SIGTERM)
+        output = run.finish(code=143)
+    assert (output.count("Going back to step"), "Saved and stopped" in output) == (2, True)
+    runs.assert_one_history(run.run_dir, runs.rows(run.run_dir)[-1]["env_steps"])
+    # A shard may also hold rollouts that were under way, of which the driver had yet to hear.
+    extra = runs.steps_in_replay(run.run_dir) - run.saved_steps
+    assert extra == 0 if holder == "Learner" else extra >= 0
 
 
 @pytest.mark.slow
@@ -43,7 +81,7 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
         *runs.SMALL,
         *("env.id=toys:TrappedFork-v0", f"env.kwargs.trap={tmp_path}/trap", "total_steps=1e6"),
         *("collectors.count=2", "collectors.cpus=1", "timeout_s=5", "checkpoint.every_s=0.5"),
-        "evaluation.every_steps=500",
+        *("evaluation.every_steps=500", "replay.shards=2"),
     )
     with Running(tmp_path / "run", *settings, RAY_ADDRESS=cluster.address) as run:
         run.wait_until(lambda: len(set(actor_pids("Collector").values())) == 2)

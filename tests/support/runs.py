@@ -12,6 +12,7 @@ import sfdist
 from sfdist.agent.model import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.training.plan import Plan
+from sfdist.training.saved_run import SavedRun
 
 ROOT = Path(__file__).parents[2]
 SMALL = (
@@ -54,6 +55,13 @@ def assert_one_history(run_dir, total_steps):
     steps = [row["env_steps"] for row in rows(run_dir)]
     assert steps == sorted(steps)
     assert steps[-1] == total_steps
+
+
+def steps_in_replay(run_dir):
+    """Of the newest checkpoint."""
+    saved = SavedRun.latest(run_dir)
+    parts = (saved.shard(index) for index in range(saved.shards))
+    return sum(np.count_nonzero(part["rows_to_next"]) for part in parts)
 
 
 def metrics(wandb_row):

@@ -92,19 +92,20 @@ class Driver:
 
     def _hand_out_work(self) -> None:
         pacer, (weights, env_steps, version) = self.pacer, self._published
+        if self._evaluator.is_idle and self._recorder.evaluation_is_due(env_steps):
+            self._evaluator.evaluate(weights, False, self._replays.sizes, self._recorder.evaluated)
         while updates := pacer.grant_updates():
             learned = partial(self._on_learned, pacer.clock)
             self._learners.train(updates, self._replays.block(updates), self._has_reader(), learned)
         self._collectors.hand_out_work(weights, version, self._on_collected)
-        if self._evaluator.is_idle and self._recorder.evaluation_is_due(env_steps):
-            self._evaluator.evaluate(weights, False, self._replays.sizes, self._recorder.evaluated)
 
     def _has_reader(self) -> bool:
         """Whether anyone will read the weights after the block that has just been granted."""
         clock = self.pacer.clock
         is_collecting = self.pacer.steps < self._plan.pace.total_steps
         is_kept = self._saver.wants_agent(clock)
-        return is_collecting or is_kept or self._recorder.evaluation_is_due(clock)
+        is_evaluated = self._evaluator.is_idle and self._recorder.evaluation_is_due(clock)
+        return is_collecting or is_kept or is_evaluated
 
     def _save(self) -> None:
         """An actor takes calls in order, so the learner saves after all that it was granted."""

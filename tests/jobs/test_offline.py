@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from collections import Counter
 
 import minari
 import numpy as np
@@ -11,16 +12,23 @@ import runs
 import stored
 
 import sfdist
+from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
 from sfdist.cli import main
+from sfdist.distributed.driver import Driver
+from sfdist.distributed.learners import LearnerGroup
+from sfdist.distributed.pools import RemoteEvaluator
 from sfdist.jobs.collect import collect
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.storage.sweep_folder import Status
 from sfdist.tracking.names import METRICS
 from sfdist.training import offline
+from sfdist.training.pacing import BLOCKS_IN_FLIGHT
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
+from sfdist.training.saved_run import SavedRun
+from sfdist.training.trainer import Trainer
 
 FORK = "env.id=toys:Fork-v0"
 
@@ -98,7 +106,7 @@ def test_with_no_environment_psi_is_exact_and_errors_are_held_out(fork_data, tmp
     ]
     assert {name for row in rows for name in row} <= set(METRICS["train"])
     assert sfdist.load(tmp_path, step=200).env_steps == 224
-    assert max(path.stat().st_size for path in tmp_path.glob("checkpoints/*/replay-*")) < 2000
+    assert not list(tmp_path.glob("checkpoints/**/replay-*"))  # the data is read again
     assert (study := Study.of_folder(tmp_path)).runs[0].status is Status.FINISHED
     assert "at 400 of 400 updates" in write_report(study).read_text()
 
@@ -216,8 +224,65 @@ def test_on_ray_the_data_is_spread_over_shards_and_goes_on_in_one_process(
     summary = train(fork_data, tmp_path, *more, "collectors.count=1", "replay.shards=2")
     assert (summary["env_steps"], summary["updates"], summary["snapshot_steps"]) == (0, 400, 400)
     assert summary["eval/score"] > 0.95 if FORK in more else summary["held_out/explained"] > 0.9
-    assert len(list(max(tmp_path.glob("checkpoints/*")).glob("replay-*"))) == 2
+    assert SavedRun.latest(tmp_path).shards == 2
     assert train(fork_data, tmp_path, *more, "total_updates=500")["updates"] == 500
+
+
+def test_weights_are_copied_out_only_for_the_agents_that_are_kept(fork_data, tmp_path, monkeypatch):
+    snapshot, ages = Trainer.snapshot, []
+    monkeypatch.setattr(
+        Trainer, "snapshot", lambda self, age: ages.append(age) or snapshot(self, age)
+    )
+    train(fork_data, tmp_path, "checkpoint.agent_every_steps=150")
+    assert ages == [160, 320, 400]
+    assert [sfdist.load(tmp_path, step).env_steps for step in (150, 300)] == [160, 320]
+
+
+@pytest.mark.slow
+def test_on_ray_few_blocks_publish_and_kept_agents_are_those_of_one_process(
+    fork_data, tmp_path, monkeypatch
+):
+    learn, published = LearnerGroup.train, []
+
+    def noting(self, updates, parts, publishes, then):
+        published.extend([self._pool.pacer.clock] * publishes)
+        learn(self, updates, parts, publishes, then)
+
+    monkeypatch.setattr(LearnerGroup, "train", noting)
+    train(fork_data, tmp_path / "here", kept := "checkpoint.agent_every_steps=150")
+    train(fork_data, tmp_path / "ray", kept, "collectors.count=1")
+    # The block after a wanted one is granted before the driver has that agent.
+    assert published == [160, 192, 320, 352]
+    for step, age in (150, 160), (300, 320):
+        here, on_ray = (read_agent(tmp_path / name, step)[1] for name in ("here", "ray"))
+        assert on_ray.env_steps == age
+        np.testing.assert_equal(on_ray.weights, here.weights)
+
+
+@pytest.mark.slow
+def test_on_ray_nothing_is_published_for_an_evaluator_that_is_busy(
+    fork_data, tmp_path, monkeypatch
+):
+    learn, evaluate, counts = LearnerGroup.train, RemoteEvaluator.evaluate, Counter()
+
+    def noting_block(self, updates, parts, publishes, then):
+        counts["published"] += publishes
+        learn(self, updates, parts, publishes, then)
+
+    def noting_evaluation(self, *arguments):
+        counts["evaluated"] += 1
+        evaluate(self, *arguments)
+
+    monkeypatch.setattr(LearnerGroup, "train", noting_block)
+    monkeypatch.setattr(RemoteEvaluator, "evaluate", noting_evaluation)
+    start = Driver.start  # and wait for the evaluator, or the run might end before that is ready
+    monkeypatch.setattr(
+        Driver, "start", lambda self, at: start(self, at) or self._calls.settle_all()
+    )
+    often = "evaluation.every_steps=320", "total_updates=1600"
+    train(fork_data, tmp_path, "collectors.count=1", *often)
+    assert counts["evaluated"] > 1
+    assert counts["published"] <= BLOCKS_IN_FLIGHT * counts["evaluated"]
 
 
 @pytest.mark.slow
@@ -235,7 +300,7 @@ def test_only_routes_have_a_forecast_when_psi_has_a_discount_of_its_own(tmp_path
     collect("four-rooms-grid", [f"out={tmp_path}/data", "steps=600"])
     grid = "env.id=sfdist/FourRoomsGrid-v0", "evaluation.goals=all", "evaluation.episodes=1"
     grid += ("gamma=0.95",)
-    own = f"data.path={tmp_path}/data", "features.kind=fb", "features.dim=4", "total_updates=40"
+    own = f"data.path={tmp_path}/data", "features.kind=random", "features.dim=4", "total_updates=40"
     config = runs.small(*own, *grid, "env.max_episode_steps=3", f"run_dir={tmp_path}/run")
     summary = sfdist.train(config).summary
     assert "eval/value_gap" in summary
@@ -262,13 +327,14 @@ def test_a_short_sighted_psi_cannot_pass_for_one_without_routes(tmp_path):
         train(
             path,
             tmp_path / "run",
-            "features.kind=fb",
+            "features.kind=random",
             "learner.psi_gamma=0.8",
             "gpi.candidates=task",
         )
 
 
-def test_a_continuous_goal_is_reached_from_a_data_set(tmp_path):
+@pytest.mark.parametrize("kind", ["fb", "random"])
+def test_a_continuous_goal_is_reached_from_a_data_set(tmp_path, kind):
     rng = np.random.default_rng(0)
     place, action = rng.uniform(-1, 1, (2, 4000, 1))
     arrays = {"observations": place, "actions": action, "terminals": np.zeros(4000)}
@@ -281,7 +347,7 @@ def test_a_continuous_goal_is_reached_from_a_data_set(tmp_path):
     train(
         path,
         tmp_path / "run",
-        "features.kind=fb",
+        f"features.kind={kind}",
         "features.dim=6",
         "gamma=0.9",
         "total_updates=1000",

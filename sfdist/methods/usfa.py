@@ -31,6 +31,7 @@ _WITHOUT_REWARDS = {  # on a data set, or under a lower discount
     "learner.learning_rate": 3e-3,
     "learner.target_rate": 0.1,
     "learner.z_spread": 0.0,
+    "method.kwargs.clips_psi": False,  # clipping whitened features leaks value at each step
 }
 _SHARE_BEFORE_FREEZING = 0.2  # psi is only as exact as phi is still
 _GAMMA_FOR_ROUTES = 0.85  # a step then changes a value by far more than psi errs
@@ -93,6 +94,8 @@ class Usfa(Method):
         is_free = config.gpi.candidates == "trusted" and not config.is_given("learner.psi_gamma")
         if is_routed and is_free and not env.is_continuous:
             found["learner.psi_gamma"] = psi_gamma = _GAMMA_FOR_ROUTES
+        if psi_gamma < 1:  # every task is then routed through goals
+            found["method.kwargs.near_share"] = 1
         if config.data.path or psi_gamma < 1:
             freeze = math.ceil(_SHARE_BEFORE_FREEZING * config.length)
             found |= _WITHOUT_REWARDS | {"features.freeze_after_steps": freeze}

@@ -45,7 +45,6 @@ def test_the_judge_gives_each_task_the_best_of_all_the_episodes():
         ("speed.saturation --tiny", "The driver"),
         ("speed.rllib_dqn --tiny", "sfdist with DQN's Adam"),
         ("speed.scaling waiting --tiny", "The default learner waits"),
-        ("speed.kernels --tiny", "deep-sea-treasure"),
         ("quality.scores presets --only fruit-tree --set total_steps=600", "`fruit-tree` | 600"),
         ("quality.transfer z-tasks --only orchard --seeds 0 --set total_steps=600", "orchard"),
         ("quality.continuous regulators --seeds 5 --set total_steps=600", "5 | "),

@@ -212,19 +212,15 @@ def nodes():
         "the evaluator killed": kill("Evaluator"),
         "a shard killed": kill("Shard"),
         "the learner killed": kill("Learner"),
+        "the learner killed, with the replay in shards": kill("Learner"),
         "an environment hangs": lambda: TRAP.write_text(str(min(actor_pids("Collector")))),
         "the learner's node removed": remove_the_learners_node,
     }
-    settings = (
-        *ORCHARD,
-        "collectors.count=2",
-        "collectors.cpus=1",
-        "replay.shards=2",
-        "timeout_s=10",
-    )
+    settings = *ORCHARD, "collectors.count=2", "collectors.cpus=1", "timeout_s=10"
     with four_nodes() as cluster:
         for name, strike in faults.items():
-            with start(name, *settings, RAY_ADDRESS=cluster.address) as run:
+            shards = f"replay.shards={2 if 'shard' in name else 1}"
+            with start(name, *settings, shards, RAY_ADDRESS=cluster.address) as run:
                 run.wait_until(lambda run=run: run.saved_steps > 0.4 * STEPS)
                 strike()
                 noticed = run.finish().count("Warning: at step")

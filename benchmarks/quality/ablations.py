@@ -20,7 +20,7 @@ from benchmarks.results import Table
 from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.data.actions import DiscreteActions
 from sfdist.jobs.train import train_in
-from sfdist.training.collector import CollectorHyperparameters
+from sfdist.methods.usfa import Usfa
 from sfdist.training.exploration import Exploration
 
 words = parser(__doc__, has_tiny=True)
@@ -32,20 +32,27 @@ RANDOM_STEPS = 1000 if IS_TINY else 100_000
 LENGTHS = {"four-room": 150_000, "deep-sea-treasure": 50_000}
 
 
-CHANGES = {  # a key, or hyperparameters that have none
-    "Nothing": {},
+class ZOnlyShifts(Usfa):
+    def __init__(self, model, run):
+        model.psi.z_gain.weight.requires_grad_(False).zero_()
+        super().__init__(model, run)
+
+
+CHANGES = {
+    "Nothing": None,
     "Adam for SOAP": "learner.optimiser=adam",
     "One-step returns": "learner.trace_steps=1",
     "No loss along z": "learner.value_loss_weight=0",
     "No spread of z": "learner.z_spread=0",
     "No new task for standing still": "collectors.redraw=0",
-    "z only shifts": {"psi": {"zeroed_weights": ["z_gain.weight"]}},
-    "No bounds on targets": {"psi": {"bounds_margin": 1e30}},
-    "A hard maximum in targets": {"psi": {"softness": 0}},
-    "No repeated actions": {"collector": {"longest_repeat": 1}},
-    "Repeats go on against a wall": {"collector": {"idle_repeats": 30}},
-    "z may leave the simplex": {"psi": {"reflects_z": False}},
+    "z only shifts": "method.kind=benchmarks.quality.ablations:ZOnlyShifts",
+    "No bounds on targets": "method.kwargs.clips_psi=false",
+    "A hard maximum in targets": "method.kwargs.softness=0",
+    "No repeated actions": "method.kwargs.longest_repeat=1",
+    "Repeats go on against a wall": "method.kwargs.idle_repeats=30",
+    "z may leave the simplex": "method.kwargs.reflects_z=false",
 }
+TINY_CHANGES = "z only shifts", "z may leave the simplex"
 # These presets have no such part.
 MOOT = {
     ("four-room", "z may leave the simplex"),
@@ -56,13 +63,13 @@ MOOT = {
 def scores(preset, name, seed):
     """By the choice of candidates, with the preset's own under None."""
     change, steps = CHANGES[name], 600 if IS_TINY else LENGTHS[preset]
-    settings, changes = ([change], {}) if isinstance(change, str) else ([], change)
+    settings = [change] if change else []
     quiet = "collectors.count=0", "wandb.mode=disabled", "evaluation.every_steps=1e9"
     few = ["evaluation.num_tasks=2"] * IS_TINY
     with tempfile.TemporaryDirectory() as run_dir, contextlib.redirect_stdout(io.StringIO()):
         run = f"seed={seed}", f"total_steps={steps}", f"run_dir={run_dir}"
         config = sfdist.load_config(preset, *settings, *quiet, *few, *run)
-        summary = train_in(Path(run_dir), config, **changes)
+        summary = train_in(Path(run_dir), config)
     choices = {choice: summary[f"eval/{choice}/score"] for choice in CANDIDATE_CHOICES}
     return choices | {None: summary["eval/score"]}
 
@@ -87,7 +94,8 @@ def goals_reached(longest_repeat):
 
 
 def main():
-    names = ["Nothing", *ASKED.only] if ASKED.only else [*CHANGES][:: 11 if IS_TINY else 1]
+    only = ASKED.only or (TINY_CHANGES if IS_TINY else ())
+    names = ["Nothing", *only] if only else [*CHANGES]
     table = Table(
         "ablations",
         "Change",
@@ -108,7 +116,7 @@ def main():
                 f"`gpi.candidates={choice}`", *(cell(runs[p, "Nothing"], choice) for p in LENGTHS)
             )
     table = Table("repeats", "Random actions", f"Goals of mountain car in {RANDOM_STEPS:,} steps")
-    table.row("Repeated", goals_reached(CollectorHyperparameters.longest_repeat))
+    table.row("Repeated", goals_reached(Usfa.Settings.longest_repeat))
     table.row("Single", goals_reached(1))
 
 

@@ -6,7 +6,6 @@ is for the whole run, with its own evaluations.
 
 import json
 import tempfile
-import tracemalloc
 from functools import partial
 
 import gymnasium as gym
@@ -17,6 +16,7 @@ import numpy as np
 import sfdist
 from benchmarks import measured, puzzles
 from benchmarks.common import parser
+from benchmarks.memory import with_bytes_held
 from benchmarks.results import Table
 from sfdist.agent.policy import unit
 from sfdist.training.plan import Plan
@@ -130,17 +130,19 @@ def actions(asked):
 
 def frames(asked):
     """The memory that a filled replay holds, for frames of 84 x 84."""
+
+    def filled(plan, rollout):
+        replay = plan.shard(0)
+        for _ in range(25):
+            replay.add(rollout)
+        return replay
+
     held = []
     for memory in ("none", "stack"):
         screen = "env.id=benchmarks.puzzles:PuzzleScreen-v0", "replay.capacity=20_000"
         plan = Plan.check(sfdist.load_config(None, *screen, f"network.memory={memory}"))
         rollout, _ = plan.collector(0).collect(1000)
-        tracemalloc.start()
-        replay = plan.shard(0)
-        for _ in range(25):
-            replay.add(rollout)
-        held.append(tracemalloc.get_traced_memory()[0] / 1e6)
-        tracemalloc.stop()
+        held.append(with_bytes_held(filled, plan, rollout)[1] / 1e6)
     table.row("20,000 frames, single and with `stack`", "{:.1f} and {:.1f} MB".format(*held), "")
 
 

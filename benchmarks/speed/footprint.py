@@ -3,14 +3,15 @@
 import subprocess
 import sys
 import timeit
-import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import sfdist
 from benchmarks.common import parser
+from benchmarks.memory import with_bytes_held
 from benchmarks.results import Table
 from sfdist.data.replay import Replay
 from sfdist.training.plan import Plan
@@ -24,16 +25,19 @@ def median_ms(function, repeat):
     return 1000 * np.median(timeit.repeat(function, number=1, repeat=repeat))
 
 
+def filled(size):
+    replay = Replay(plan.spec.env, size, plan.windows)
+    for _ in range(size // 4096 + 1):
+        replay.add(rollout)
+    return replay
+
+
+torch.set_num_threads(1)
 plan = Plan.check(sfdist.load_config("four-room"))
 rollout, _ = plan.collector(0).collect(4096)
 samplers, held = {}, {}
 for size in SIZES:
-    tracemalloc.start()
-    replay = Replay(plan.spec.env, size, np.random.default_rng(0), plan.method.sampler())
-    for _ in range(size // 4096 + 1):
-        replay.add(rollout)
-    held[size], _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    replay, held[size] = with_bytes_held(filled, size)
     samplers[size] = partial(replay.sample, BLOCK_ROWS)
 
 # In turns, since the machine's own speed drifts by more than the sizes differ.

@@ -1,6 +1,7 @@
 """The learner's updates a second on one thread, against plain eager fp32 and the matmul rate. It is
 four-room with two 256-wide layers and a batch of 256, but for the keys given. The contenders take
-turns, and each figure is a median over the turns. An update counts as the plain one's products.
+turns, and each figure is a median over the turns. An update counts as the plain one's products,
+and its time includes sampling.
 """
 
 import copy
@@ -14,9 +15,8 @@ import sfdist
 from benchmarks.common import parser
 from benchmarks.results import Table
 from sfdist.agent.model import Model
-from sfdist.agent.policy import of_action
-from sfdist.data.tensors import Batch
-from sfdist.learning.usfa import td_losses, value_direction
+from sfdist.losses import td_losses, value_direction
+from sfdist.nets.psi import of_action
 from sfdist.training.plan import Plan
 
 words = parser(__doc__, has_tiny=True)
@@ -36,9 +36,9 @@ def plain_learner(spec):
     online = Model(spec).train().psi
     target, optimiser = copy.deepcopy(online), torch.optim.AdamW(online.parameters())
 
-    def train(rows):
-        block = Batch.of(rows, "cpu")
-        for start in range(0, len(rows), BATCH):
+    def train(updates):
+        block = replay.sample(updates * BATCH)
+        for start in range(0, len(block), BATCH):
             batch = block[start : start + BATCH]
             z = torch.nn.functional.normalize(torch.randn_like(batch.cumulants))
             with torch.no_grad():
@@ -48,7 +48,7 @@ def plain_learner(spec):
             predicted = of_action(online(batch.obs, z[:, None])[:, 0], batch.action)
             optimiser.zero_grad()
             direction = value_direction(z, online.scale)
-            sum(td_losses(predicted, wanted, direction, online.scale, 1)[:2]).backward()
+            sum(td_losses((predicted - wanted) / online.scale, direction)).backward()
             optimiser.step()
             with torch.no_grad():
                 for old, new in zip(target.parameters(), online.parameters(), strict=True):
@@ -59,7 +59,7 @@ def plain_learner(spec):
 
 def ours(optimiser, precision, compiled):
     settings = f"optimiser={optimiser}", f"precision={precision}", f"compile={compiled}"
-    return plan(*(f"learner.{each}" for each in settings)).learner("cpu").train
+    return plan(*(f"learner.{each}" for each in settings)).learner(replay).train
 
 
 def seconds(function, *arguments):
@@ -78,19 +78,18 @@ base = plan()
 BATCH = base.config.learner.batch_size
 replay = base.shard(0)
 replay.add(base.collector(0).collect(20_000)[0])
-rows = replay.sample(UPDATES * BATCH)
 learners = {"Plain eager fp32, Adam": plain_learner(base.spec)}
 with FlopCounterMode(display=False) as counter:
-    learners["Plain eager fp32, Adam"](rows)
+    learners["Plain eager fp32, Adam"](UPDATES)
 for optimiser, name in {"adam": "Adam", "soap": "SOAP"}.items():
     for precision in ("fp32", "bf16")[: 1 + torch.cpu._is_avx512_bf16_supported()]:
         for compiled in (False, True)[: 1 + ASKED.compiled]:
             label = f"{precision}, {name}{', compiled' * compiled}"
             learners[label] = ours(optimiser, precision, compiled)
-            learners[label](rows)
+            learners[label](UPDATES)
 
 turns = [
-    [matmul_rate(), *(seconds(each, rows) for each in learners.values())] for _ in range(TURNS)
+    [matmul_rate(), *(seconds(each, UPDATES) for each in learners.values())] for _ in range(TURNS)
 ]
 rate, *times = np.median(turns, axis=0)
 table = Table(

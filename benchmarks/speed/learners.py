@@ -3,7 +3,7 @@
 rows        rows replayed a second by one and by two one-core learners, from a data set
 orchard     the exact score of two learners on the orchard
 batches     what a batch of 2,048 scores, with and without rates that follow it
-checkpoint  how long a shard of ten million rows takes to save, after a minute's new rows
+checkpoint  how long a replay of ten million rows takes to save, after a minute's new rows
 """
 
 import tempfile
@@ -75,7 +75,7 @@ def batches(asked):
 
 
 def checkpoint(asked):
-    """The learner waits for no more than this, as it and each shard save at the same time."""
+    """The learner waits for no more than this, whether it or a shard holds the replay."""
     table = Table("checkpoint", "New rows", "Seconds to save, each time", "Written")
     plan = Plan.check(
         sfdist.load_config(None, "total_steps=1e8", "replay.capacity=1e7", *asked.set)

@@ -79,5 +79,6 @@ for seed in asked.seeds:
     scores = (f"{last[f'eval/{choice}/score']:.1%}" for choice in ("trusted", "task", "training"))
     times = f"{seconds:.0f} s", f"{last['wall_s'] - trained['wall_s']:.0f} s"
     table.row(seed, *scores, *times, f"{peak / 1e9:.1f} GB", wandb_matches(run_dir))
-table = Table("main-job-memory", *PARTS.values(), seeds=asked.seeds)
-table.row(*(f"{peaks[part] / 2**20:,.0f} MiB" for part in PARTS.values()))
+parts = [part for part in PARTS.values() if peaks[part]]  # by default there is no shard
+table = Table("main-job-memory", *parts, seeds=asked.seeds)
+table.row(*(f"{peaks[part] / 2**20:,.0f} MiB" for part in parts))

@@ -1,7 +1,8 @@
 """What each part of a run costs, and a projection from that to larger clusters.
 
 A collector's rollout is made once and sent again and again. Costs are CPU seconds of the process in
-question, since on few cores the processes would take each other's wall time.
+question, since on few cores the processes would take each other's wall time. The learners are
+timed on a shard's rows. One that holds the replay itself also adds and samples every rollout.
 """
 
 import math
@@ -13,9 +14,11 @@ import torch
 import sfdist
 from benchmarks.common import parser
 from benchmarks.results import Table
+from sfdist.data.feed import Feed
+from sfdist.data.tensors import as_tensor
 from sfdist.distributed.actors import Pickled, ShardActor
 from sfdist.distributed.calls import Calls, Timeouts
-from sfdist.learning.replicas import Replicas
+from sfdist.learning.replicas import Replicas, Share
 from sfdist.training.plan import Plan
 
 IS_TINY = parser(__doc__, has_tiny=True).parse_args().tiny
@@ -24,14 +27,17 @@ LEARNERS, SLOW_STEP_S = (1, 2, 4, 8), 0.005
 BYTES_A_SECOND, HOP_S = 1.25e9, 5e-5  # assumed of the network between the learners
 
 
-class FirstOf(Replicas):
+class FirstOf(Replicas, Share):
     """Does the arithmetic of one learner among so many, with no one to talk to."""
 
     def __init__(self, count):
         self.count = count
 
-    def divided(self, work, rows):
-        return torch.cat([work(self.share(rows))] * self.count)
+    def share(self, batch, updates):
+        return self
+
+    def of(self, batch):
+        return batch[: len(batch) // self.count]
 
 
 @ray.remote(num_cpus=0)
@@ -46,7 +52,7 @@ class Repeater:
         self.rollout, self.report, self.shard = rollout, report, shard
 
     def collect(self, weights):
-        ray.get(self.shard.add.remote(self.rollout))
+        ray.get(self.shard.receive.remote(None, self.rollout))
         return self.report
 
 
@@ -68,8 +74,13 @@ def collect():
 
 
 def sample():
-    for _ in range(ROUNDS):
-        ray.get(shard.sample.remote(block))
+    for seed in range(ROUNDS):
+        ray.get(shard.sample.remote(drawn, seed))
+
+
+def learn(learner):
+    feed.put(rows)
+    learner.train(plan.pace.block_updates)
 
 
 def cpu_s(function, *arguments, repeat=20):
@@ -84,10 +95,14 @@ plan = Plan.check(sfdist.load_config("large-batch", "collectors.count=100"))
 steps, block = plan.pace.rollout_steps, plan.pace.block_updates * plan.config.learner.batch_size
 ratio = plan.config.replay.samples_per_insert
 rollouts_per_block = block / (ratio * steps)
-learner, collector = plan.learner("cpu"), plan.collector(0)
-weights = learner.model.weights()
+drawn = plan.block_windows(plan.pace.block_updates) * plan.windows.length
+feed, collector, own = Feed("cpu"), plan.collector(0), plan.shard(0)
+learners = {count: plan.learner(feed, "cpu", FirstOf(count)) for count in LEARNERS}
+weights = learners[1].model.weights()
 collector.load_weights(weights, 1)
 acting = cpu_s(collector.collect, steps)
+own_adding = cpu_s(own.add, collector.collect(steps)[0])
+own_sampling = cpu_s(own.sample, drawn) / rollouts_per_block
 
 ray.init("local", num_cpus=1, include_dashboard=False)
 shard = Shard.remote()
@@ -96,15 +111,17 @@ repeaters = [Repeater.remote(*collector.collect(steps), shard) for _ in range(CO
 ray.get([each.collect.remote(None) for each in repeaters])
 driving, adding = costs(collect, ROUNDS * COLLECTORS)
 _, sampling = costs(sample, ROUNDS * rollouts_per_block)
-rows = ray.get(shard.sample.remote(block))
-learners = {count: plan.learner("cpu", FirstOf(count)) for count in LEARNERS}
-learner.train(rows)  # the kernels compile
-learning = {n: cpu_s(each.train, rows, repeat=ROUNDS // 5) for n, each in learners.items()}
+rows = ray.get(shard.sample.remote(drawn, 0)).map(as_tensor)
+for each in learners.values():
+    learn(each)  # the optimiser makes its state
+learning = {n: cpu_s(learn, each, repeat=ROUNDS // 5) for n, each in learners.items()}
 
 table = Table("saturation", "Part", "CPU ms for each rollout", "Collectors that one core serves")
 for part, seconds in {
     f"A collector, for {steps} steps": acting,
     **{f"Each of {n} learner(s)": taken / rollouts_per_block for n, taken in learning.items()},
+    f"A learner's own replay, of which {1000 * own_adding:.1f} ms to add": own_adding
+    + own_sampling,
     f"A shard, which takes {1000 * adding:.1f} ms to add and the rest to sample": adding + sampling,
     "The driver": driving,
 }.items():
@@ -112,12 +129,9 @@ for part, seconds in {
 
 
 def rows_a_second(count):
-    """A ring's all-reduce makes 2 (n - 1) hops, each with an n-th of the gradient.
-
-    Sharing SOAP's steps takes half as much again.
-    """
+    """A ring's all-reduce makes 2 (n - 1) hops, each with an n-th of the gradient."""
     size = sum(array.nbytes for array in weights.values())
-    talking = 3 * (count - 1) * (HOP_S + size / count / BYTES_A_SECOND)
+    talking = 2 * (count - 1) * (HOP_S + size / count / BYTES_A_SECOND)
     return block / (learning[count] + plan.pace.block_updates * talking)
 
 

@@ -24,7 +24,7 @@ from sfdist.storage.stores import store_at
 SUMMARY, FRONT, SWEEP = "summary.json", "pareto_front.json", "sweep.json"
 FIGURES, VIDEO = "figures", "rollout.gif"
 _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)
-_BY_PRODUCTS = rf"replay|{FIGURES}|labelled_steps\.npz|summary-step-\d+\.json"
+_BY_PRODUCTS = rf"{FIGURES}|labelled_steps\.npz|summary-step-\d+\.json"
 _IN_EVERY_START = '"env_steps": '
 
 
@@ -97,8 +97,9 @@ def earlier_config(run_dir: Location, schema: type[Schema]) -> Schema | None:
     """Of the run that the folder holds, if it holds one. Refuses files that a run would replace."""
     ownership.require_room_for_report(run_dir)
     if not (run_dir / CONFIG).exists():
-        front = [FRONT] if (run_dir / FRONT).exists() else []
-        if taken := _results(run_dir) + _by_products(run_dir) + front:
+        # A folder named replay may stay, as the run's files there are named by their digests.
+        files = [name for name in (FRONT, "replay") if (run_dir / name).is_file()]
+        if taken := _results(run_dir) + _by_products(run_dir) + files:
             raise InputError(
                 f"run_dir: {run_dir} holds {taken[0]} but no {CONFIG}, and a run keeps its own "
                 "files under that name; move it or choose another folder"

@@ -8,6 +8,7 @@ import shutil
 import folders
 import pytest
 import runs
+import stored
 
 import sfdist
 from sfdist.base.errors import InputError
@@ -47,7 +48,7 @@ def save(run_dir, steps):
 @pytest.mark.parametrize(
     "name",
     [
-        *("replay/episode_0_8.npz", "replay/more/a.npz", "replay", "figures/task_map.png"),
+        *("replay", "figures/task_map.png"),
         *("report.html", "report/results.csv", "report/learning.svg", "pareto_front.json"),
         *("labelled_steps.npz", "summary-step-5.json", "starts.jsonl", "config.yaml"),
         *("checkpoints/best/model.pt", "checkpoints/.partial-results/a", "agents/notes.txt"),
@@ -58,6 +59,15 @@ def test_a_new_run_refuses_what_it_would_replace_and_leaves_no_trace(folder, nam
     with pytest.raises(InputError, match=re.escape(name.partition("/")[0])):
         sfdist.train(runs.small(f"run_dir={folder}"))
     assert files(folder) == {name: MINE}
+
+
+def test_a_run_trains_on_a_data_set_in_its_own_replay_folder_and_keeps_it(tmp_path):
+    stored.write_exorl(data := tmp_path / "replay", stored.episodes([8] * 30))
+    before = files(data)
+    settings = f"data.path={data}", f"run_dir={tmp_path}", "features.kind=reward", "total_updates=8"
+    config = sfdist.load_config(None, *settings, "collectors.count=0", "wandb.mode=disabled")
+    assert sfdist.train(config).summary["updates"] == 8
+    assert files(data) == before
 
 
 def test_another_programs_results_are_not_taken_for_a_run(tmp_path):
@@ -71,8 +81,8 @@ def test_another_programs_results_are_not_taken_for_a_run(tmp_path):
 
 def test_a_link_is_refused_unless_its_folder_is_empty(tmp_path):
     add(tmp_path, "data/episode.npz", "run/log.txt")
-    (tmp_path / "run/replay").symlink_to(tmp_path / "data")
-    with pytest.raises(InputError, match="holds replay"):
+    (tmp_path / "run/figures").symlink_to(tmp_path / "data")
+    with pytest.raises(InputError, match="holds figures"):
         sfdist.train(runs.small(f"run_dir={tmp_path}/run"))
     (tmp_path / "data/episode.npz").unlink()
     assert run_folder.earlier_config(tmp_path / "run", sfdist.Config) is None
@@ -140,7 +150,7 @@ def test_a_longer_run_keeps_what_was_added_to_its_folder(tmp_path, pictures):
 
 
 @pytest.mark.parametrize(
-    "name", ["report.html", "seed=0/log.txt", "seed=0/error.txt", "seed=0/replay/a.npz"]
+    "name", ["report.html", "seed=0/log.txt", "seed=0/error.txt", "seed=0/figures/a.npz"]
 )
 def test_a_sweep_refuses_before_any_trial_runs(tmp_path, name, capsys):
     add(folder := tmp_path / "sweep", name)

@@ -67,7 +67,7 @@ class Batch:
     def __getitem__(self, rows: slice) -> Self:
         return self.map(lambda column: column[rows])
 
-    def shuffled(self, rows: Tensor) -> Self:
+    def shuffled(self, rows: Tensor | slice) -> Self:
         """The rows of these indices, which are then no longer windows."""
         batch = self.map(lambda column: column[rows])
         return replace(batch, follows=torch.zeros_like(batch.follows), window=1)

@@ -47,6 +47,9 @@ class Tensors:
 class Eager:
     captures = False
 
+    def check(self) -> None:
+        """That the graphs still hold the learner's tensors."""
+
     def run(self, kind: Hashable, work: Callable[[], Outcome], seed: Callable[[], None]) -> Outcome:
         """`seed` sets the generator. Rounds of the same `kind` run the same Python."""
         seed()
@@ -59,7 +62,14 @@ class Captured(Eager):
     ) -> None:
         self._recorder, self._tensors, self._replicas = recorder, tensors, replicas
         self._recordings: dict[Hashable, Recording | None] = {}  # None once warmed up
-        self.captures = True
+        self.captures, self._held = True, list(tensors())
+
+    def check(self) -> None:
+        if self.captures:
+            is_same = list(map(id, self._held)) == list(map(id, self._tensors()))
+            self._go_on_unless(
+                None if is_same else "replaces a buffer, where it should copy_ into it"
+            )
 
     def run(self, kind: Hashable, work: Callable[[], Outcome], seed: Callable[[], None]) -> Outcome:
         if not self.captures:
@@ -75,13 +85,10 @@ class Captured(Eager):
     def _warm_up(
         self, kind: Hashable, work: Callable[[], Outcome], seed: Callable[[], None]
     ) -> Outcome:
-        before, self._recordings[kind] = self._tensors(), None
+        self._recordings[kind] = None
         with self._recorder.warming_up():
             outcome = super().run(kind, work, seed)
-        is_in_place = list(map(id, before)) == list(map(id, self._tensors()))
-        self._go_on_unless(
-            None if is_in_place else "replaces a buffer, where it should copy_ into it"
-        )
+        self.check()
         return outcome
 
     def _capture(

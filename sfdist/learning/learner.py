@@ -87,6 +87,7 @@ class Learner:
                 for method in self.methods.values():
                     method.z_tasks.renew(rng)
                     method.before_block(updates)
+            self.runner.check()
             starts = updates[:: self._round_updates]
             outcomes = [
                 self._run_round(range(start, stop), int(rng.integers(2**63)))
@@ -171,7 +172,7 @@ class Learner:
             for _, same in itertools.groupby(update, key=lambda each: each.loss):
                 step = (group := list(same))[0].step
                 rows, share = prepared[step.method]
-                rows = rows if len(due) == 1 else replace(rows[place :: len(due)], window=1)
+                rows = rows if len(due) == 1 else rows.shuffled(slice(place, None, len(due)))
                 for name, value in self._descend(group, rows, share, self._rates[place]):
                     values.append(share.weighted(value.detach().float()))
                     labels.append((place, step.name, name))
@@ -187,18 +188,21 @@ class Learner:
             return replace(batch, phi=self.model.features(batch))
 
     def _prepared(self, method: Method, batch: Batch, updates: int) -> tuple[Batch, Share]:
-        whole = method.prepare(batch)
+        whole = _returned("prepare", method.prepare(batch))
         share = Share() if method.compares_rows else self._replicas.share(whole, updates)
-        return method.targets(share.of(whole)), share
+        return _returned("targets", method.targets(share.of(whole))), share
 
     def _descend(
         self, group: Sequence[Turn], batch: Batch, share: Share, rates: Tensor
     ) -> list[tuple[str | None, Tensor]]:
         """Takes one step of each optimiser. Returns the loss and the metrics, with their names."""
-        loss, logged = metrics.checked_loss(group[0].step.name, group[0].loss(batch))
+        name, is_main = group[0].step.name, group[0].step.method is self.method
+        loss, logged = metrics.checked_loss(name, group[0].loss(batch))
         if weights := [weight for each in group for weight in each.step.weights]:
             if loss.requires_grad:
                 loss.backward(inputs=weights)
+            elif is_main:
+                raise InputError(f"method.kind: the loss of the step {name} has no gradient")
             share.average(weights)
             for step, _, observes in group:
                 step.optimiser.step(rates[self.steps.index(step)], observes)
@@ -230,3 +234,9 @@ class Learner:
             [each for module in self._modules for each in module.buffers()],
             [each for states in moments for state in states for each in state.values()],
         )
+
+
+def _returned(hook: str, batch: object) -> Batch:
+    if not isinstance(batch, Batch):
+        raise InputError(f"method.kind: {hook} must return the batch, not {type(batch).__name__}")
+    return batch

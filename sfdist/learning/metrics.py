@@ -28,11 +28,13 @@ def checked_loss(step: str, given: Any) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss and what to log, which for a bare loss is itself."""
     is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
     loss, logged = given if is_pair else (given, {f"{step}_loss": given})
-    if not all(isinstance(each, Tensor) and not each.ndim for each in (loss, *logged.values())):
-        raise InputError(
-            f"method.kind: the loss of the step {step} must give a tensor with no axes, or that "
-            "and a dict of such tensors"
-        )
+    for name, value in (("loss", loss), *logged.items()):
+        if not isinstance(value, Tensor) or value.ndim:
+            found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value)
+            raise InputError(
+                f"method.kind: the loss of the step {step} must give a tensor with no axes, or "
+                f"that and a dict of such tensors, but {name} has {found}"
+            )
     return loss, named(logged)
 
 

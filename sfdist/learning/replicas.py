@@ -64,7 +64,7 @@ class GroupReplicas(Replicas):
         start, stop = (
             unit * (units * rank // self._count) for rank in (self._rank, self._rank + 1)
         )
-        return _GroupShare(slice(start, min(stop, len(batch))), len(batch), updates, self._count)
+        return _GroupShare(slice(start, min(stop, len(batch))), len(batch), self._count)
 
     def mean(self, values: Tensor) -> Tensor:
         return _sum(values.double().clone()).div_(self._count).to(values.dtype)
@@ -88,11 +88,9 @@ class GroupReplicas(Replicas):
 
 
 class _GroupShare(Share):
-    def __init__(self, rows: slice, of_rows: int, updates: int, learners: int) -> None:
+    def __init__(self, rows: slice, of_rows: int, learners: int) -> None:
         self._rows, self._weight = rows, (rows.stop - rows.start) / of_rows
-        self._learners = learners
-        self._rows_before = rows.start // updates  # in one update's batch
-        self._rows_after = (of_rows - rows.stop) // updates
+        self._of_rows, self._learners = of_rows, learners
 
     def of(self, batch: Batch) -> Batch:
         return replace(batch[self._rows], pooled=self._pooled)
@@ -109,9 +107,10 @@ class _GroupShare(Share):
         return value * (self._weight * self._learners)
 
     def _pooled(self, values: Tensor) -> Tensor:
+        updates = (self._rows.stop - self._rows.start) // len(values)  # that they were dealt to
         before, after = (
-            values.new_zeros(rows, *values.shape[1:])
-            for rows in (self._rows_before, self._rows_after)
+            values.new_zeros(rows // updates, *values.shape[1:])
+            for rows in (self._rows.start, self._of_rows - self._rows.stop)
         )
         return _sum(torch.cat([before, values.detach(), after]))
 

@@ -25,21 +25,23 @@ class OptimisedStep:
 
     def __init__(self, step: Step, method: Method) -> None:
         self.step, self.method, self.name = step, method, step.name
-        schedule, kind = method.schedule, step.optimiser or method.config.learner.optimiser
-        start = schedule.warmup_updates if step.start is None else step.start
-        self._start, self._losses = start, [step.loss] if callable(step.loss) else step.loss
+        kind = step.optimiser or method.config.learner.optimiser
+        self._losses = [step.loss] if callable(step.loss) else step.loss
         if step.every < 1 or kind not in OPTIMISERS:
             raise self._refusal("needs an `every` of at least 1, and soap or adam as its optimiser")
-        stop = schedule.total_updates if step.stop is None else step.stop
-        self.rate = step.schedule(step.rate, start, stop)
         named = self._named_weights()
         self.weights = list(named.values())
         self.optimiser = OPTIMISERS[kind if named else "adam"](named, step.weight_decay)
+        self._start, self._stop = self._span()
+        end = method.schedule.total_updates if self._stop is None else self._stop
+        self.rate = step.schedule(step.rate, self._start, end)
         modules = [each for each in step.weights if isinstance(each, nn.Module)]
         self.encoders = [e for each in modules for e in each.modules() if isinstance(e, Encoder)]
+        for holder in method.model, method:
+            self.encoders += _encoders_of(holder, set(self.weights))
 
     def is_learning(self, update: int) -> bool:
-        return self._start <= update and (self.step.stop is None or update < self.step.stop)
+        return self._start <= update and (self._stop is None or update < self._stop)
 
     def is_due(self, update: int) -> bool:
         return self.is_learning(update) and update % self.step.every == 0
@@ -56,6 +58,19 @@ class OptimisedStep:
         self.rate = self.rate.continuing(self.step.schedule(**state["rate"]), updates)
         self.optimiser.load_state_dict(state["optimiser"])
 
+    def _span(self) -> tuple[int, int | None]:
+        """A method's own features learn until their freeze, and all else after their warm-up."""
+        step, schedule = self.step, self.method.schedule
+        start, stop = schedule.warmup_updates, None
+        own = set(self.method.model.features.parameters() if self.method.trains_features else ())
+        if not own.isdisjoint(self.weights):
+            start, stop = 0, schedule.freeze_updates
+            if stop < schedule.total_updates and not own.issuperset(self.weights):
+                raise self._refusal(
+                    "would stop with the features, so give them a step of their own"
+                )
+        return start if step.start is None else step.start, stop if step.stop is None else step.stop
+
     def _named_weights(self) -> dict[str, Tensor]:
         names = {id(weight): f"method.{name}" for name, weight in self.method.named_parameters()}
         names |= {id(weight): name for name, weight in self.method.model.named_parameters()}
@@ -71,6 +86,14 @@ class OptimisedStep:
 
     def _refusal(self, text: str) -> InputError:
         return InputError(f"method.kind: the step {self.name} {text}")
+
+
+def _encoders_of(module: nn.Module, weights: set[Tensor], learns: bool = False) -> list[Encoder]:
+    """Those that learn with these weights. One that has none goes with the network around it."""
+    if own := set(module.parameters()):
+        learns = not own.isdisjoint(weights)
+    inner = [each for child in module.children() for each in _encoders_of(child, weights, learns)]
+    return [module, *inner] if learns and isinstance(module, Encoder) else inner
 
 
 class Follower:

@@ -1,5 +1,7 @@
 """Which method a run uses, and what learns beside it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -51,13 +53,20 @@ def with_region(spec: ModelSpec, config: Config) -> ModelSpec:
     return replace(spec, region=trained_region(played, drawn, spread, spec.features.is_learned))
 
 
-def build_method(model: Model, run: Run) -> Method:
+@contextmanager
+def users_method(name: str) -> Iterator[type[Method]]:
+    """Its class. What that raises in here is reported as a fault of the user's code."""
     try:
-        return method_class(model.spec.method)(model, run)
+        yield method_class(name)
     except SfdistError:
         raise
     except Exception as error:
-        raise user_code_failed(f"method.kind={model.spec.method}", error) from None
+        raise user_code_failed(f"method.kind={name}", error) from None
+
+
+def build_method(model: Model, run: Run) -> Method:
+    with users_method(model.spec.method) as kind:
+        return kind(model, run)
 
 
 def build_methods(model: Model, run: Run) -> dict[str, Method]:
@@ -87,7 +96,12 @@ def windows_for(methods: dict[str, Method]) -> Windows:
     """What the methods and the memory need of the replay."""
     main = methods["main"]
     network, rows = main.config.network, main.config.learner.batch_size
-    horizon = next(filter(None, (each.goal_horizon for each in methods.values())), None)
+    horizon, *others = sorted({each.goal_horizon or 0 for each in methods.values()} - {0}) or [None]
+    if others:
+        raise InputError(
+            f"method.kind: the method and features.kind share batch.later_obs, but one needs a "
+            f"goal_horizon of {horizon} and the other of {others[0]}"
+        )
     steps = network.memory_steps or 1
     if network.memory != "gru":
         return Windows(main.window, frames=steps, goal_horizon=horizon)

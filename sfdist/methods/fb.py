@@ -62,9 +62,8 @@ class ForwardBackward(Method):
         rate, backward_rate = self.learning_rate, self.config.features.learning_rate
         self.steps = [
             Step("forward", self.fb_loss, [model.psi], rate),
-            Step("backward", self.fb_loss, [model.features], backward_rate, start=0),
+            Step("backward", self.fb_loss, [model.features], backward_rate),
         ]
-        self.steps[1].stop = self.schedule.freeze_updates
         if isinstance(model, ActorModel):
             self.steps.append(Step("actor", self.actor_loss, [model.actor], rate))
         for step in self.steps:

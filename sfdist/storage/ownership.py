@@ -7,7 +7,11 @@ from sfdist.storage.stores import store_at
 MARK = "Written by sfdist, which may replace this file"
 PAGE, EXPORTS, TABLE = "report.html", "report", "results.csv"
 # The reports of every release have these.
-_IN_EVERY_PAGE, _IN_EVERY_TABLE = f'<a href="{EXPORTS}/{TABLE}">', "variant,seed,"
+_IN_EVERY_PAGE = f'<a href="{EXPORTS}/{TABLE}">'
+_HEADERS = (
+    "variant,seed,step,task,candidates,return,undiscounted_return,predicted_value,optimum,weights,",
+    "variant,seed,updates,loss,reward_error,successor_error,bound,value_error/optimal,",
+)
 
 
 def is_replaceable(path: Location, mark: str = MARK) -> bool:
@@ -35,6 +39,8 @@ def require_replaceable(path: Location, mark: str = MARK) -> None:
 
 def require_room_for_report(folder: Location) -> None:
     require_replaceable(folder / PAGE, _IN_EVERY_PAGE)
-    require_replaceable(table := folder / EXPORTS / TABLE, _IN_EVERY_TABLE)
+    table = folder / EXPORTS / TABLE
+    if not any(is_replaceable(table, header) for header in _HEADERS):
+        raise in_the_way(table)
     if not ((folder / PAGE).exists() or table.exists()) and holds_anything(folder / EXPORTS):
         raise in_the_way(folder / EXPORTS)

@@ -61,6 +61,12 @@ def match_earlier_run(config: Config, run_dir: Location) -> tuple[Config, Config
     if config.data.path and earlier.data.path:
         moved[_DATA] = locate(config.data.path)
         _require_same(_DATA, moved[_DATA], earlier.data.path, digests)
+    held = json.loads(files.get(AGENT_FILES[0], "{}")).get("settings", {})  # the defaults too
+    adopted["method.kwargs"] = {
+        name: value
+        for name, value in config.method.kwargs.items()
+        if name in earlier.method.kwargs or name not in held or held[name] != value
+    }
     features, before = config.features, earlier.features
     if features.source and before.source:
         if names_source:

@@ -16,7 +16,7 @@ from sfdist.config.changes import changed, given_keys, kept_values
 from sfdist.config.schema import Config, RunConfig
 from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.learning.settings import all_settings
-from sfdist.methods.choice import method_class, method_name
+from sfdist.methods.choice import method_class, method_name, users_method
 from sfdist.storage import checkpoint
 from sfdist.training.probe import Probe
 from sfdist.training.saved_run import SavedRun
@@ -93,7 +93,8 @@ def _with_defaults(config: Config, env: EnvSpec, method: str) -> tuple[Config, d
         found |= _FOR_CONTINUOUS_ACTIONS | (_FOR_CONTINUOUS_DATA if config.data.path else {})
     if env.num_cumulants == 1 and features.is_learned and learned_kind(features).needs_rewards:
         found |= _FOR_A_SCALAR_REWARD
-    found |= method_class(method).defaults(config, env)
+    with users_method(method) as kind:
+        found |= kind.defaults(config, env)
     settings = {k.removeprefix(_SETTING): found.pop(k) for k in [*found] if k.startswith(_SETTING)}
     given = given_keys(config)
     config = changed(config, {key: value for key, value in found.items() if key not in given})

@@ -33,7 +33,8 @@ class Trainer:
 
     def __init__(self, plan: Plan, device: str, replicas: Replicas | None = None) -> None:
         self._plan, self._device, self._feed = plan, device, Feed(device)
-        self.learner = plan.learner(self._sampler(), device, replicas)
+        self._replicas = replicas or Replicas()
+        self.learner = plan.learner(self._sampler(), device, self._replicas)
         self._seconds, self._reported_at = defaultdict[str, float](float), 0.0
 
     def train(self, updates: int, fetch: Callable[[], Batch] | None = None) -> LearnerReport:
@@ -82,7 +83,8 @@ class ReplayTrainer(Trainer):
         return self._writer.save(draft)
 
     def _sampler(self) -> Feed | Replay:
-        fits = has_room_for_replay(self._plan.shard_bytes, self._device)
+        """All learners choose alike, as a GPU and a CPU would draw different rows."""
+        fits = self._replicas.agree(has_room_for_replay(self._plan.shard_bytes, self._device))
         self._writer = self._plan.shard_writer(0, self._device if fits else "cpu")
         self.replay = self._writer.replay
         return self.replay if self.replay.device == self._device else self._feed

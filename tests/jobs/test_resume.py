@@ -209,10 +209,11 @@ def test_a_methods_settings_are_saved_and_resumed(tmp_path):
 
     first = settings("total_steps=200", "method.kwargs.clips_psi=false")
     assert (first["clips_psi"], first["softness"]) == (False, 0.2)
-    assert settings("total_steps=400") == first
+    assert settings("total_steps=400", "method.kwargs.softness=0.2") == first
     assert np.isinf(read_agent(tmp_path)[1].weights["psi.bounds"]).all()
-    with pytest.raises(sfdist.SfdistError, match=r"^method\.kwargs"):
-        settings("total_steps=600", "method.kwargs.clips_psi=true")
+    for other in "clips_psi=true", "softness=0.3":
+        with pytest.raises(sfdist.SfdistError, match=r"^method\.kwargs"):
+            settings("total_steps=600", f"method.kwargs.{other}")
 
 
 @pytest.mark.parametrize(

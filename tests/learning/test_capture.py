@@ -88,6 +88,14 @@ class Rebinding(Usfa):
         return super().targets(batch)
 
 
+class RebindingBetweenBlocks(Usfa):
+    may_be_captured = True
+
+    def before_block(self, updates):
+        self.scale_share = self.scale_share.clone()
+        super().before_block(updates)
+
+
 class Silent(Usfa):
     """It inherits `may_be_captured`, which speaks only for the built-in class."""
 
@@ -108,6 +116,7 @@ def test_a_counter_in_python_is_found():
         (Reading, "reads a value on the host"),
         (Masking, "indexes by a mask"),
         (Rebinding, "replaces a buffer"),
+        (RebindingBetweenBlocks, "replaces a buffer"),
         (Silent, "Silent does not set may_be_captured"),
     ],
 )

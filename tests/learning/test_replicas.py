@@ -8,6 +8,7 @@ import runs
 import stored
 
 from sfdist.base.state import from_bytes
+from sfdist.methods.usfa import Usfa
 
 pytestmark = pytest.mark.slow
 ADAM = "learner.precision=fp32", "learner.optimiser=adam"
@@ -79,6 +80,24 @@ def test_two_that_replay_recordings_equal_two_eager_ones(pair):
     for found, wanted in zip(replayed, eager, strict=True):
         np.testing.assert_equal(found[:2], wanted[:2])
         np.testing.assert_equal(from_bytes(found[2]), from_bytes(wanted[2]))
+
+
+class Pooling(Usfa):
+    def targets(self, batch):
+        return (
+            super().targets(batch).adding(pooled=batch.weight * batch.pooled(batch.weight).mean())
+        )
+
+    def psi_loss(self, batch):
+        pooled = {"early": batch.extra["pooled"].mean(), "rows": batch.pooled(batch.weight).sum()}
+        return super().psi_loss(batch)[0], pooled
+
+
+def test_rows_are_pooled_both_before_and_after_they_are_dealt_to_updates(pair):
+    settings = [*KIT, f"method.kind={__name__}:Pooling"]
+    for _, (found,), _ in pair(settings, 1):
+        assert found["learner/early"] == pytest.approx(1)
+        assert found["learner/rows"] == runs.plan(*settings).config.learner.batch_size
 
 
 def test_and_three_among_whom_the_batch_does_not_divide(tmp_path):

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import learners
+import numpy as np
 import pytest
 import runs
 import torch
@@ -14,6 +16,8 @@ from sfdist.learning.learner import Learner
 from sfdist.learning.method import Method, Run, Step
 from sfdist.learning.replicas import Replicas
 from sfdist.learning.schedules import ConstantRate
+from sfdist.methods.actor_critic import ActorCritic
+from sfdist.methods.usfa import Usfa
 
 ONE = torch.tensor(1.0)
 
@@ -54,7 +58,8 @@ def test_a_step_is_taken_from_its_start_to_its_stop_at_its_pace(method, replay):
 
 
 def test_several_losses_are_taken_in_turn_and_a_metric_is_the_mean(method, replay):
-    losses = [lambda _: (ONE, {"first": ONE, "a/b": ONE}), lambda _: (ONE, {"a/b": 4 * ONE})]
+    own = method.steps[0].loss
+    losses = [lambda b: (own(b), {"first": ONE, "a/b": ONE}), lambda b: (own(b), {"a/b": 4 * ONE})]
     found = learner_of(method, replay, loss=losses, every=2).train(6)
     assert found == {"learner/first": 1, "a/b": (1 + 4 + 1) / 3, "learner/learning_rate": 1}
 
@@ -107,8 +112,87 @@ def test_a_loss_of_another_form_is_refused(method, replay, given):
         learner_of(method, replay, loss=lambda _: given).train(1)
 
 
+def test_a_loss_that_would_train_nothing_is_refused(method, replay):
+    with pytest.raises(InputError, match="the loss of the step own has no gradient"):
+        learner_of(method, replay, loss=lambda _: ONE).train(1)
+
+
+@pytest.mark.parametrize("hook", ["prepare", "targets"])
+def test_a_hook_that_forgets_to_return_is_named(method, replay, hook):
+    setattr(method, hook, lambda batch: None)
+    with pytest.raises(InputError, match=f"{hook} must return the batch, not NoneType"):
+        learner_of(method, replay).train(1)
+
+
+def test_rows_that_are_dealt_to_updates_follow_no_other(method, replay):
+    own, method.updates_per_batch = method.steps[0].loss, 4
+    assert replay.sample(16).follows.any()
+    learner = learner_of(method, replay, loss=lambda b: (own(b), {"follow": b.follows.sum()}))
+    assert learner.train(4)["learner/follow"] == 0
+
+
+class ByParameters(Usfa):
+    def __init__(self, model, run):
+        super().__init__(model, run)
+        self.steps[0].weights = list(model.psi.parameters())
+
+
+class CriticsByParameters(ActorCritic):
+    def __init__(self, model, run):
+        super().__init__(model, run)
+        self.steps[0].weights = list(model.psi.parameters())
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(ByParameters, []), (CriticsByParameters, learners.METHODS["actor on floats"])],
+)
+def test_a_step_learns_the_same_from_parameters_as_from_their_module(kind, settings):
+    own = f"method.kind={__name__}:{kind.__name__}"
+    both = [learners.start(*learners.KIT, *settings, *each, steps=40)[0] for each in ([], [own])]
+    for learner in both:
+        learner.train(4)
+    np.testing.assert_equal(*(learner.model.weights() for learner in both))
+
+
+class OwnFeatures(Method):
+    trains_features = True
+
+    def __init__(self, model, run):
+        super().__init__(model, run)
+        self.steps = [Step(name, print, [getattr(model, name)], 1) for name in ("psi", "features")]
+
+
+class JointFeatures(OwnFeatures):
+    def __init__(self, model, run):
+        super().__init__(model, run)
+        self.steps = [Step("both", print, [model.psi, model.features], 1)]
+
+
+def test_a_methods_own_features_learn_from_the_start_until_their_freeze():
+    settings = *learners.KIT, "features.kind=laplacian", "features.dim=4"
+    settings += "features.warmup_steps=200", "features.freeze_after_steps=400"
+    learner, _ = learners.start(*settings, f"method.kind={__name__}:OwnFeatures", steps=40)
+    schedule = learner.method.schedule
+    updates = 0, schedule.warmup_updates, schedule.freeze_updates
+    learning = [[step.is_learning(each) for each in updates] for step in learner.steps]
+    assert learning == [[False, True, True], [True, True, False]]
+    with pytest.raises(InputError, match="the step both would stop with the features"):
+        learners.start(*settings, f"method.kind={__name__}:JointFeatures")
+
+
+class NearGoals(Usfa):
+    goal_horizon = 3
+
+
+def test_a_goal_horizon_that_the_features_would_override_is_refused():
+    with pytest.raises(InputError, match="one needs a goal_horizon of 2.0 and the other of 3"):
+        learners.start(*learners.KIT, "features.kind=hilp", f"method.kind={__name__}:NearGoals")
+
+
 def test_a_loss_that_is_not_finite_names_its_step_and_update(method, replay):
-    learner = learner_of(method, replay, loss=[lambda _: ONE] * 6 + [lambda _: ONE / 0])
+    own = method.steps[0].loss
+    learner = learner_of(method, replay, loss=[own] * 6 + [lambda batch: own(batch) / 0])
     learner.train(4)
     with pytest.raises(NotFinite, match=r"loss of own became .* at update 7\. .* of ordinary size"):
         learner.train(4)

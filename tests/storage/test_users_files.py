@@ -178,6 +178,13 @@ def test_a_report_replaces_no_users_file(tmp_path, name, capsys):
     assert files(out) == {name: MINE}
 
 
+def test_nor_a_users_table_that_begins_like_its_own(tmp_path):
+    (table := tmp_path / "report/results.csv").parent.mkdir()
+    table.write_text("variant,seed,my_score\nours,0,0.93\n")
+    with pytest.raises(InputError, match=r"results\.csv"):
+        ownership.require_room_for_report(tmp_path)
+
+
 def test_a_report_replaces_its_own_files_only(tmp_path, capsys):
     run = folders.write_run(tmp_path / "run", 0, [0.1])
     page, figure = run / "report.html", run / "report/learning.svg"

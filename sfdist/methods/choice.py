@@ -96,12 +96,13 @@ def windows_for(methods: dict[str, Method]) -> Windows:
     """What the methods and the memory need of the replay."""
     main = methods["main"]
     network, rows = main.config.network, main.config.learner.batch_size
-    horizon, *others = sorted({each.goal_horizon or 0 for each in methods.values()} - {0}) or [None]
-    if others:
+    horizons = sorted({each.goal_horizon for each in methods.values() if each.goal_horizon})
+    if len(horizons) > 1:
         raise InputError(
             f"method.kind: the method and features.kind share batch.later_obs, but one needs a "
-            f"goal_horizon of {horizon} and the other of {others[0]}"
+            f"goal_horizon of {horizons[0]} and the other of {horizons[1]}"
         )
+    horizon = min(horizons, default=None)
     steps = network.memory_steps or 1
     if network.memory != "gru":
         return Windows(main.window, frames=steps, goal_horizon=horizon)

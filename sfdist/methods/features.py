@@ -17,7 +17,7 @@ _WEIGHT_DECAY = 0.05
 _SLOWED_EVERY = 4  # of psi's updates
 _EARLY_SHARE = 0.25  # of the run, in which a phi with rewards is updated as often as psi
 _REFIT_SPEED = 3  # what still learns under a frozen phi is linear, and bears a higher rate
-_MOMENT_MEMORY = 30_000  # rows
+_MOMENT_MEMORY, _MOMENT_SHARE = 30_000, 0.2  # rows, or this share of them so far if that is less
 _SETTLING_SHARE = 0.1  # of the updates before the freeze, in which only the whitening changes
 _LONGEST_GOAL_HORIZON = 100
 
@@ -93,10 +93,9 @@ class RewardFree(FeatureLearning):
         super().before_block(updates)
         if updates.start < self.schedule.freeze_updates:
             self.model.features.whiten()
-        if self._freeze() in updates:  # the moment so far trails a phi that was moving
+        if self._settles and self._freeze() in updates:  # the moment trails a phi that was moving
             self.rows_seen.zero_()
-        freeze = self.schedule.freeze_updates
-        self._freezes = freeze - 1 in updates and freeze < self.schedule.total_updates
+        self._freezes = self._settles and self.schedule.freeze_updates - 1 in updates
 
     def prepare(self, batch: Batch) -> Batch:
         """These losses need independent rows, which those of a window are not."""
@@ -108,15 +107,20 @@ class RewardFree(FeatureLearning):
         phi, whitened = self.model.features, batch.phi.double()
         undoing = phi.whitening.double().inverse()
         moment = undoing @ (whitened.T @ whitened / len(batch)) @ undoing
-        memory = min(int(self.rows_seen.add_(len(batch))), _MOMENT_MEMORY)
+        memory = min(_MOMENT_SHARE * int(self.rows_seen.add_(len(batch))), _MOMENT_MEMORY)
         phi.moment.lerp_(moment, min(len(batch) / memory, 1))
         if self._freezes:  # in a short run, no earlier block has seen phi stand still
             phi.whiten()
         return {}
 
+    @property
+    def _settles(self) -> bool:
+        """Whether the whitening is put right before the freeze. psi needs time to follow that."""
+        return 2 * self.schedule.freeze_updates <= self.schedule.total_updates
+
     def _freeze(self) -> int:
         """With nothing to learn, its encoder follows the observations only during the warm-up."""
-        freeze = math.ceil((1 - _SETTLING_SHARE) * super()._freeze())
+        freeze = math.ceil((1 - self._settles * _SETTLING_SHARE) * super()._freeze())
         if any(each.requires_grad for each in self.model.features.parameters()):
             return freeze
         return min(self.schedule.warmup_updates, freeze)

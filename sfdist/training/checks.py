@@ -18,7 +18,12 @@ def require_fitting_discount(config: Config, env: EnvSpec, has_routes: bool) -> 
         raise InputError("learner.psi_gamma: is only for reward-free features")
     if env.is_continuous:
         raise InputError("learner.psi_gamma: is only for discrete actions")
-    if has_routes and config.gpi.candidates != "trusted":
+    if not has_routes:
+        raise InputError(
+            "learner.psi_gamma: this method takes no routes, so it would be short-sighted. "
+            "Leave the key out, or lower gamma"
+        )
+    if config.gpi.candidates != "trusted":
         raise InputError(
             f"gpi.candidates: {config.gpi.candidates} takes no routes, so it is short-sighted "
             f"under learner.psi_gamma={config.learner.psi_gamma}. Set learner.psi_gamma=1"

@@ -75,6 +75,11 @@ def test_which_runs_train_for_near_goals(settings, psi_gamma):
     assert plan.config.features.freeze_after_steps == (400 if psi_gamma < 1 else None)
 
 
+def test_a_method_without_routes_refuses_a_lower_discount():
+    with pytest.raises(sfdist.SfdistError, match="this method takes no routes"):
+        runs.plan(*RING, "features.kind=fb", "learner.psi_gamma=0.5")
+
+
 @pytest.mark.parametrize("kind", ["reward", "model", "laplacian", "hilp"])
 def test_an_agent_from_disk_infers_and_acts_as_the_trained_one_did(trained, kind):
     result = trained(kind)

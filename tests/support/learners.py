@@ -31,8 +31,7 @@ METHODS = {
     "actor with gru": [BOX, "network.memory=gru", "network.memory_steps=8"],
     **{kind: [f"features.kind={kind}"] for kind in ("reward", "model")},
     "frozen model": ["features.kind=model", "features.freeze_after_steps=40"],
-    "laplacian": ["features.kind=laplacian", *FREE, "total_steps=1200"],  # phi is not yet settling
-    **{kind: [f"features.kind={kind}", *FREE] for kind in ("hilp", "random", "fb")},
+    **{kind: [f"features.kind={kind}", *FREE] for kind in ("laplacian", "hilp", "random", "fb")},
     "fb with masks": ["features.kind=fb", *FREE, *MASKS],
     "fb with actor": ["features.kind=fb", *FREE, BOX],
     "support": [*DATA, "features.kind=laplacian", *FREE],

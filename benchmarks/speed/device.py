@@ -73,8 +73,12 @@ def started(plan, rollout, device):
     return trainer
 
 
-def updates_a_second(trainer, block, seconds):
-    """A block ends by reading its metrics, so the GPU has finished by then."""
+def updates_a_second(trainer, seconds):
+    """A block ends by reading its metrics, so the GPU has finished by then.
+
+    Blocks are as long as a run's, unless an update is so slow that their own cost does not show.
+    """
+    block = 32 if trainer.train(4).seconds["update"] < seconds / 2 else 4
     trainer.train(block)
     began, updates = time.perf_counter(), 0
     while (taken := time.perf_counter() - began) < seconds:
@@ -116,7 +120,7 @@ def everything(trainer):
 
 def on_the_cpu(plan, rollout, seconds):
     trainer = started(plan, rollout, "cpu")
-    rate = updates_a_second(trainer, 4, seconds)
+    rate = updates_a_second(trainer, seconds)
     resumes = resumed(plan, trainer, "cpu") is not None
     return [rate, "", "", "", "yes" if resumes else "no"], resumes
 
@@ -125,11 +129,11 @@ def on_both(plan, rollout, seconds):
     captured, eager = (started(plan, rollout, "cuda") for _ in range(2))
     eager.learner.runner = Eager()
     gap = gap_after_training(captured, eager)
-    rates = [updates_a_second(each, 32, seconds) for each in (eager, captured)]
+    rates = [updates_a_second(each, seconds) for each in (eager, captured)]
     is_captured = captured.learner.runner.captures
     on_cpu = resumed(plan, captured, "cpu")
     resumes = bool(on_cpu and resumed(plan, on_cpu, "cuda"))
-    cells = [updates_a_second(on_cpu or started(plan, rollout, "cpu"), 4, seconds), *rates]
+    cells = [updates_a_second(on_cpu or started(plan, rollout, "cpu"), seconds), *rates]
     cells += [f"{gap:.1e}" if is_captured else "not captured", "yes" if resumes else "no"]
     return cells, resumes and is_captured and gap < MOST_GAP
 

@@ -17,7 +17,7 @@ _WEIGHT_DECAY = 0.05
 _SLOWED_EVERY = 4  # of psi's updates
 _EARLY_SHARE = 0.25  # of the run, in which a phi with rewards is updated as often as psi
 _REFIT_SPEED = 3  # what still learns under a frozen phi is linear, and bears a higher rate
-_MOMENT_MEMORY, _MOMENT_SHARE = 30_000, 0.2  # rows, or this share of them so far if that is less
+_MOMENT_MEMORY, _MOMENT_SHARE = 30_000, 0.2  # rows, or while phi moves this share of them
 _SETTLING_SHARE = 0.1  # of the updates before the freeze, in which only the whitening changes
 _LONGEST_GOAL_HORIZON = 100
 
@@ -81,7 +81,7 @@ class RewardFree(FeatureLearning):
 
     compares_rows = True
     rows_seen: Tensor
-    _freezes = False  # at the end of this block
+    _is_still = _freezes = False  # in this block, and at its end
 
     def __init__(self, model: Model, run: Run) -> None:
         super().__init__(model, run)
@@ -95,6 +95,7 @@ class RewardFree(FeatureLearning):
             self.model.features.whiten()
         if self._settles and self._freeze() in updates:  # the moment trails a phi that was moving
             self.rows_seen.zero_()
+        self._is_still = self._settles and self._freeze() < updates.stop
         self._freezes = self._settles and self.schedule.freeze_updates - 1 in updates
 
     def prepare(self, batch: Batch) -> Batch:
@@ -107,7 +108,8 @@ class RewardFree(FeatureLearning):
         phi, whitened = self.model.features, batch.phi.double()
         undoing = phi.whitening.double().inverse()
         moment = undoing @ (whitened.T @ whitened / len(batch)) @ undoing
-        memory = min(_MOMENT_SHARE * int(self.rows_seen.add_(len(batch))), _MOMENT_MEMORY)
+        share = 1 if self._is_still else _MOMENT_SHARE
+        memory = min(share * int(self.rows_seen.add_(len(batch))), _MOMENT_MEMORY)
         phi.moment.lerp_(moment, min(len(batch) / memory, 1))
         if self._freezes:  # in a short run, no earlier block has seen phi stand still
             phi.whiten()

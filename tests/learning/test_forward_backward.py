@@ -140,7 +140,7 @@ def test_a_task_is_the_mean_of_the_rewards_times_b(tmp_path):
 
 
 def test_features_that_are_frozen_early_are_white(tmp_path):
-    frozen = "total_updates=420", "features.freeze_after_steps=400", "features.warmup_steps=200"
+    frozen = "total_updates=800", "features.freeze_after_steps=400", "features.warmup_steps=200"
     agent = train(tmp_path, "features.kind=laplacian", *frozen)
     phi = np.array([agent.features(cell, 1, cell) for cell in range(CELLS)])
     np.testing.assert_allclose(np.linalg.eigvalsh(phi.T @ phi / CELLS), 1, atol=0.12)

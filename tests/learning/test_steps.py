@@ -186,7 +186,7 @@ class NearGoals(Usfa):
 
 
 def test_a_goal_horizon_that_the_features_would_override_is_refused():
-    with pytest.raises(InputError, match="one needs a goal_horizon of 2.0 and the other of 3"):
+    with pytest.raises(InputError, match=r"one needs a goal_horizon of 2\.0 and the other of 3"):
         learners.start(*learners.KIT, "features.kind=hilp", f"method.kind={__name__}:NearGoals")
 
 

@@ -1,8 +1,8 @@
 import pytest
 import runs
+import s3_server
 import torch
 from hypothesis import settings
-from s3_server import BUCKET, s3_server
 
 import sfdist
 from sfdist.base.s3_path import S3Path
@@ -34,8 +34,10 @@ def fork_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3_proxy(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as proxy:
+def s3_proxy(tmp_path_factory, request):
+    with getattr(s3_server, getattr(request, "param", "seaweedfs"))(
+        tmp_path_factory.mktemp("s3")
+    ) as proxy:
         yield proxy
 
 
@@ -44,5 +46,5 @@ def prefix(s3_proxy, monkeypatch, tmp_path):
     """An unused place in a bucket, with the variables that lead to it, and an empty cache."""
     for name, value in (s3_proxy.variables | {"XDG_CACHE_HOME": f"{tmp_path}/cache"}).items():
         monkeypatch.setenv(name, value)
-    yield S3Path(BUCKET, f"{tmp_path.name}/a run é")
+    yield S3Path(s3_server.BUCKET, f"{tmp_path.name}/a run é")
     s3_proxy.outage = None

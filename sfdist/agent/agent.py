@@ -5,6 +5,7 @@ import os
 import typing
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.data.actions import FactoredActions
 
 Candidates = CandidateChoice | ArrayLike | None
+_PROBED_ROWS = 64
 
 
 class Agent:
@@ -117,10 +119,15 @@ class Agent:
             )
         return self._model.successor_features(seen, index)[0].contiguous().numpy()
 
-    def features(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
-        """The learned features of one step, as `[d]`. Only the environment knows given ones."""
+    def features(self, obs: Any = None, action: Any = None, next_obs: Any = None) -> np.ndarray:
+        """The learned features of one step, as `[d]`, or of a row of steps, as `[n, d]`.
+
+        Features of the state need only `next_obs`. Only the environment knows given ones.
+        """
         self._learned("agent.features")
-        return self._model.phi(checked_steps(self._env, [obs], [action], [next_obs]))[0]
+        if next_obs is not None and not inference.is_batch(self._env.observations, next_obs):
+            return self._phi(*(None if x is None else [x] for x in (obs, action, next_obs)))[0]
+        return self._phi(obs, action, next_obs)
 
     def state_features(self, obs: Any) -> np.ndarray:
         """The state features of the kind `model`, which are alike for states that behave alike."""
@@ -141,8 +148,7 @@ class Agent:
         """The `w` that fits the rewards of these steps best. It warns if it fits them badly.
 
         Each argument has a row for each step. Beside `reward`, given features need `cumulants`,
-        the built-in reward-free kinds need `next_obs`, and other kinds need `obs`, `action` and
-        `next_obs`.
+        features of the state need `next_obs`, and other kinds need `obs`, `action` and `next_obs`.
         """
         fit = self.fit_task(
             obs=obs, action=action, next_obs=next_obs, reward=reward, cumulants=cumulants
@@ -165,24 +171,12 @@ class Agent:
         `explained` is the share of the reward's variance that the fit explains, and is NaN if
         every reward is zero. `doubt` is the text of the warning, or None.
         """
-        is_learned = self._model.spec.features.is_learned
-        if not is_learned:
-            if cumulants is None:
-                raise InputError("this agent's features are given, so infer_task needs cumulants=")
-            phi = self._vectors(cumulants, "cumulants", 2)
-        elif next_obs is not None and self._learned("infer_task").kind.reads_only_next_obs:
-            listed = checked_sequence(next_obs)
-            if action is None:
-                action = self._env.actions.to_env(self._env.actions.zeros(len(listed)))
-            steps = checked_steps(self._env, listed if obs is None else obs, action, listed)
-            phi = self._model.phi(steps)
-        elif obs is None or action is None or next_obs is None:
-            raise InputError(
-                "this agent's features are learned, so infer_task needs obs=, action= and "
-                "next_obs=, or next_obs= alone for features of the state"
-            )
+        if self._model.spec.features.is_learned:
+            phi = self._phi(obs, action, next_obs)
+        elif cumulants is None:
+            raise InputError("this agent's features are given, so infer_task needs cumulants=")
         else:
-            phi = self._model.phi(checked_steps(self._env, obs, action, next_obs))
+            phi = self._vectors(cumulants, "cumulants", 2)
         rewards = checked_column(reward, "reward", len(phi))[:, None]
         return self._model.fit_tasks(phi, rewards)[0]
 
@@ -197,6 +191,28 @@ class Agent:
         staying = checked_steps(self._env, [obs] * len(actions), actions, [obs] * len(actions))
         phi = torch.tensor(self._model.phi(staying).mean(0))
         return unit(features.goal_weights(phi).double().numpy())
+
+    def _phi(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
+        """What is not given is made up, which is sound only if the features do not read it."""
+        if next_obs is None:
+            raise InputError("this agent's features are learned, so they need next_obs=")
+        after, actions = checked_sequence(next_obs), self._env.actions
+        filler = actions.to_env(actions.zeros(len(after)))
+        before, taken = after if obs is None else obs, filler if action is None else action
+        phi = self._model.phi(steps := checked_steps(self._env, before, taken, after))
+        if self._learned("next_obs").kind.reads_only_next_obs:
+            return phi
+        rows, rng = np.arange(_PROBED_ROWS) % len(steps), np.random.default_rng(0)
+        others = {
+            "obs": self._env.observations.examples(_PROBED_ROWS),
+            "action": actions.random(rng, _PROBED_ROWS),
+        }
+        for name, given in ("obs", obs), ("action", action):
+            if given is None:
+                other = self._model.phi(replace(steps[rows], **{name: others[name]}))
+                if not np.allclose(other, phi[rows], atol=1e-5 * np.abs(phi).max()):
+                    raise InputError(f"this agent's features read {name} too, so they need {name}=")
+        return phi
 
     def _actions(
         self, observations: list[Any], weights: np.ndarray, candidates: Candidates, masks: Any

@@ -1,6 +1,7 @@
 """The GPI policy as one function of plain tensors, which can be exported."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from torch import Tensor, nn
 from sfdist.agent.model import Model
 from sfdist.data.actions import BoxActions, EnumeratedActions, FactoredActions
 from sfdist.data.masks import find_mask
-from sfdist.data.spaces import bounds
+from sfdist.data.observations import MASK
+from sfdist.data.spaces import bounds, is_integer
 from sfdist.data.tensors import Observations
+from sfdist.nets.encoders import Encoder
+from sfdist.nets.encoders.vectors import ChangesEncoder
 from sfdist.nets.memory import Carry
 from sfdist.nets.standardiser import Standardiser
 
@@ -27,28 +31,39 @@ class PolicyGraph(nn.Module):
         self._step, self._env = model.step, model.spec.env
         self._dim, self._blank = model.features.dim, model.blank(1)
         self._leaf_names = [_OBS + suffix for suffix in self._env.observations.suffixes]
+        self.model = model.requires_grad_(False)
+        self._is_wide = [_needs_64_bits(model, index) for index in range(len(self._leaf_names))]
+        for index in (index for index, is_wide in enumerate(self._is_wide) if not is_wide):
+            for standardiser, _ in _standardisers(model, index):
+                standardiser.expect_float32()
         self.input_names = list(self.examples(1))
         self.output_names = ["action"] + ["next_memory"] * bool(self._blank)
-        self.model = model.requires_grad_(False)
-        for module in model.modules():
-            if isinstance(module, Standardiser):
-                module.expect_float32()
 
     def examples(self, count: int) -> dict[str, Tensor]:
         """Inputs by name, the same every time."""
-        layout, rng = self._env.observations, np.random.default_rng(0)
+        layout = self._env.observations
         records = layout.examples(count)
         for field, leaf in zip(layout.fields, layout.leaves, strict=True):
             if isinstance(leaf, spaces.Box):  # real observations have zeros, and samples have none
                 records[field][1::2] = np.clip(0, leaf.low, leaf.high)
-        columns = zip(self._leaf_names, layout.fields, layout.leaves, strict=True)
-        found = {name: records[field].astype(_input_dtype(leaf)) for name, field, leaf in columns}
+        if layout.mask_size:
+            records[MASK] = np.random.default_rng(1).random(records[MASK].shape) < 0.9
+        return self.inputs(records)
+
+    def inputs(self, records: np.ndarray) -> dict[str, Tensor]:
+        """For the first steps of episodes that begin with these, under random tasks."""
+        layout, count, rng = self._env.observations, len(records), np.random.default_rng(0)
+        dtypes = map(_input_dtype, layout.leaves, self._is_wide)
+        columns = zip(self._leaf_names, layout.fields, dtypes, strict=True)
+        found = {name: records[field].astype(dtype) for name, field, dtype in columns}
         found["w"] = rng.normal(size=(count, self._dim)).astype(np.float32)
         if (self._env.action_mask or "").startswith("info:"):
-            found["mask"] = rng.random((count, self._env.actions.size)) < 0.9
+            found["mask"] = records[MASK].copy()
         if self._blank:
             size = sum(part.numel() for part in self._blank.values())
-            found["memory"] = np.zeros((count, size), np.float32)
+            found["memory"] = np.zeros(
+                (count, size), np.float64 if any(self._is_wide) else np.float32
+            )
         return {name: torch.tensor(array) for name, array in found.items()}
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
@@ -62,7 +77,8 @@ class PolicyGraph(nn.Module):
         action = self._to_env(choice.action)
         if not self._blank:
             return action
-        return action, torch.cat([_rows(carry[name]).float() for name in self._blank], dim=1)
+        parts = [_rows(carry[name]).to(given["memory"].dtype) for name in self._blank]
+        return action, torch.cat(parts, dim=1)
 
     def _unpacked(self, memory: Tensor) -> Carry:
         parts = memory.split([blank.numel() for blank in self._blank.values()], dim=1)
@@ -101,9 +117,27 @@ class PolicyGraph(nn.Module):
         return values.reshape(-1, *shape).to(_torch_dtype(actions.space))
 
 
-def _input_dtype(leaf: spaces.Space[Any]) -> Any:
-    if not isinstance(leaf, spaces.Box):
+def _standardisers(model: Model, index: int) -> Iterator[tuple[Standardiser, int]]:
+    """Those of one leaf in every encoder, each with the number of frames that it is given."""
+    for encoder in (each for each in model.modules() if isinstance(each, Encoder)):
+        part, leaf = encoder[index], encoder.layout.leaves[index]
+        if isinstance(standardiser := getattr(part, "standardise", None), Standardiser):
+            yield standardiser, leaf.shape[0] if isinstance(part, ChangesEncoder) else 1
+
+
+def _needs_64_bits(model: Model, index: int) -> bool:
+    """Whether the agent has seen this leaf vary in digits that float32 lacks."""
+    leaf = model.spec.env.observations.leaves[index]
+    if not isinstance(leaf, spaces.Box) or np.can_cast(np.dtype(leaf.dtype), np.float32):
+        return False
+    return any(each.is_blurred_by_float32(frames) for each, frames in _standardisers(model, index))
+
+
+def _input_dtype(leaf: spaces.Space[Any], is_wide: bool) -> Any:
+    if not isinstance(leaf, spaces.Box) or (is_wide and is_integer(leaf)):
         return np.int64
+    if is_wide:
+        return np.float64
     return np.uint8 if leaf.dtype == np.uint8 and len(leaf.shape) > 1 else np.float32
 
 

@@ -16,6 +16,7 @@ from sfdist.data.observations import ObservationLayout
 from sfdist.data.transitions import EnvSpec, Transitions
 
 _RIDGE = 1e-5  # of each feature's summed square; given features have no noise to damp
+_ROUNDING = 1e-6  # of float32, so a weaker direction of the features is none
 _LITTLE_EXPLAINED = 0.25
 _LEAST_ROWS_PER_FEATURE = 2
 _MOST_STEPS = 0.8
@@ -40,13 +41,18 @@ def fit_tasks(
     phi = phi / np.where(sizes > 0, sizes, 1)
     penalty = np.diag(np.sqrt(_RIDGE * is_learned) * np.linalg.norm(phi, axis=0))
     targets = np.pad(rewards, ((0, len(penalty)), (0, 0)))
-    weights = np.linalg.lstsq(np.vstack([phi, penalty]), targets)[0]
+    weights = np.linalg.lstsq(np.vstack([phi, penalty]), targets, _ROUNDING)[0]
     # The fit's own freedom is discounted, or few rows would always look explained.
-    rank = int(np.linalg.matrix_rank(phi))
+    strengths = np.linalg.svd(phi, compute_uv=False)
+    rank = int((strengths > _ROUNDING * strengths[0]).sum())
     fits = []
     for w, reward in zip(weights.T, rewards.T, strict=True):
         explained = _explained(reward, phi @ w, spare_rows=max(len(phi) - rank, 1))
         doubt = _doubt(reward, explained, rank * is_learned, has_tasks)
+        noise = np.linalg.norm(reward - phi @ w) / math.sqrt(max(len(phi) - rank, 1))
+        is_open = rank < len(w) or noise > strengths[-1] * np.linalg.norm(w) / 2
+        if is_open and not (is_learned or doubt):  # learned features may well repeat each other
+            doubt = _why_undetermined(phi)
         fits.append(TaskFit(w / np.where(sizes > 0, sizes, np.inf), explained, doubt))
     return fits
 
@@ -72,6 +78,16 @@ def _doubt(reward: np.ndarray, explained: float, learned_rank: int, has_tasks: b
     return "; ".join(doubts) or None
 
 
+def _why_undetermined(phi: np.ndarray) -> str:
+    """The direction in which the cumulants vary least is the one that the rewards say least of."""
+    weakest = np.abs(np.linalg.eigh(phi.T @ phi)[1][:, 0])
+    named = np.flatnonzero(weakest > weakest.max() / 10).tolist()
+    cause = f"the cumulants {named!s:.80} keep almost the same proportions in them"
+    if len(named) == 1:
+        cause = f"cumulant {named[0]} is almost always zero in them"
+    return f"the steps do not determine w, as {cause}. Other weights would fit them as well"
+
+
 def _varies(reward: np.ndarray) -> bool:
     return bool(np.ptp(reward) > 1e-6 * np.abs(reward).max())
 
@@ -90,6 +106,15 @@ def checked_sequence(observations: Iterable[Any]) -> list[Any]:
     if not np.iterable(observations):
         raise InputError(f"observations must be a sequence, one a step, not {observations!r:.80}")
     return list(map(deepcopy, observations) if isinstance(observations, Iterator) else observations)
+
+
+def is_batch(layout: ObservationLayout, given: Any) -> bool:
+    """Whether it is a row of observations, and not one."""
+    try:
+        shapes = [np.shape(leaf) for leaf in layout.split(given[0])]
+    except (KeyError, IndexError, TypeError, ValueError):
+        return isinstance(given, Iterator)
+    return shapes == [leaf.shape for leaf in layout.leaves]
 
 
 def checked_records(env: EnvSpec, observations: Iterable[Any]) -> np.ndarray:

@@ -1,25 +1,27 @@
 """Requests to S3, through obstore, which are retried until the store answers."""
 
-import os
 import re
 import time
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
+from sfdist.base import aws
 from sfdist.base.errors import SfdistError, SfdistWarning
 from sfdist.base.extras import import_extra
 
 Answer = TypeVar("Answer")
-_VARIABLES = (
-    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    *("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION"),
-)
 _OUTAGE_S, _FIRST_CONTACT_S = 900, 10  # a store that has never answered is more likely mistyped
 _LONGEST_PAUSE_S = 2
-# Time-outs, a race between conditional puts, and throttling.
-_PASSING = "408", "400 RequestTimeout", "409 ConditionalRequestConflict", "429"
+_READ_TIMEOUT_S = 30.0  # it also runs while a body is sent, so it doubles for a slow link
+# Time-outs, races between writers, throttling, and an upload whose last answer was lost.
+_PASSING = (
+    *("408", "400 RequestTimeout", "409 ConditionalRequestConflict", "409 OperationAborted"),
+    *("429", "404 NoSuchUpload", "500", "502", "503", "504", "no answer"),
+)
+_OF_TRANSPORT = "HTTP error|error sending request|error decoding response body|Error reading"
+_CHECK = "Check AWS_PROFILE, the role, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 _answered: set[str] = set()  # buckets
 
@@ -31,27 +33,26 @@ class Unreachable(SfdistError):
 def request(bucket: str, key: str, send: Callable[[Any], Answer]) -> Answer:
     """`send` gets obstore's store. A condition that is not met raises FileExistsError."""
     errors, where = import_extra("obstore.exceptions", "s3"), f"s3://{bucket}/{key}"
-    began, pause = time.monotonic(), 0.1
     patience_s = _OUTAGE_S if bucket in _answered else _FIRST_CONTACT_S
+    failing_since, pause, timeout_s = None, 0.1, _READ_TIMEOUT_S
     while True:
+        began = time.monotonic()
         try:
-            answer = send(_store(bucket, tuple(map(os.environ.get, _VARIABLES))))
+            settings = aws.store_settings()
+            answer = send(_store(bucket, tuple(settings.items()), aws.variables(), timeout_s))
             _answered.add(bucket)
             return answer
-        except (errors.BaseError, FileNotFoundError) as error:
-            status, cause = _status_and_cause(error)
-            is_unmet = isinstance(error, errors.AlreadyExistsError | errors.PreconditionError)
-            if is_unmet and not cause.startswith(_PASSING):
-                raise FileExistsError(where) from None
-            if isinstance(error, FileNotFoundError) and "NoSuchBucket" not in cause:
-                _answered.add(bucket)
-                raise FileNotFoundError(2, "No such object", where) from None
-            if status.startswith(("3", "4")) and not cause.startswith(_PASSING):
-                raise Unreachable(
-                    f"{where}: the store refused ({cause}). Check the bucket, AWS_REGION and the "
-                    "credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-                ) from None
-        if (waited_s := time.monotonic() - began) > patience_s:
+        except aws.NoIdentity as error:
+            cause = f"AWS gave no credentials: {error}"
+            if bucket not in _answered:  # else the service that renews them may come back
+                raise Unreachable(f"{where}: {cause}. {_CHECK}") from None
+        except (errors.BaseError, FileNotFoundError, ValueError) as error:
+            if not (cause := _cause(error)).startswith(_PASSING):
+                _raise_refusal(error, cause, bucket, where)
+        if time.monotonic() - began >= timeout_s:
+            timeout_s *= 2
+        failing_since = failing_since or (time.monotonic() if bucket in _answered else began)
+        if (waited_s := time.monotonic() - failing_since) > patience_s:
             _answered.discard(bucket)  # or the run would wait as long again to tidy up
             raise Unreachable(
                 f"{where}: could not be reached in {waited_s:.0f} s ({cause}). "
@@ -63,35 +64,55 @@ def request(bucket: str, key: str, send: Callable[[Any], Answer]) -> Answer:
         time.sleep(pause := min(2 * pause, _LONGEST_PAUSE_S))
 
 
+def _raise_refusal(error: Exception, cause: str, bucket: str, where: str) -> None:
+    errors = import_extra("obstore.exceptions", "s3")
+    if isinstance(error, errors.AlreadyExistsError | errors.PreconditionError):
+        raise FileExistsError(where) from None
+    if isinstance(error, FileNotFoundError) and "NoSuchBucket" not in cause:
+        _answered.add(bucket)
+        raise FileNotFoundError(2, "No such object", where) from None
+    advice = f"Check the bucket, AWS_REGION and the permissions. {_CHECK}"
+    if cause.startswith("501"):
+        advice = "It may lack the conditional writes that a run needs"
+    elif not cause[:3].isdigit():
+        advice = "Check the AWS_ variables, and that no key under the prefix holds //"
+    raise Unreachable(f"{where}: the store refused ({cause}). {advice}") from None
+
+
 class Access:
     """How this process reaches its buckets, for an actor whose node may not know."""
 
     def __init__(self) -> None:
         self._buckets = set(_answered)
-        self._variables = {name: os.environ.get(name) for name in _VARIABLES if _answered}
+        self._identity = aws.Identity.of_this_process() if _answered else None
 
     def adopt(self) -> None:
         _answered.update(self._buckets)
-        if self._variables.get("AWS_ACCESS_KEY_ID"):  # a node's own token is for other keys
-            os.environ.pop("AWS_SESSION_TOKEN", None)
-        os.environ.update({name: value for name, value in self._variables.items() if value})
+        if self._identity:
+            self._identity.adopt()
 
 
-@cache
-def _store(bucket: str, variables: tuple[str | None, ...]) -> Any:
+@lru_cache(maxsize=16)
+def _store(bucket: str, settings: aws.Variables, variables: aws.Variables, timeout_s: float) -> Any:
     """obstore reads the variables itself. They are here so that a change makes a new client."""
-    options = {"allow_http": True, "connect_timeout": "5s", "read_timeout": "30s", "timeout": "24h"}
+    timeouts = {"connect_timeout": "5s", "read_timeout": f"{timeout_s:g}s", "timeout": "24h"}
     return import_extra("obstore.store", "s3").S3Store(
-        bucket, client_options=options, retry_config={"max_retries": 0}
+        bucket,
+        # A bulk delete reports a refusal inside an answer of success.
+        config=dict(settings) | {"disable_bulk_delete": True},
+        client_options={"allow_http": True} | timeouts,
+        retry_config={"max_retries": 0},
     )
 
 
-def _status_and_cause(error: Exception) -> tuple[str, str]:
+def _cause(error: Exception) -> str:
     """Nothing more is passed on, since S3's own words may quote the credentials."""
-    status = re.search(r"status code: (\d{3})[\w ]*", str(error))
-    code = re.search(r"<Code>(\w+)</Code>", str(error))
-    if "redirect without LOCATION" in str(error):
-        return "301", "the bucket is in another region"
-    if status is None:
-        return "", "no answer"
-    return status[1], f"{status[1]} {code[1]}" if code else status[1]
+    status = re.search(r"status code: (\d{3})[\w ]*", text := str(error))
+    code = re.search(r"<Code>(\w+)</Code>", text)
+    if "redirect without LOCATION" in text:
+        return "301, as the bucket is in another region"
+    if status:
+        return f"{status[1]} {code[1]}" if code else status[1]
+    if code and code[1] in ("InternalError", "SlowDown"):  # inside a 200, as an upload completes
+        return f"500 {code[1]}"
+    return "no answer" if re.search(_OF_TRANSPORT, text) else text.partition("\n")[0][:200]

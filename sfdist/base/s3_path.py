@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self
 from sfdist.base.errors import InputError
 from sfdist.base.s3_client import request
 
+_PARTS_AT_ONCE = 2  # of an upload; each more would take longer over a slow link
+
 
 class Listed(NamedTuple):
     size: int
@@ -104,7 +106,10 @@ class S3Path:
     def write_bytes(
         self, content: bytes, before_each_try: Callable[[], None] | None = None
     ) -> None:
-        self._request(lambda store: store.put(self.key, content), before_each_try)
+        def put(store: Any) -> None:
+            store.put(self.key, content, max_concurrency=_PARTS_AT_ONCE)
+
+        self._request(put, before_each_try)
 
     def write_if(self, content: bytes, tag: str | None) -> str | None:
         """If the object has this tag, or with None is absent. Returns its new tag if it did."""

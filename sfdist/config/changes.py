@@ -15,6 +15,7 @@ Run = TypeVar("Run", bound=RunConfig)
 _LENGTHS = "total_steps", "total_updates"
 _FREE = (
     *(*_LENGTHS, "run_dir", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
+    "env.may_change",
     *("collectors.count", "collectors.cpus", "replay.capacity", "replay.shards"),
     *("learner.count", "learner.device", "learner.cpus", "learner.precision", "learner.compile"),
 )

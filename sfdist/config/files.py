@@ -1,6 +1,7 @@
 """YAML as people type it. What has no quotes stays as typed until its taker is known."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ import yaml
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 
-MOST_VALUES, MOST_DEPTH = 3_000_000, 20
+MOST_VALUES, MOST_DEPTH, MOST_TASK_WEIGHTS = 3_000_000, 20, 1_000_000
 _MOST_BYTES = 10**8
+_OF_TASKS = "tasks", "fixed"
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = r"(?![-+]?0\d*[89]\d*$)[-+]?\d[\d_]*"  # as in YAML 1.1, 08 is text, which keys convert
 # Unlike YAML 1.1, 1e-3 is a number, 010 is ten, and 12:30 and dates are text.
@@ -79,7 +81,7 @@ def to_yaml(settings: dict[str, Any]) -> str:
 def _require_small(text: str, source: str) -> None:
     """Counted before anything is built, and with each alias as all that it stands for."""
     count, anchors, opened = 0, dict[str, tuple[int, int]](), list[list[Any]]()
-    for event in yaml.parse(text, _Loader):
+    for event in _with_few_weights(yaml.parse(text, _Loader), source):
         size, depth = int(isinstance(event, yaml.ScalarEvent)), 0
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append([event.anchor, count, 0])  # and the depth of its deepest item
@@ -97,6 +99,21 @@ def _require_small(text: str, source: str) -> None:
             raise InputError(f"{source}: is nested deeper than the limit of {MOST_DEPTH} levels")
         if count > MOST_VALUES:
             raise InputError(f"{source}: holds more than the limit of {MOST_VALUES:,} values")
+
+
+def _with_few_weights(events: Iterable[Any], source: str) -> Iterator[Any]:
+    """Counts those of each list of tasks, which is a whole file or the value of a key for one."""
+    key, depth, weights = "tasks", 0, 0
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent):
+            key, weights = event.value, weights + bool(depth)
+        elif isinstance(event, yaml.SequenceStartEvent) and (depth or key.endswith(_OF_TASKS)):
+            depth, weights = depth + 1, weights if depth else 0
+        elif isinstance(event, yaml.SequenceEndEvent) and depth:
+            depth -= 1
+        if weights > MOST_TASK_WEIGHTS:
+            raise InputError(f"{source}: has more weights than the limit of {MOST_TASK_WEIGHTS:,}")
+        yield event
 
 
 class _Loader(yaml.CSafeLoader):

@@ -22,6 +22,7 @@ from sfdist.config.schema import TASK_KEYS, Config
 
 Schema = TypeVar("Schema", bound=BaseModel)
 CONFIG, STARTS = "config.yaml", "starts.jsonl"  # in a run's folder
+_TIME_LIMIT = "env.max_episode_steps"
 Source = str | os.PathLike[str] | Location
 
 # When an override changes the key on the left, the file's keys on the right are dropped.
@@ -84,7 +85,25 @@ def _as_settings(given: Sequence[str]) -> list[str]:
 
 
 def load(schema: type[Schema], source: Source | None, overrides: Sequence[str]) -> Schema:
-    return merge(schema, read_settings(source), parse_overrides(schema, overrides))
+    base, changes = read_settings(source), parse_overrides(schema, overrides)
+    if changes.get("env.id", base.get("env.id")) != base.get("env.id") and _is_older_run(base):
+        base.pop(_TIME_LIMIT, None)
+    return merge(schema, base, changes)
+
+
+def gives_time_limit(path: Location) -> bool:
+    """Whether a run's own file has one that its user chose."""
+    return (settings := _read(path)).get(_TIME_LIMIT) is not None and not _is_older_run(settings)
+
+
+def _is_older_run(settings: dict[str, Any]) -> bool:
+    """Up to format 5, a run wrote its environment's time limit down as if it had been given."""
+    has_every_key = {
+        "checkpoint.every_s",
+        "evaluation.labelled_steps",
+        "run_dir",
+    } <= settings.keys()
+    return has_every_key and "method.kind" not in settings
 
 
 def read_settings(source: Source | None) -> dict[str, Any]:

@@ -96,10 +96,13 @@ class EnvConfig(Section):
     cumulants: Annotated[Name, AfterValidator(_cumulant_source)] = "reward"
     action_mask: Annotated[str, AfterValidator(_mask_source)] | None = None
     single_instance: bool = False
+    may_change: bool = False
 
 
 class DataConfig(Section):
     path: AnyPath | None = None
+    ends: Annotated[Count | str, Field(union_mode="left_to_right")] | None = None
+    terminals: Literal["auto", "terminations", "timeouts", "dones", "ignore"] = "auto"
     support: Probability = 0.3
 
 

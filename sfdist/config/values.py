@@ -22,9 +22,8 @@ from pydantic import (
 from sfdist.base.callables import as_path
 from sfdist.base.errors import InputError, suggestion
 from sfdist.base.paths import Location, local_path, location
-from sfdist.config.files import plain, read_yaml
+from sfdist.config.files import MOST_TASK_WEIGHTS, plain, read_yaml
 
-_MOST_TASK_WEIGHTS = 1_000_000
 Distribution = Literal["sphere", "simplex"]
 
 
@@ -112,8 +111,8 @@ def _rows(value: Any) -> Any:
 
 
 def _directions(tasks: list[list[float]]) -> list[list[float]]:
-    if (count := sum(map(len, tasks))) > _MOST_TASK_WEIGHTS:
-        raise ValueError(f"has {count:,} weights, but the limit is {_MOST_TASK_WEIGHTS:,}")
+    if (count := sum(map(len, tasks))) > MOST_TASK_WEIGHTS:
+        raise ValueError(f"has {count:,} weights, but the limit is {MOST_TASK_WEIGHTS:,}")
     for number, task in enumerate(tasks, start=1):
         if not any(task):
             raise ValueError(f"task {number} is {task}, which rewards nothing")

@@ -30,7 +30,7 @@ class ObservationLayout:
         encoding: int = ENCODING,
     ) -> None:
         """`frames` is the size of the environment's own frame stack, if it has one."""
-        everything = list(_walk(space, ()))
+        everything = [(path, _holdable(leaf)) for path, leaf in _walk(space, ())]
         found: list[Any] = [
             (path, leaf) for path, leaf in everything if isinstance(leaf, LEAF_TYPES)
         ]
@@ -48,12 +48,13 @@ class ObservationLayout:
             raise InputError(f"env.id: the observation space has an empty part: {space!s:.200}")
         for key in (key for path, _ in found for key in path):
             key_to_json(key)
-        self.space = _mapped(space, lambda leaf: leaf)
+        self.space = _mapped(space, _holdable)
         self.frames, self.mask_size, self.encoding = frames, mask_size, encoding
         self._paths = [path for path, _ in found]
         self.leaves = [leaf for _, leaf in found]
         self.fields = [f"leaf{index}" for index in range(len(found))]
         self.suffixes = list(map(_suffix, self._paths))
+        self.names = [suffix.replace("/", ".") for suffix in self.suffixes]  # as files have them
         pairs = zip(self.fields, self.leaves, strict=True)
         columns: list[Any] = [(field, leaf.dtype, leaf.shape) for field, leaf in pairs]
         self.dtype = np.dtype(columns + [(MASK, bool, (mask_size,))] * bool(mask_size))
@@ -61,6 +62,15 @@ class ObservationLayout:
     def stacked(self, frames: int) -> "ObservationLayout":
         """Of so many observations along a new first axis."""
         return ObservationLayout(_mapped(self.space, partial(_stacked, frames)), frames)
+
+    def with_mask(self, size: int) -> "ObservationLayout":
+        return ObservationLayout(self.space, self.frames, size, self.encoding)
+
+    def reading(self, other: "ObservationLayout") -> "ObservationLayout":
+        """The same records, made from observations that have the other's structure."""
+        layout = self.with_mask(self.mask_size)
+        layout._paths = [other._paths[other.names.index(name)] for name in self.names]
+        return layout
 
     def is_stack(self, leaf: spaces.Space[Any]) -> bool:
         """Whether its first axis is time. Nothing else has four."""
@@ -131,6 +141,13 @@ def _walk(space: spaces.Space[Any], path: Sequence[Any]) -> Iterator[tuple[Seque
             yield from _walk(item, (*path, key))
     else:
         yield path, space
+
+
+def _holdable(leaf: Any) -> Any:
+    """torch has no float wider than float64."""
+    if isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).itemsize > 8:
+        return spaces.Box(leaf.low.astype(float), leaf.high.astype(float), dtype=np.float64)
+    return leaf
 
 
 def _suffix(path: Sequence[Any]) -> str:

@@ -6,13 +6,11 @@ from numpy.lib import recfunctions
 from torch import Tensor
 
 from sfdist.base.state import State
-from sfdist.data.batch import Batch
-from sfdist.data.feed import Sampler
-from sfdist.data.observations import MASK
 from sfdist.data.ring import Ring
 from sfdist.data.sampling import Windows
-from sfdist.data.tensors import Observations, field_of
-from sfdist.data.transitions import EnvSpec, Rollout, Transitions
+from sfdist.data.steps import Columns, Steps
+from sfdist.data.tensors import field_of
+from sfdist.data.transitions import EnvSpec, Rollout
 
 _INDEX_BYTES = 16  # a row's two links, and its places in the two tables of steps
 _STEP_FIELDS = "action", "cumulants", "terminated", "truncated", "task"
@@ -37,20 +35,16 @@ def _row_dtype(spec: EnvSpec) -> np.dtype:
     )
 
 
-class Replay(Sampler):
-    """Uniform replay over the newest `capacity` observations. It draws from torch's generator."""
+class Replay(Steps):
+    """The newest `capacity` observations, and the steps between them."""
 
     def __init__(self, spec: EnvSpec, capacity: int, windows: Windows, device: str = "cpu") -> None:
-        self.device, self._spec, self._windows = device, spec, windows
         self._dtype, self._ring = _row_dtype(spec), Ring(capacity, device)
+        super().__init__(spec, self._ring, windows, device)
         # The records' bytes, so that one gather takes whole rows of any types.
         self._rows = torch.empty((capacity, self._dtype.itemsize), dtype=torch.uint8, device=device)
         self.record_bytes = self._dtype.itemsize
         self._newest_position: dict[int, int] = {}  # of each environment
-
-    def __len__(self) -> int:
-        """The number of steps that can be sampled."""
-        return len(self._ring.steps)
 
     def add(self, rollout: Rollout) -> None:
         steps, ring = rollout.transitions, self._ring
@@ -66,47 +60,6 @@ class Replay(Sampler):
         self._newest_position.update(
             zip(rollout.env_id.tolist(), next_position.tolist(), strict=True)
         )
-
-    def sample(self, rows: int) -> Batch:
-        ring, windows = self._ring, self._windows
-        slot, follows, weight = windows.draw(ring, rows)
-        now = self._rows.index_select(0, slot)
-        following = self._rows.index_select(0, ring.next.index_select(0, slot))
-        action, cumulants, terminated, task = (
-            field_of(now, self._dtype, name)
-            for name in ("action", "cumulants", "terminated", "task")
-        )
-        earlier_obs = later_obs = None
-        if windows.frames > 1:
-            frames = self._rows.index_select(0, windows.earlier(ring, slot).flatten())
-            earlier_obs = [leaf.unflatten(0, (rows, -1)) for leaf in self._leaves(frames)]
-        if horizon := windows.goal_horizon:
-            later_obs = self._leaves(self._rows.index_select(0, windows.later(ring, slot, horizon)))
-        return Batch(
-            obs=self._leaves(now),
-            action=action if action.is_floating_point() else action.long(),
-            cumulants=cumulants,
-            next_obs=self._leaves(following),
-            terminated=terminated,
-            task=task,
-            follows=follows,
-            weight=weight,
-            phi=cumulants,
-            z=task,
-            mask=self._mask(now),
-            next_mask=self._mask(following),
-            earlier_obs=earlier_obs,
-            later_obs=later_obs,
-            window=windows.length,
-        )
-
-    def peek(self, count: int, rng: np.random.Generator) -> Transitions:
-        """Steps to be labelled. They are drawn by another generator than the learner's."""
-        slot = self._ring.steps.at(self._moved(rng.integers(len(self), size=count)))
-        rows, following = self._records(slot), self._records(self._ring.next[slot])
-        columns = {name: rows[name].copy() for name in ("obs", *_STEP_FIELDS)}
-        columns["action"] = columns["action"].astype(self._spec.actions.dtype)
-        return Transitions(**columns, next_obs=following["obs"].copy())
 
     def state_dict(self) -> State:
         """All but the rows, which `rows_at` gives."""
@@ -178,13 +131,12 @@ class Replay(Sampler):
         position[list(continued)] = list(continued.values())
         return position, next_position
 
-    def _leaves(self, rows: Tensor) -> Observations:
-        layout, obs = self._spec.observations, field_of(rows, self._dtype, "obs")
-        return [field_of(obs, layout.dtype, name) for name in layout.fields]
+    def _steps_at(self, slot: Tensor) -> Columns:
+        rows = self._rows.index_select(0, slot)
+        return Columns(*(field_of(rows, self._dtype, name) for name in Columns._fields))
 
-    def _mask(self, rows: Tensor) -> Tensor | None:
-        layout, obs = self._spec.observations, field_of(rows, self._dtype, "obs")
-        return field_of(obs, layout.dtype, MASK) if layout.mask_size else None
+    def _observations_at(self, slot: Tensor) -> Tensor:
+        return field_of(self._rows.index_select(0, slot), self._dtype, "obs")
 
     def _records(self, slot: Tensor) -> np.ndarray:
         return self._rows.index_select(0, slot).cpu().numpy().reshape(-1).view(self._dtype)
@@ -192,10 +144,7 @@ class Replay(Sampler):
     def _bytes(self, rows: np.ndarray) -> Tensor:
         if rows.dtype != self._dtype:  # numpy assigns records by position, and not by name
             rows = recfunctions.require_fields(rows, self._dtype)
-        return self._moved(rows.view(np.uint8).reshape(len(rows), self._dtype.itemsize))
-
-    def _moved(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return super()._bytes(rows)
 
 
 def _steps(position: np.ndarray, rows_to_next: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

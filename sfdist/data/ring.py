@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from sfdist.data.order import Order
 
-class Ring:
+
+class Ring(Order):
     """Positions count all rows ever written, and a row's slot is the remainder.
 
     A step's next observation is always written after its first, and the oldest rows go first, so
@@ -19,6 +21,30 @@ class Ring:
         self.previous = self.next.clone()
         self.steps = Slots(self.next)  # those that begin a step
         self.last_steps = Slots(self.next)  # of those, the ones after which no step is known
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def steps_at(self, ranks: Tensor) -> Tensor:
+        return self.steps.at(ranks)
+
+    def draw_steps(self, count: int) -> Tensor:
+        return self.steps.draw(count)
+
+    def draw_last_steps(self, count: int) -> Tensor:
+        return self.last_steps.draw(count)
+
+    def before(self, slot: Tensor) -> Tensor:
+        return self.previous.index_select(0, slot)
+
+    def after(self, slot: Tensor) -> Tensor:
+        return self.next.index_select(0, slot)
+
+    def ahead(self, slot: Tensor, steps: Tensor, most: int) -> Tensor:
+        path = [slot]
+        for _ in range(most):
+            path.append(self.after(path[-1]))
+        return torch.stack(path).gather(0, steps[None])[0]
 
     @property
     def oldest(self) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sfdist.data.ring import Ring
+from sfdist.data.order import Order
 
 _MOST_HORIZONS = 5  # to a goal; under 1% would lie farther
 
@@ -26,36 +26,39 @@ class Windows:
     def count_in(self, rows: int) -> int:
         return math.ceil(rows / self.length)
 
-    def draw(self, ring: Ring, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    def draw(self, order: Order, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         """The slots of so many rows, whether each follows the one above, and their weights.
 
         It walks back from a random step, and from an episode's first step to the last of a random
         episode. There are as many first steps as last ones, so every place is evenly drawn.
         """
         count = self.count_in(rows)
-        slots = [ring.steps.draw(count)]
+        slots = [order.draw_steps(count)]
         if self.length == 1:
             return slots[0], slots[0] < 0, torch.ones(count, device=slots[0].device)
-        for other in ring.last_steps.draw(count * (self.length - 1)).view(-1, count):
-            previous = ring.previous.index_select(0, slots[0])
+        for other in order.draw_last_steps(count * (self.length - 1)).view(-1, count):
+            previous = order.before(slots[0])
             slots.insert(0, previous.where(previous != slots[0], other))
         slot = torch.stack(slots, dim=1)
-        is_first = ring.previous[slot] == slot
+        is_first = order.before(slot.flatten()).view_as(slot) == slot
         weight = self._weights(is_first)
         follows = ~is_first
         follows[:, 0].zero_()
         return slot.flatten()[:rows], follows.flatten()[:rows], weight.flatten()[:rows]
 
-    def earlier(self, ring: Ring, slot: Tensor) -> Tensor:
+    def earlier(self, order: Order, slot: Tensor) -> Tensor:
         """[rows, frames - 1], oldest first. Before an episode's start, its first stands in."""
-        return _walk(ring.previous, slot, self.frames - 1).flip(1)
+        path = [slot]
+        for _ in range(self.frames - 1):
+            path.insert(0, order.before(path[0]))
+        return torch.stack(path[:-1], dim=1)
 
-    def later(self, ring: Ring, slot: Tensor, horizon: float) -> Tensor:
+    def later(self, order: Order, slot: Tensor, horizon: float) -> Tensor:
         """A geometric number of steps on, or at the episode's end."""
         most = math.ceil(_MOST_HORIZONS * horizon)
-        share = torch.rand(len(slot), 1, device=slot.device)
+        share = torch.rand(len(slot), device=slot.device)
         skipped = share.log() / math.log(max(1 - 1 / horizon, 1e-30))
-        return _walk(ring.next, slot, most).gather(1, skipped.clamp(max=most - 1).long())[:, 0]
+        return order.ahead(slot, skipped.clamp(max=most - 1).long() + 1, most)
 
     def _weights(self, is_first: Tensor) -> Tensor:
         """A row counts once the memory has seen its burn-in (Kapturowski et al. 2019).
@@ -69,14 +72,6 @@ class Windows:
         began = place.where(is_first, -self.length).cummax(1).values
         needed = (place - began).clamp(max=self.burn_in)
         return (place >= needed) * self.length / (self.length - needed)
-
-
-def _walk(link: Tensor, slot: Tensor, steps: int) -> Tensor:
-    """Where each of so many steps leads: [rows, steps]"""
-    path = [slot]
-    for _ in range(steps):
-        path.append(link.index_select(0, path[-1]))
-    return torch.stack(path[1:]).T
 
 
 def run_starts(follows: Tensor, length: int) -> Tensor:

@@ -9,6 +9,9 @@ from gymnasium import spaces
 from sfdist.base.errors import InputError
 
 LEAF_TYPES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# An encoder gives each value of an index a code, within these limits.
+MOST_BOX_LEVELS = 128  # an integer in a Box with more values than this is a quantity
+MOST_CODED_ENTRIES, MOST_CODES = 64, 100_000
 
 
 def bounds(leaf: spaces.Space[Any]) -> tuple[np.ndarray, np.ndarray]:

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from gymnasium import spaces
 
 from sfdist.data.actions import Actions, BoxActions, actions_from_json
 from sfdist.data.observations import ObservationLayout
-from sfdist.data.spaces import bounds, space_from_json, space_to_json
+from sfdist.data.spaces import space_from_json, space_to_json
 from sfdist.data.tally import Tally
 
 Weights = dict[str, np.ndarray]
@@ -48,21 +47,6 @@ class EnvSpec:
                     mine, theirs[aspect] = self.observations.space, other.observations.space
                 return f"{aspect}: {mine!s:.200}, not {theirs[aspect]!s:.200}"
         return None
-
-    def can_host(self, seen: "EnvSpec") -> bool:
-        """Whether an agent can act here that took its spaces from a data set."""
-        mine, theirs = self.observations, seen.observations
-        if mine.suffixes != theirs.suffixes:
-            return False
-        for leaf, other in zip(mine.leaves, theirs.leaves, strict=True):
-            is_implied = isinstance(other, spaces.Box) and other.shape == leaf.shape
-            if not (is_implied or leaf == other):
-                return False
-        space, used = self.actions.space, seen.actions.space
-        if (type(space), space.shape) != (type(used), used.shape):
-            return False
-        (low, high), (least, most) = bounds(space), bounds(used)
-        return bool((low <= least).all() and (most <= high).all())
 
     def encoded_as(self, saved: "EnvSpec") -> Self:
         """For a saved agent's weights, which keep the encoder that they were made for."""

@@ -21,6 +21,7 @@ from sfdist.base.s3_client import Access
 from sfdist.base.seeding import seeded_globals, stream
 from sfdist.base.watchdog import clock, watchdog
 from sfdist.data.batch import Batch
+from sfdist.data.replay import Replay
 from sfdist.data.transitions import Rollout, RolloutReport, Transitions
 from sfdist.evaluation.judge import Findings
 from sfdist.storage.checkpoint import Digests, Draft
@@ -67,6 +68,7 @@ class ShardActor:
         return self._writer.save(draft)
 
     def receive(self, key: RolloutKey, rollout: Rollout) -> None:
+        assert isinstance(self._replay, Replay)
         self._replay.add(rollout)
 
     def answer(self) -> None:

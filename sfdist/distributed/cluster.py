@@ -82,11 +82,8 @@ def connection() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    # In this process's group, Ray would be ending while the run saves after a SIGTERM to the group.
-    # Its processes still end with this one.
-    apart = partial(services.ConsolePopen, process_group=0)
     try:
-        with mock.patch.object(services, "ConsolePopen", apart):
+        with mock.patch.object(services, "ConsolePopen", _in_a_group_of_their_own()):
             address = running_address() or "local"
             ray.init(address, logging_level=logging.ERROR, include_dashboard=False)
     except ConnectionError as error:
@@ -95,6 +92,20 @@ def connection() -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _in_a_group_of_their_own() -> Callable[..., Any]:
+    """In this process's, Ray would be ending while the run saves after a SIGTERM to the group.
+
+    They still end with this process. On macOS the first of them sees to that, by ending its group.
+    """
+    start, started = services.ConsolePopen, list[Any]()
+
+    def start_apart(*arguments: Any, **more: Any) -> Any:
+        started.append(start(*arguments, **more, process_group=started[0].pid if started else 0))
+        return started[-1]
+
+    return start_apart
 
 
 def present_nodes() -> list[Node]:
@@ -154,11 +165,13 @@ def check_fit(config: Config, nodes: list[Node], resumes: bool = False) -> None:
         )
 
 
-def require_room_for_shards(count: int, shard_bytes: int) -> None:
-    needed, memory = count * shard_bytes, ray.cluster_resources().get("memory", math.inf)
-    if needed > memory and not has_autoscaler():
+def require_room_for_shards(needed: int, complaint: str) -> None:
+    if (
+        needed > (memory := ray.cluster_resources().get("memory", math.inf))
+        and not has_autoscaler()
+    ):
         raise InputError(
-            f"replay.capacity: {count} shard(s) need {needed / 1e9:,.1f} GB, "
+            f"{complaint} {needed / 1e9:,.1f} GB, "
             f"but the cluster has {memory / 1e9:,.1f} GB for actors"
         )
 

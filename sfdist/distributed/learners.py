@@ -121,10 +121,12 @@ class LearnerActor:
 
 
 def _join_group(first: Address, rank: int, count: int, device: str) -> None:
-    # gloo would take the address of the host's name, which is often on loopback.
+    # gloo would take the address of the host's name, which is often on loopback, and NCCL the
+    # first interface that it finds.
     for interface, addresses in psutil.net_if_addrs().items():
         if ray.util.get_node_ip_address() in (each.address for each in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")  # else it is a prefix
     backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
     try:
         store = distributed.TCPStore(*first, timeout=_NEVER)

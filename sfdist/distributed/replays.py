@@ -68,7 +68,8 @@ class Shards(Replays):
         """They go beside the first learner if they fit, as batches are most of the traffic."""
         self._pool, plan = pool, pool.plan
         self.holders, self.sizes = [], [0] * plan.config.replay.shards
-        require_room_for_shards(len(self.sizes), plan.shard_bytes)
+        key, count = "data.path" if plan.data else "replay.capacity", len(self.sizes)
+        require_room_for_shards(count * plan.shard_bytes, f"{key}: {count} shard(s) need")
         room = _SHARE_OF_NODE * reservation.node_memory(0)
         for index in range(len(self.sizes)):
             place = reservation.strategy(0) if (index + 1) * plan.shard_bytes <= room else "SPREAD"

@@ -4,6 +4,7 @@ import copy
 import math
 import traceback
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
@@ -17,6 +18,7 @@ from sfdist.config.schema import EnvConfig
 from sfdist.data.actions import actions_of
 from sfdist.data.masks import checked_mask, find_mask
 from sfdist.data.observations import ObservationLayout
+from sfdist.envs.hosting import Guest
 from sfdist.envs.layers import layers
 
 Record = tuple[np.ndarray, ...]
@@ -52,7 +54,8 @@ class CumulantEnv:
             self.actions = actions_of(env.action_space)
         except InputError as error:
             raise InputError(f"env.id: {name} {error}") from None
-        self._mask_source = config.action_mask
+        self._to_env, self._mask_source = self.actions.one_to_env, config.action_mask
+        self._mask_of: Callable[[Any], np.ndarray] = partial(checked_mask, self.actions)
         stacks = (each for each in layers(env) if isinstance(each, FrameStackObservation))
         self.layout = ObservationLayout(
             env.observation_space,
@@ -68,8 +71,14 @@ class CumulantEnv:
             self._function = plugins.resolve(source, "env.cumulants")
         self._takes_env = self._function and plugins.asks_for(self._function, "env", after=5)
         self._obs: Record = ()
-        self._whole_obs: Any = None  # for a cumulant function, if the record leaves some of it out
+        self._whole_obs: Any = None  # for a cumulant function, if the record differs from it
+        self._keeps_whole_obs = bool(self.layout.left_out)
         self._seed = self._steps = 0
+
+    def host(self, guest: Guest) -> None:
+        """From here on it takes and gives what that agent knows."""
+        self.layout, self.actions, self._keeps_whole_obs = guest.layout, guest.actions, True
+        self._to_env, self._mask_of = guest.to_env, guest.mask
 
     def reset(self, seed: int) -> Record:
         """Opens the environment again if it was closed."""
@@ -110,7 +119,7 @@ class CumulantEnv:
     def step(self, action: Any) -> Step:
         assert self.allows(action), "an illegal action must never reach the environment"
         self._steps += 1
-        env_action = self.actions.one_to_env(action)
+        env_action = self._to_env(action)
         clock.begin(self._name, "step")
         try:
             obs, reward, terminated, truncated, info = self.gym_env.step(env_action)
@@ -138,7 +147,7 @@ class CumulantEnv:
         return InputError(f"env.id: in {self._name}, {' '.join(text.split())}")
 
     def _record(self, obs: Any, info: Any, terminated: bool = False) -> Record:
-        if self._function and self.layout.left_out:
+        if self._function and self._keeps_whole_obs:
             self._whole_obs = copy.deepcopy(obs)
         try:
             record = self.layout.record(obs, None if terminated else self._mask(obs, info))
@@ -153,7 +162,7 @@ class CumulantEnv:
         if self._mask_source is None:
             return None
         try:
-            return checked_mask(self.actions, find_mask(self._mask_source, obs, info))
+            return self._mask_of(find_mask(self._mask_source, obs, info))
         except InputError as error:
             raise InputError(f"the mask at env.action_mask={self._mask_source} {error}") from None
 
@@ -168,7 +177,9 @@ class CumulantEnv:
                     f"{self._where()}; it has {sorted(map(str, info))}"
                 )
             return info[key]
-        obs = self._whole_obs or self.layout.join(leaf[()] for leaf in self._obs)
+        obs = self._whole_obs
+        if not self._keeps_whole_obs:
+            obs = self.layout.join(leaf[()] for leaf in self._obs)
         more = {"env": self.gym_env} if self._takes_env else {}
         clock.begin(self._source, "step")
         try:

@@ -14,9 +14,9 @@ from sfdist.base import plugins
 from sfdist.base.errors import InputError, user_code_failed
 from sfdist.base.seeding import GlobalRandomness, seeded_globals
 from sfdist.config.schema import EnvConfig
-from sfdist.data.actions import Actions
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import CumulantEnv, ExclusiveEnv
+from sfdist.envs.hosting import Guest
 from sfdist.envs.layers import time_limits
 
 DEFAULT_TIME_LIMIT = 500
@@ -31,7 +31,7 @@ class EnvFactory:
                 "env.id: is needed here. For a run that had none, add one, as in env.id=CartPole-v1"
             )
         self.config, self.id = config, config.id
-        self._actions: Actions | None = None
+        self._guest: Guest | None = None
         self._takes_scalar = takes_scalar  # a scalar reward then counts as one cumulant
         self._registration = plugins.find_registration(self.id)
         if "max_episode_steps" in config.kwargs:
@@ -40,14 +40,14 @@ class EnvFactory:
             with contextlib.closing(self._make_unwrapped(time_limit=None)) as env:
                 self._registration.max_episode_steps = min(time_limits(env), default=None)
         self.registered_time_limit = self._registration.max_episode_steps
-        self.time_limit = (
-            config.max_episode_steps or self.registered_time_limit or DEFAULT_TIME_LIMIT
-        )
+        self.own_time_limit = self.registered_time_limit or DEFAULT_TIME_LIMIT
+        self.time_limit = config.max_episode_steps or self.own_time_limit
 
     def make(self) -> CumulantEnv:
         kind = ExclusiveEnv if self.config.single_instance else CumulantEnv
         env = kind(self._make_wrapped, self.config, self._takes_scalar)
-        env.actions = self._actions or env.actions
+        if self._guest:
+            env.host(self._guest)
         return env
 
     def _make_wrapped(self) -> gym.Env[Any, Any]:
@@ -91,10 +91,9 @@ class EnvFactory:
         other.config = self.config.model_copy(update={"kwargs": self.config.kwargs | more})
         return other
 
-    def with_actions(self, actions: Actions) -> Self:
-        """For an agent that knows only some of the environment's."""
+    def hosting(self, guest: Guest) -> Self:
         other = copy.copy(self)
-        other._actions = actions
+        other._guest = guest
         return other
 
     def first_step(self) -> tuple[EnvSpec, Transitions]:

@@ -11,6 +11,7 @@ _VISIBLE = 0.1  # the least discount at which an episode's end still guides its 
 _VISIBLE_GAIN = 0.01  # a first gain is found by chance, so it is usually far nearer than it looks
 _GAMMAS = (0.9, 0.95, 0.99, 0.995, 0.999, 0.9999)
 _POOR_SCORE = 0.5
+_PSI_ERROR = 0.02  # of its size, which a trained psi seldom beats
 _MANY_EPISODES, _MANY_GAINS = 20, 10
 
 
@@ -51,6 +52,28 @@ def _too_late(tally: Tally, gamma: float) -> tuple[str, int] | None:
     if gamma ** max(steps - 1, 0) < _VISIBLE_GAIN:
         return f"cumulant {ages.argmax()} has never paid before step {steps} of an episode", steps
     return None
+
+
+def drowned_tasks(tasks: np.ndarray, sizes: np.ndarray, returns: np.ndarray) -> str | None:
+    """A task that avoids its largest term turns on the others, which that term's error may drown.
+
+    tasks, returns: [tasks, cumulants], sizes: [cumulants], of each one's psi
+    """
+    terms = np.abs(tasks) * sizes
+    largest, (second, first) = terms.argmax(1), np.sort(terms, axis=1)[:, -2:].T
+    is_avoided = np.abs(returns[np.arange(len(tasks)), largest]) < _PSI_ERROR * sizes[largest]
+    is_larger = sizes[largest] * _PSI_ERROR > sizes[terms.argsort(1)[:, -2]]
+    drowned = np.flatnonzero(
+        is_avoided & is_larger & (second > 1e-9) & (second < _PSI_ERROR * first)
+    )
+    if not len(drowned):
+        return None
+    large, small = largest[drowned[0]], terms[drowned[0]].argsort()[-2]
+    return (
+        f"{len(drowned)} test task(s) avoid cumulant {large} and so turn on cumulant {small}, "
+        f"whose returns are about {sizes[large] / sizes[small]:,.0f} times smaller. The errors on "
+        "the first may drown it. Bring the two to a like size, in the environment or env.cumulants"
+    )
 
 
 def why_not_learned(

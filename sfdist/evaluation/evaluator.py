@@ -25,7 +25,7 @@ from sfdist.envs.inspection import is_random
 from sfdist.envs.optima import solvable_mdp
 from sfdist.evaluation.accuracy import psi_check
 from sfdist.evaluation.ceiling import exact_gpi_returns
-from sfdist.evaluation.diagnosis import why_not_learned
+from sfdist.evaluation.diagnosis import drowned_tasks, why_not_learned
 from sfdist.evaluation.judge import Judge
 from sfdist.evaluation.scores import Evaluation, Front, Played, scores
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
@@ -137,9 +137,11 @@ class Evaluator(Judge):
             self.choices = list(dict.fromkeys(("task", spec.candidates)))
         self._optima = suite_optima(suite, factory, spec.gamma)
         self._psi_errors = psi_check(self._model, factory, suite.weights, self._optima)
-        self._is_random = self._optima.source != "front" or is_random(factory)
+        varies = is_random(factory)
+        self._is_random = self._optima.source != "front" or varies
+        self._curve_episodes = min(2 if varies else 1, suite.episodes)  # two give an error
         self._front_suite, self._front_optima = suite, self._optima
-        if suite.reference_point is not None and is_random(factory):
+        if suite.reference_point is not None and varies:
             # From starts of their own, the front would be the tasks that had the easiest.
             self._front_suite = replace(suite, shares_starts=True)
             self._front_optima = suite_optima(self._front_suite, factory, spec.gamma)
@@ -157,8 +159,8 @@ class Evaluator(Judge):
     def evaluate(
         self, snapshot: Snapshot, final: bool, labelled: Transitions | None = None
     ) -> Evaluation:
-        """Play every episode if `final`, else the first of each task."""
-        model, count = self._model, self._suite.episodes if final else 1
+        """Play every episode if `final`, else the first one or two of each task."""
+        model, count = self._model, self._suite.episodes if final else self._curve_episodes
         model.load_weights(snapshot.weights)
         with repeatable_torch(seed=0, threads=1):
             attempts = self._suite.attempts(model, labelled)
@@ -168,6 +170,8 @@ class Evaluator(Judge):
             own, inside = episodes[model.spec.candidates], self._is_inside(attempts)
             failure = self._failure(own, attempts, inside) if final and inside.any() else None
             errors, front = self._psi_errors(), self._front(own, attempts, count)
+        outside = f"{(~inside).sum()} of the {len(inside)} test tasks lie {model.spec.outside_text}"
+        drowned = final and self._drowned(own.played)
         return Evaluation(
             snapshot.env_steps,
             self._suite.labels,
@@ -179,11 +183,12 @@ class Evaluator(Judge):
             labelled if final else None,
             self._is_random,
             failure,
-            None
-            if inside.all()
-            else f"{(~inside).sum()} of the {len(inside)} test tasks lie {model.spec.outside_text}",
+            [*self._suite.notes, *[outside] * (not inside.all())],
             self._exact_gpi() if final else None,
             front,
+            self._curve_episodes,
+            [drowned] if drowned else [],
+            self._factory.time_limit,
         )
 
     def close(self) -> None:
@@ -205,7 +210,7 @@ class Evaluator(Judge):
             self._play(own := Episodes(self._envs, self._model, suite, attempts, choice, count))
             if count < suite.episodes:  # the optima are for all the starts
                 optima = np.full_like(optima, np.nan)
-        return Front(own.played.cumulants.mean(1), optima, suite.reference_point)
+        return Front(own.played.cumulants, optima, suite.reference_point)
 
     def _failure(self, own: Episodes, attempts: list[Attempt], inside: np.ndarray) -> str | None:
         """Why the agent seems not to have learned even the tasks `inside` its trained region."""
@@ -225,6 +230,12 @@ class Evaluator(Judge):
         if tally and self._model.spec.env.is_continuous and not tally.is_flat_cost.any():
             tally = None  # a control task often has a least cost and no end
         return why_not_learned(found, tally, lead_over_chance)
+
+    def _drowned(self, played: Played) -> str | None:
+        model, weights = self._model, self._suite.weights
+        if weights is None or model.spec.features.is_learned or len(model.psi.scale) == 1:
+            return None
+        return drowned_tasks(weights, model.psi.scale.numpy(), played.cumulants.mean(1))
 
     def _is_inside(self, attempts: list[Attempt]) -> np.ndarray:
         if self._model.spec.region is None:

@@ -1,6 +1,6 @@
 """From played episodes to the metrics that docs/metrics.md defines."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from sfdist.config.schema import CandidateChoice
 from sfdist.data.fronts import front_metrics, non_dominated
 from sfdist.data.transitions import Transitions
 from sfdist.envs.optima import Optima
+from sfdist.tracking.names import CURVES
 
 _ROUNDING = 1e-4  # of the largest optimum; fronts are often float32, or typed with few digits
 _NEGLIGIBLE = 1e-9  # of the largest optimum; a ratio to less than this means nothing
@@ -28,16 +29,46 @@ class Played:
     def of_tasks(self, chosen: np.ndarray) -> "Played":
         return Played(*(each[chosen] for each in vars(self).values()))
 
+    def first(self, episodes: int) -> "Played":
+        return Played(*(each[:, :episodes] for each in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Front:
-    returns: np.ndarray  # [tasks, cumulants], discounted, from starts that all the tasks share
+    cumulants: np.ndarray  # [tasks, episodes, d], discounted, from starts that all the tasks share
     optima: np.ndarray  # [tasks], from the same starts; NaN where unknown
     reference_point: np.ndarray
 
     @cached_property
+    def returns(self) -> np.ndarray:
+        return self.cumulants.mean(1)
+
+    @cached_property
     def points(self) -> np.ndarray:
         return non_dominated(self.returns)
+
+    def metrics(self, tasks: np.ndarray) -> dict[str, float]:
+        found = front_metrics(self.points, tasks, self.optima, self.reference_point)
+        if (episodes := self.cumulants.shape[1]) > 1:
+            weights = tasks / tasks.sum(1, keepdims=True)
+            best = (weights @ self.returns.T).argmax(1)
+            utilities = np.einsum("ted,td->e", self.cumulants[best], weights) / len(tasks)
+            spread = (utilities - utilities[0]).std(ddof=1)
+            found["eval/expected_utility_stderr"] = float(spread / np.sqrt(episodes))
+        return found
+
+    def notes(self, has_hypervolume: bool) -> list[str]:
+        count, beyond = len(self.points), (self.points <= self.reference_point).any(1).sum()
+        if not has_hypervolume:
+            return [
+                f"No hypervolume, as {count:,} points of so many cumulants would take too long."
+            ]
+        corner = np.minimum(self.points.min(0), self.reference_point)
+        return [
+            f"The hypervolume leaves out {beyond} of the front's {count} points, which do not beat "
+            f"evaluation.reference_point={self.reference_point.tolist()!s:.200} in every cumulant. "
+            f"To count them all, set it below {corner.round(3).tolist()!s:.200}."
+        ] * bool(beyond)
 
 
 @dataclass(frozen=True)
@@ -52,11 +83,23 @@ class Evaluation:
     labelled: Transitions | None = None  # the steps that it was inferred from; only at the end
     is_random: bool = True  # False if no two episodes of a task can differ
     failure: str | None = None  # why the agent seems not to have learned; only at the end
-    outside: str | None = None  # a note, if some tasks lie outside the trained region
+    notes: list[str] = field(default_factory=list)
     exact_gpi: np.ndarray | None = None  # [tasks], the returns of GPI over exact training policies
     front: Front | None = None  # None if the tasks trace none
+    curve_episodes: int = 1  # of each task, which every evaluation of a run plays
+    doubts: list[str] = field(default_factory=list)
+    time_limit: int | None = None
 
     def metrics(self) -> dict[str, float]:
+        """Those under `curve/` are of the same episodes at every age, so they can be compared."""
+        count, front = self.curve_episodes, self.front
+        played = {choice: each.first(count) for choice, each in self.played.items()}
+        front = front and replace(front, cumulants=front.cumulants[:, :count])
+        early = replace(self, played=played, front=front)._metrics()
+        curve = {name.replace("eval/", "curve/"): value for name, value in early.items()}
+        return self._metrics() | {name: curve[name] for name in CURVES if name in curve}
+
+    def _metrics(self) -> dict[str, float]:
         """The agent's own choice of candidates as `eval/`, and each as `eval/CHOICE/`."""
         row: dict[str, float] = {
             "snapshot_steps": self.snapshot_steps,
@@ -78,9 +121,8 @@ class Evaluation:
                 row[f"eval/{choice}/{name}"] = value
                 if choice == self.default_choice:
                     row[f"eval/{name}"] = value
-        if front := self.front:
-            tasks = np.array(self.tasks)
-            row |= front_metrics(front.points, tasks, front.optima, front.reference_point)
+        if self.front:
+            row |= self.front.metrics(np.array(self.tasks))
         return row | self.psi_errors
 
     def task_rows(self) -> list[dict[str, Any]]:
@@ -106,13 +148,13 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         found: dict[str, Any] = {"candidates": self.default_choice, "tasks": self.task_rows()}
-        found = self.metrics() | found
+        found = self._metrics() | {"time_limit": self.time_limit} | found
         if self.front:
             found["front"] = self.front.points.tolist()
         return (
             found
-            | {"notes": self._notes(found) + [self.outside] * bool(self.outside)}
-            | {"warnings": self._warnings()}
+            | {"notes": self._notes(found) + self.notes}
+            | {"warnings": self._warnings() + self.doubts}
         )
 
     def _front_column(self, index: int, choice: CandidateChoice) -> dict[str, Any]:
@@ -142,9 +184,7 @@ class Evaluation:
 
     def _notes(self, metrics: dict[str, Any]) -> list[str]:
         """Why there is no score, or why it is no share of a true optimum."""
-        notes = []
-        if metrics.get("eval/hypervolume") == 0:
-            notes += ["The hypervolume is 0, as no task's return beats evaluation.reference_point."]
+        notes = self.front.notes("eval/hypervolume" in metrics) if self.front else []
         if unknown := int(np.isnan(self.optima.values).sum()):
             why = self.optima.gap
             return [f"No score, as {unknown} task(s) have no known optimum: {why}.", *notes]

@@ -32,6 +32,12 @@ _DEFAULT_TASKS = EvaluationConfig().num_tasks
 _MOST_PLAYED, _MOST_LABELS = 5_000_000, 200_000_000
 _DEFAULT_REFERENCE, _MOST_FRONT_TASKS = -100, 10_000
 _SAME_DIRECTION = 1 - 1e-9  # as a cosine
+_FITTED = "The returns are of the fitted reward w . phi, as evaluation.transitions gives no other."
+_NO_FRONT = (
+    "evaluation.reference_point has no effect, as these tasks trace no front. That needs two "
+    f"cumulants, and up to {_MOST_FRONT_TASKS:,} tasks with no negative weight, as from "
+    "evaluation.tasks=simplex."
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Suite:
     purpose: str = "test"  # suites of other purposes play other episodes
     reference_point: np.ndarray | None = None  # for the hypervolume; None if there is no front
     shares_starts: bool = False  # whether every task plays the same episodes
+    notes: tuple[str, ...] = ()  # on what the results mean
 
     def __post_init__(self) -> None:
         tasks = len(self.labels)
@@ -67,11 +74,18 @@ class Suite:
 
     @classmethod
     def for_run(cls, config: Config, env: EnvSpec, time_limit: int) -> Self:
+        suite = cls._of_tasks(config, env, time_limit)
+        is_idle = config.evaluation.reference_point and suite.reference_point is None
+        return replace(suite, notes=(*suite.notes, _NO_FRONT)) if is_idle else suite
+
+    @classmethod
+    def _of_tasks(cls, config: Config, env: EnvSpec, time_limit: int) -> Self:
         settings, is_learned = config.evaluation, config.features.is_learned
         default = min(max(_STEPS_PER_TASK // time_limit, _FEWEST_EPISODES), _MOST_EPISODES)
         episodes, labelled = settings.episodes or default, settings.labelled_steps
         if settings.transitions is not None:
-            return cls(read_examples(settings.transitions, env, is_learned), episodes, 0)
+            examples = read_examples(settings.transitions, env, is_learned)
+            return cls(examples, episodes, 0, notes=(_FITTED,))
         if settings.reward is not None:
             return cls([FunctionTask(settings.reward, env)], episodes, labelled)
         if settings.goals is not None:

@@ -1,10 +1,11 @@
 """`sfdist collect`: episodes of a run's agent or of random play, as a Minari data set."""
 
+import fcntl
+import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +14,27 @@ import torch
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.agent.saved import read_agent
-from sfdist.base.errors import InputError
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.paths import location
 from sfdist.base.seeding import GlobalRandomness, draw_seed, repeatable_torch, stream
+from sfdist.base.signals import HeldSignals
 from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import CONFIG, load, load_config
 from sfdist.config.schema import CollectConfig, Config
 from sfdist.data.observations import masks_of
-from sfdist.data.sets.dataset import Dataset
-from sfdist.data.sets.minari import write_minari
+from sfdist.data.sets.formats import data_files_in
+from sfdist.data.sets.minari import METADATA
+from sfdist.data.sets.writing import write_minari
 from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import CumulantEnv
+from sfdist.envs.episodes import play_episode
 from sfdist.envs.factory import EnvFactory
 from sfdist.learning.tasks import TaskSampler
 from sfdist.methods.choice import method_class
+from sfdist.storage.disk import DiskStore
 from sfdist.tracking.console import heartbeat, say
-from sfdist.training.probe import hosting
+from sfdist.training.hosting import host
 
 _FOR_RANDOM_PLAY = "env.", "seed="
 _FOR_AN_AGENT = *_FOR_RANDOM_PLAY, "tasks.", "gpi.candidates="
@@ -44,7 +49,7 @@ class RandomPlayer:
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         """From one record, for one step."""
-        return self._actions.random_legal(self._rng, 1, masks_of(obs))
+        return self._actions.random_legal(self._rng, 1, masks_of(obs))[0]
 
 
 @dataclass
@@ -70,7 +75,7 @@ class AgentPlayer:
         if self.rng.random() < self.epsilon:
             action = model.spec.env.actions.random_legal(self.rng, 1, masks_of(obs))
         self._carry = model.psi.memory.with_action(carry, torch.from_numpy(action))
-        return action
+        return action[0]
 
 
 def collect(source: str | None, overrides: Sequence[str]) -> None:
@@ -80,7 +85,7 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
     if asked.out is None or asked.steps is None:
         raise InputError("out and steps: both are needed, as in out=data/mine steps=100_000")
     out = asked.out.expanduser().absolute()
-    if out.is_file() or (out / "data").exists():
+    if out.is_file() or (out / "data").exists() or (out / METADATA).exists() or data_files_in(out):
         raise InputError(f"out: {out} is a file or holds data already; choose another folder")
     if out.suffix in (".npz", ".hdf5", ".h5"):
         raise InputError(f"out: a Minari data set is a folder, so leave out {out.suffix}")
@@ -93,22 +98,25 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
         player: RandomPlayer | AgentPlayer = RandomPlayer(spec := factory.first_step()[0], rng)
         if run_dir and is_run:
             agent, snapshot = read_agent(run_dir, asked.step)
-            model, factory = snapshot.to_model(agent), hosting(run_dir, factory, spec, agent)[0]
+            factory, spec, _ = host(run_dir, factory, agent)
+            model = snapshot.to_model(
+                replace(agent, env=replace(spec, num_cumulants=agent.env.num_cumulants))
+            )
             if not model.features.has_tasks and any(s.startswith("tasks.") for s in settings):
                 raise InputError("tasks: this agent knows no reward, so it plays a random w")
             tasks = method_class(agent.method).played_tasks(config, model)
-            player, spec = (
-                AgentPlayer(model, tasks, config, asked.epsilon, rng),
-                factory.first_step()[0],
-            )
-        with GlobalRandomness(draw_seed(rng)).active(), closing(factory.make()) as env:
-            _write(
-                out,
-                spec,
-                _episodes(env, spec, player, asked.steps, rng),
-                source if is_run else None,
-            )
-    say(f"Wrote {Dataset.check(out, None, None)}\nTo train on it, set data.path={out}")
+            player = AgentPlayer(model, tasks, config, asked.epsilon, rng)
+        policy = f"the sfdist agent of {source}" if is_run else "uniformly random actions"
+        with (
+            GlobalRandomness(draw_seed(rng)).active(),
+            closing(factory.make()) as env,
+            HeldSignals(lambda: None) as signals,
+            _draft(out) as folder,
+        ):
+            episodes = _episodes(env, player, asked.steps, rng, signals)
+            count = write_minari(folder, spec, episodes, dataset_id=_id(out), algorithm_name=policy)
+    say(f"Wrote {count:,} episodes of {asked.steps:,} steps in all, as a Minari data set.")
+    say(f"To train on it, set data.path={out}")
 
 
 def _require_known(settings: Sequence[str], asked: CollectConfig, is_run: bool) -> None:
@@ -124,37 +132,50 @@ def _require_known(settings: Sequence[str], asked: CollectConfig, is_run: bool) 
 
 def _episodes(
     env: CumulantEnv,
-    spec: EnvSpec,
     player: RandomPlayer | AgentPlayer,
     steps: int,
     rng: np.random.Generator,
+    signals: HeldSignals,
 ) -> Iterator[Transitions]:
     """The last is cut short where the steps run out."""
+
+    def is_cut(played: int) -> bool:
+        return played == steps or signals.is_asked
+
     while steps:
-        records, actions, results = [env.reset(draw_seed(rng))], [], []
+        seed = draw_seed(rng)
         player.begin()
-        is_over = False
-        while not is_over:
-            actions.append(player.act(np.array(records[-1:], spec.observations.dtype))[0])
-            results.append(step := env.step(actions[-1]))
-            records.append(step.obs)
-            steps -= 1
-            is_over = step.terminated or step.truncated or not steps
-        obs, cumulants = np.array(records, spec.observations.dtype), [r.cumulants for r in results]
-        is_last = np.arange(len(actions)) == len(actions) - 1
-        ends = is_last & step.terminated, is_last & (step.truncated or not step.terminated)
-        rewards = np.array(cumulants)
-        yield Transitions(obs[:-1], np.array(actions), rewards, obs[1:], *ends, 0 * rewards)
+        episode = play_episode(env, seed, player.act, is_cut)
+        if signals.is_asked:
+            signals.leave()
+        steps -= len(episode)
+        yield episode
 
 
-def _write(out: Path, spec: EnvSpec, episodes: Iterator[Transitions], run: str | None) -> None:
-    """Whole or not at all, as half of a data set would be read without a word."""
-    out.mkdir(parents=True, exist_ok=True)
+def _id(out: Path) -> str:
     name = re.sub(r"[^\w-]+", "-", out.name)
-    dataset_id = name if re.search(r"-v\d+$", name) else f"{name}-v0"
-    with tempfile.TemporaryDirectory(prefix=".", dir=out) as folder:
-        policy = f"the sfdist agent of {run}" if run else "uniformly random actions"
-        write_minari(
-            Path(folder, "data"), spec, episodes, dataset_id=dataset_id, algorithm_name=policy
-        )
-        Path(folder, "data").rename(out / "data")
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+
+
+@contextmanager
+def _draft(out: Path) -> Iterator[Path]:
+    """Whole or not at all, as half of a data set would be read without a word."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with _alone_in(out), DiskStore(out).hidden_until("data") as folder:
+            yield folder
+    except BlockingIOError:
+        raise InputError(f"out: another process is collecting into {out}") from None
+    except OSError as error:
+        raise SfdistError(f"out: {out} could not be written: {error.strerror}") from None
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """So any draft in it is that of a process that was killed."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

@@ -39,8 +39,6 @@ def evaluate(run_dir: Source, *settings: str) -> dict[str, Any]:
     with watchdog(config.timeout_s):
         summary = {"overrides": [each.removeprefix("--") for each in settings]} | _summary(agent)
     show_results(summary, config.unit)
-    if config.evaluation.transitions:
-        say("These are returns of the fitted reward w . phi, as the file gives no other.")
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09d}.json"
     run_folder.write_json(path := agent.run_dir / "evaluate" / name, summary)
     say(f"Every task's results: {path}")
@@ -57,4 +55,6 @@ def _summary(agent: Trained) -> dict[str, Any]:
 
     with closing(RLlibEvaluator(agent.spec, agent.factory, suite)) as evaluator:
         summary = evaluator.evaluate(agent.snapshot, final=True, labelled=labelled).summary()
-    return summary | {"notes": summary["notes"] + notes}
+    summary["notes"] += notes
+    summary["warnings"][:0] = agent.warnings
+    return summary

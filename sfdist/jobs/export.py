@@ -14,17 +14,21 @@ import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.fx import GraphModule
+from torch.nn import functional
 
 from sfdist.agent.graph import PolicyGraph
+from sfdist.agent.model import Model
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.extras import import_extra
 from sfdist.base.paths import file_to_write, location
 from sfdist.config.loading import load
 from sfdist.config.schema import ExportConfig
+from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.storage import run_folder
 from sfdist.storage.ownership import MARK, require_replaceable
 from sfdist.tracking.console import say
+from sfdist.training.seen import seen_observations
 
 _TRACED_ROWS, _CHECKED_ROWS, _CHECKED_STEPS = 3, 128, 3
 _LEAST_AGREEMENT = 0.95  # rounding may break a tie the other way
@@ -34,12 +38,14 @@ Run = Callable[[dict[str, Tensor]], Sequence[Any]]  # from the inputs to the out
 def export(run: str, settings: Sequence[str]) -> None:
     asked = load(ExportConfig, None, settings)
     require_replaceable(out := file_to_write(asked.out, *_FORMATS))
-    spec, snapshot = read_agent(location(run).expanduser(), asked.step)
+    spec, snapshot = read_agent(run_dir := location(run).expanduser(), asked.step)
     spec = replace(spec, candidates=asked.gpi.candidates or spec.candidates)
     graph = PolicyGraph(snapshot.to_model(spec)).eval()
     with _quietly():
         content, run_file = _FORMATS[out.suffix.lower()](graph)
         _require_same_outputs(graph, run_file)
+        if (seen := seen_observations(run_dir, spec, _CHECKED_ROWS)) is not None:
+            _require_same_actions(snapshot.to_model(spec), seen, graph.inputs(seen), run_file)
     out.parent.mkdir(parents=True, exist_ok=True)
     run_folder.write_bytes(out, content)
     inputs = graph.examples(1)
@@ -47,6 +53,10 @@ def export(run: str, settings: Sequence[str]) -> None:
     say(_described(inputs))
     say("and gives")
     say(_described(dict(zip(graph.output_names, _listed(graph(*inputs.values())), strict=True))))
+    if seen is None:
+        say("The run's replay or data is gone, so the file was checked on random inputs alone.")
+    if out.suffix.lower() == ".pt2":
+        say(f"It was written by torch {torch.__version__}, and an older torch may not load it.")
 
 
 def _as_pt2(graph: PolicyGraph) -> tuple[bytes, Run]:
@@ -110,6 +120,20 @@ def _require_same_outputs(graph: PolicyGraph, run_file: Run) -> None:
                 "inputs, so it was not written. Try the other format"
             )
         inputs |= zip(["memory"], outputs[1:], strict=False)
+
+
+def _require_same_actions(
+    agent: Model, seen: np.ndarray, inputs: dict[str, Tensor], run_file: Run
+) -> None:
+    """The agent gets the observations as they were, and the file as its inputs hold them."""
+    w, carry = functional.normalize(inputs["w"]), agent.blank(len(seen))
+    choice, _ = agent.step(to_tensors(seen), w, carry, None, mask_tensor(seen))
+    wanted = agent.spec.env.actions.to_env(choice.action.numpy())
+    if (share := _agreement(np.asarray(run_file(inputs)[0]), wanted)) < _LEAST_AGREEMENT:
+        raise SfdistError(
+            f"the exported policy acts as the agent does for only {share:.0%} of the observations "
+            "that the run has seen, so it was not written. Try the other format"
+        )
 
 
 def _agreement(found: np.ndarray, wanted: np.ndarray) -> float:

@@ -122,7 +122,7 @@ def _learn(config: ModelFeaturesConfig, run_dir: Location, watch: Watch | None) 
     say(f"Learning {config.mdp}: {mdp.num_states} states, {mdp.num_actions} actions")
     record_start(run_dir, env_steps=0)
     run_folder.write_config(run_dir, config)
-    run_folder.delete(run_dir / "metrics.jsonl")
+    run_folder.delete_rows(run_dir / "metrics.jsonl")
     with Tracker(config, run_dir, LossDisplay(), step="updates") as tracker:
         history = History(mdp, tracker, watch)
         model = tabular.learn_model_features(

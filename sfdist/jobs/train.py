@@ -12,9 +12,11 @@ from sfdist.agent.saved import Snapshot
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 from sfdist.base.watchdog import watchdog
-from sfdist.config.changes import given_settings
-from sfdist.config.loading import load_config, validate
+from sfdist.config.changes import changed, given_settings
+from sfdist.config.loading import CONFIG, gives_time_limit, load_config, validate
 from sfdist.config.schema import Config
+from sfdist.data.sets.dataset import least_bytes
+from sfdist.data.sets.formats import locate
 from sfdist.evaluation.judge import Findings
 from sfdist.evaluation.scores import Evaluation
 from sfdist.jobs import media
@@ -27,10 +29,11 @@ from sfdist.tracking.results import show_results
 from sfdist.tracking.tracker import Tracker, record_start
 from sfdist.training.inputs import match_earlier_run
 from sfdist.training.local import LocalRunner
+from sfdist.training.offline import held_out_steps
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.resolution import kept_settings
-from sfdist.training.resources import why_no_gpu
+from sfdist.training.resources import machine_bytes, require_memory, why_no_gpu
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saving import Saver, Stop, Watch
 
@@ -56,6 +59,8 @@ def train_in(
     run_dir: Location, config: Config, watch: Watch | None = None, group: Any = None
 ) -> dict[str, Any]:
     """The caller holds the folder. A sweep gives its `watch` and its placement `group`."""
+    if config.data.path:
+        _require_room_for_data(config, config.data.path)
     given, (config, earlier) = config, match_earlier_run(config, run_dir)
     key = config.length_key
     if config.data.path and given.is_given("total_steps") and not earlier:
@@ -73,13 +78,18 @@ def train_in(
     with watchdog(config.timeout_s):
         plan = Plan.check(config, saved)
         notes = plan.inspect(may_refuse=saved is None)
-        summary = _run(plan, run_dir, watch, group, notes)
+        summary = _run(plan, _as_written(plan, given, run_dir), run_dir, watch, group, notes)
     write_report(Study.of_folder(run_dir))
     return summary
 
 
 def _run(
-    plan: Plan, run_dir: Location, watch: Watch | None, group: Any, notes: list[str]
+    plan: Plan,
+    written: Config,
+    run_dir: Location,
+    watch: Watch | None,
+    group: Any,
+    notes: list[str],
 ) -> dict[str, Any]:
     config = plan.config
     with ExitStack() as stack:
@@ -89,7 +99,7 @@ def _run(
             run, device = _start_here(plan, stack)
         _announce(plan, device, notes)
         record_start(run_dir, plan.start.env_steps)
-        run_folder.write_config(run_dir, config)
+        run_folder.write_config(run_dir, written)
         _reopen(run_dir)
         display = ProgressDisplay(config.length, config.unit)
         step = "updates" if plan.data else "env_steps"
@@ -107,6 +117,7 @@ def _run(
         recorder.evaluated(evaluation, pictures)
         summary = recorder.summary(evaluation)
         summary["notes"] += notes
+        summary["warnings"][:0] = plan.warnings
         if tracker.wandb:  # last, since nothing is sent to W&B after it has failed once
             if summary["tasks"]:
                 tracker.wandb.log_table("test_tasks", summary["tasks"])
@@ -119,6 +130,17 @@ def _run(
         export(plan.spec, snapshot.weights, folder)
     run_folder.write_json(run_dir / run_folder.SUMMARY, summary)
     return summary
+
+
+def _as_written(plan: Plan, given: Config, run_dir: Location) -> Config:
+    """The environment's own time limit is left unset, so that another environment keeps its own."""
+    if not plan.world or plan.factory.time_limit != plan.factory.own_time_limit:
+        return plan.config
+    if given.env.max_episode_steps or (
+        (run_dir / CONFIG).exists() and gives_time_limit(run_dir / CONFIG)
+    ):
+        return plan.config
+    return changed(plan.config, {"env.max_episode_steps": None})
 
 
 def _checked_copy(config: Config) -> Config:
@@ -134,6 +156,21 @@ def _checked_copy(config: Config) -> Config:
             f"settings may hold only numbers, UTF-8 text, lists and dicts: {error}. A function "
             "cannot go in kwargs, so give one that makes the whole environment, wrapper or network"
         ) from None
+
+
+def _require_room_for_data(config: Config, path: Location) -> None:
+    """From the headers, as reading it through could take hours."""
+    if (size := least_bytes(locate(path))) <= machine_bytes():
+        return
+    complaint = f"data.path: {path} needs at least"
+    if config.collectors.count:
+        from sfdist.distributed import cluster
+
+        if not cluster.is_to_be_started():
+            with cluster.connection():
+                cluster.require_room_for_shards(size, complaint)
+            return
+    require_memory(size, complaint)
 
 
 def _start_here(plan: Plan, stack: ExitStack) -> tuple[Run, str]:
@@ -167,6 +204,10 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
     if plan.data:
         where = "Ray" if count else where
         say(f"Read {plan.data}")
+    if plan.data and (held_out := held_out_steps(config, plan.data)):
+        say(f"It learns from {plan.data.steps - held_out:,} steps, and holds out {held_out:,}.")
+    for warning in plan.warnings:
+        say(f"Warning: {warning}.")
     say(
         f"Training on {config.data.path or config.env.id} ({env.actions}, "
         f"{env.num_cumulants} cumulants, {config.features.kind} features) "

@@ -15,8 +15,8 @@ from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.methods.choice import with_region
 from sfdist.tracking.console import say
+from sfdist.training.hosting import host
 from sfdist.training.labelled import collect_labelled
-from sfdist.training.probe import hosting
 from sfdist.training.saved_run import read_labelled
 
 
@@ -28,6 +28,7 @@ class Trained:
     snapshot: Snapshot
     factory: EnvFactory
     is_other_env: bool
+    warnings: list[str]  # on the environment
 
     @classmethod
     def open(cls, run: Source, step: int | None, settings: Sequence[str]) -> Self:
@@ -36,7 +37,7 @@ class Trained:
         config = load_config(run_dir / CONFIG, *settings)
         with watchdog(config.timeout_s):
             factory = EnvFactory(config.env, takes_scalar=spec.features.is_learned)
-            factory, env = hosting(run_dir, factory, factory.first_step()[0], spec)
+            factory, env, warnings = host(run_dir, factory, spec)
         try:
             spec = with_region(spec, config)
         except InputError:  # an older run's own sampler of tasks may be gone
@@ -44,7 +45,7 @@ class Trained:
                 raise
         spec = replace(spec, env=env, candidates=config.gpi.candidates)
         is_other_env = any(setting.startswith("env.") for setting in settings)
-        return cls(run_dir, config, spec, snapshot, factory, is_other_env)
+        return cls(run_dir, config, spec, snapshot, factory, is_other_env, warnings)
 
     def labelled(self, count: int) -> Transitions | None:
         """So many steps to infer a w from, if any are wanted."""

@@ -33,6 +33,7 @@ from sfdist.learning.hardware import (
 from sfdist.learning.method import Method
 from sfdist.learning.replicas import Replicas, Share
 from sfdist.learning.steps import Follower, OptimisedStep, Turn
+from sfdist.nets.encoders import Encoder
 from sfdist.nets.precision import hidden_precision
 from sfdist.nets.standardiser import observing
 
@@ -49,6 +50,8 @@ class Learner:
         self.model: Model = self.method.model.train()
         self._config, self._device = self.method.config, torch.device(device)
         self._modules = [each.to(device) for each in (self.model, *methods.values())]
+        parts = (part for each in self._modules for part in each.modules())
+        self._encoders = [each for each in parts if isinstance(each, Encoder)]
         self.steps = [OptimisedStep(step, each) for each in methods.values() for step in each.steps]
         names = [step.name for step in self.steps]
         if not self.method.steps or len(set(names)) < len(names):
@@ -141,9 +144,13 @@ class Learner:
         self._sampler.advance(rows := self._config.learner.batch_size)
         batch = self._sampler.sample(rows)
         learning = [step for step in self.steps if any(map(step.is_learning, updates))]
-        for encoder in dict.fromkeys(e for step in learning for e in step.encoders if e.training):
+        encoders = [e for step in learning for e in step.encoders if e.training]
+        for encoder in {each.origin: each for each in reversed(encoders)}.values():
             with observing(encoder), hidden_precision(torch.float32):
                 encoder(self.model.inputs_of(encoder, batch))
+            for copy in self._encoders:  # such as a target network that a user moves by hand
+                if copy.origin == encoder.origin and copy is not encoder:
+                    copy.take_moments(encoder)
 
     def _run_round(self, updates: range, seed: int) -> Outcome:
         due = tuple(

@@ -16,6 +16,7 @@ _OUTLIER_RANGES = 10  # from the centre; for a Gaussian, over 30 standard deviat
 _SAMPLING_PRIME = 61  # so that a sample of patches is from all parts of the pictures
 _RANGE_MEMORY = 20  # batches
 _MOST_SENTINELS = 3  # on each side
+_FLOAT32_STEP, _VISIBLE = 2**-23, 1e-3  # of a value, and of a standard deviation
 
 
 class Standardiser(nn.Module):
@@ -72,6 +73,15 @@ class Standardiser(nn.Module):
             return functional.linear(
                 values.float(), weight, linear.bias - weight @ self.mean.float()
             )
+
+    def is_blurred_by_float32(self, frames: int = 1) -> bool:
+        """Whether rounding the inputs would hide a part of how they vary.
+
+        The changes between frames are rounded as much as the frames themselves.
+        """
+        size = self.mean.abs().view(frames, -1).amax(0).repeat(frames)
+        spread, varies = self.variance.sqrt(), self.variance > (1e-12 * size).square()
+        return bool((varies & (size * _FLOAT32_STEP > _VISIBLE * spread)).any())
 
     def expect_float32(self) -> None:
         """For inputs that will be rounded. A constant entry must still equal its mean."""

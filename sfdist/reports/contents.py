@@ -77,7 +77,8 @@ def of_run(study: Study) -> Contents:
         Plot(
             "learning",
             "Learning",
-            "On the test tasks, with each choice of candidates.",
+            "With each choice of candidates, on the same one or two episodes of each test task. "
+            "A band is a standard error either side.",
             plots.run_curves(run, by_choice, name),
         ),
         Plot(
@@ -90,7 +91,8 @@ def of_run(study: Study) -> Contents:
         Plot(
             "fronts",
             "The agent's front over training",
-            "The discounted cumulants of the test tasks that no other task's dominate.",
+            "The discounted cumulants of the test tasks that no other task's dominate. "
+            "The last agent's are means over more episodes, so they owe less to luck.",
             plots.fronts(_with_fronts(run)),
         ),
         Plot(

@@ -97,8 +97,12 @@ def run_curves(run: Run, metrics: dict[str, str], unit: str) -> Figure | None:
     if not curves:
         return None
     figure, (axes,) = canvas()
-    for curve, colour in zip(curves.values(), COLOURS, strict=False):
+    for (name, curve), colour in zip(curves.items(), COLOURS, strict=False):
         axes.plot(*curve, color=colour, marker="o" if curve.shape[1] < 30 else "", markersize=4)
+        if (errors := run.errors(metrics[name])).any():
+            axes.fill_between(
+                curve[0], *curve[1] + [[-1], [1]] * errors, color=colour, alpha=0.15, linewidth=0
+            )
     _finish(figure, axes, list(curves), unit, run.unit)
     return figure
 

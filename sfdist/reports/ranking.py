@@ -59,11 +59,22 @@ def standing(setting: str, runs: list[Run], metric: str) -> Standing:
 
 
 def rank(study: Study) -> list[Standing]:
-    """A setting that lacks seeds comes after the whole ones, as those it lost may be its worst."""
+    """A setting that lacks seeds comes after the whole ones, as those it lost may be its worst.
+
+    Settings that were not tested alike have no ranking, and stay in the order of the study.
+    """
     metric, goal = study.metric
     sign = -1 if goal == "maximize" else 1
     standings = (standing(setting, runs, metric) for setting, runs in study.settings.items())
+    if not are_comparable(study):
+        return list(standings)
     return sorted(standings, key=lambda s: (not s.counted, bool(s.gaps), sign * (s.mean or 0)))
+
+
+def are_comparable(study: Study) -> bool:
+    finished = (run for run in study.runs if run.status is Status.FINISHED)
+    is_discounted = "undiscounted" not in study.metric[0]
+    return len({test_of(run, is_discounted) for run in finished}) <= 1
 
 
 def headings(study: Study) -> list[str]:
@@ -86,11 +97,17 @@ def cautions(study: Study) -> list[str]:
             found.append(f"{each.setting} seems not to have learned with seed {', '.join(seeds)}.")
     found += sorted({note for each in latest for note in each.get("notes", [])})[:_MOST_NOTES]
     counted = [each.counted for each in standings if each.counted]
-    if len({test_of(runs[0]) for runs in counted}) > 1:
-        found.append("The settings differ in their environment, discount or test tasks.")
+    if not are_comparable(study):
+        found.append(
+            "The settings are not ranked, as their environments, discounts or test tasks differ."
+        )
+    elif len({repr(runs[0].config.get("env.wrappers") or []) for runs in counted}) > 1:
+        found.append(
+            "The settings differ in env.wrappers, which must leave the rewards as they are."
+        )
     if any(1 < len(runs) < _FEWEST_SEEDS_TO_TRUST for runs in counted):
         found.append("With under five seeds, a bootstrap interval is too narrow.")
-    if any(each.counted and each.gaps for each in standings):
+    if are_comparable(study) and any(each.counted and each.gaps for each in standings):
         found.append("Settings that lack seeds are listed last, and their means may flatter them.")
     return found
 
@@ -108,12 +125,12 @@ def show_ranking(study: Study) -> None:
         say(f"{run.folder.name} failed: {cause_of_failure(run.folder)}")
 
 
-def test_of(run: Run) -> str:
+def test_of(run: Run, is_discounted: bool = True) -> str:
     """Equal for the runs whose returns can be compared."""
-    keys = {
-        key: value for key, value in run.config.items() if key.startswith(("env.", "mdp", "gamma"))
-    }
-    return repr((keys, [row["task"] for row in run.own_tasks()]))
+    keys = "env.id", "env.kwargs", "env.cumulants", "mdp", *["gamma"] * is_discounted
+    settings = {key: value for key, value in run.config.items() if key.startswith(keys) and value}
+    limit = run.latest.get("time_limit", run.config.get("env.max_episode_steps"))
+    return repr((sorted(settings.items()), limit, [row["task"] for row in run.own_tasks()]))
 
 
 def interquartile_mean(values: ArrayLike) -> np.ndarray:

@@ -65,13 +65,23 @@ class Run:
         }
 
     def curve(self, metric: str) -> np.ndarray:
-        """[2, points]: the agent's age, and the metric then."""
-        points = {
-            row.get("snapshot_steps") or row["env_steps"] or row["updates"]: row[metric]
-            for row in self.rows()
-            if metric in row
-        }
+        """[2, points]: the agent's age, and the metric then, on the same episodes each time."""
+        points, comparable = {}, metric.replace("eval/", "curve/")  # older releases have none
+        for row in self.rows():
+            if (value := row.get(comparable, row.get(metric))) is not None:
+                points[row.get("snapshot_steps") or row["env_steps"] or row["updates"]] = value
         return np.array(sorted(points.items()), dtype=float).reshape(-1, 2).T
+
+    def errors(self, metric: str) -> np.ndarray:
+        """The standard error of each point of a return's or a score's curve; 0 where unknown."""
+        (steps, values), (section, _, name) = self.curve(metric), metric.rpartition("/")
+        if name not in ("return", "score"):
+            return np.zeros_like(values)
+        errors, returns = (
+            dict(self.curve(f"{section}/{n}").T) for n in ("return_stderr", "return")
+        )
+        shares = [errors.get(step, 0) / (abs(returns.get(step, 0)) or np.inf) for step in steps]
+        return np.abs(values) * shares
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ The runner spends far longer on each step of each environment than most environm
 all of ours as one, whose observation and action are batches.
 """
 
-import logging
 import warnings
 from typing import Any, cast
 
@@ -122,8 +121,6 @@ def _build_runner(spec: ModelSpec, env: _EpisodeBatch) -> SingleAgentEnvRunner:
         gym_env_vectorize_mode=gym.VectorizeMode.VECTOR_ENTRY_POINT, episodes_to_numpy=False
     )
     config.rl_module(model_config={"agent": spec.to_json()})
-    # RLlib warns of its own use of a deprecated class whenever a module is built.
-    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     # Building a runner may reseed the global generators, which training in this process uses.
     with seeded_globals(0), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Overriding environment")

@@ -1,5 +1,6 @@
 """GPI as a TorchRLModule. Saved RLlib checkpoints name this class by its path: do not move it."""
 
+import logging
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,8 @@ from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.nets.memory import Carry
 
 ACTION_MASK = "action_mask"
+# RLlib warns of its own use of a deprecated class whenever a module is built.
+logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
 
 
 class GPIModule(TorchRLModule):

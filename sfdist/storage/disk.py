@@ -84,11 +84,17 @@ class DiskStore(Store):
 
     @contextmanager
     def drafting(self, name: str, manifest: Callable[[], bytes]) -> Iterator[Store]:
+        with self.hidden_until(name) as hidden:
+            yield (draft := DiskStore(hidden))
+            draft.put(MANIFEST, manifest())
+
+    @contextmanager
+    def hidden_until(self, name: str) -> Iterator[Path]:
+        """A folder to fill, which gets this name if that succeeds."""
         self.void_drafts()
         (hidden := self._hidden()).mkdir(parents=True)
         try:
-            yield (draft := DiskStore(hidden))
-            draft.put(MANIFEST, manifest())
+            yield hidden
             hidden.rename(self.path / name)
             _sync(self.path)
         finally:

@@ -17,7 +17,7 @@ from sfdist.base.paths import Location, local_path, location
 from sfdist.config.files import read_yaml, to_yaml
 from sfdist.config.loading import CONFIG, STARTS, Schema, load, require_whole
 from sfdist.config.schema import RunConfig
-from sfdist.storage import checkpoint, ownership
+from sfdist.storage import checkpoint, ownership, parts
 from sfdist.storage.store import LOCK
 from sfdist.storage.stores import store_at
 
@@ -188,13 +188,19 @@ def append_line(path: Location, row: Mapping[str, Any]) -> None:
 
 def whole_rows(path: Location) -> list[dict[str, Any]]:
     """The rows of a file that is to be added to. A line that a kill tore is cut off the file."""
+    parts.join(store_at(path.parent), path.name)  # a copy from S3 may have some
     if torn := (content := _content(path)).rpartition(b"\n")[2]:
         write_bytes(path, content.removesuffix(torn))
     return read_rows(path)
 
 
+def delete_rows(path: Location) -> None:
+    parts.join(store_at(path.parent), path.name)
+    delete(path)
+
+
 def _content(path: Location) -> bytes:
-    return path.read_bytes() if path.is_file() else b""
+    return parts.read_whole(store_at(path.parent), path.name)
 
 
 def read_rows(path: Location) -> list[dict[str, Any]]:

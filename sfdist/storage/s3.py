@@ -15,10 +15,13 @@ from typing import TextIO
 from sfdist.base.errors import SfdistError
 from sfdist.base.paths import cache_folder
 from sfdist.base.s3_path import S3Path
+from sfdist.storage import parts
 from sfdist.storage.lease import Lease
 from sfdist.storage.store import LOCK, MANIFEST, NUMBERED, Names, Store
 
+_Part = tuple[int, bytes, str | None]  # its offset, its content and its tag
 _held: dict[S3Path, Lease] = {}  # by this process
+_tails: dict[S3Path, _Part] = {}  # the last of each file that it adds to
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,21 @@ class S3Store(Store):
         return (self.path / name).read_bytes()
 
     def put(self, name: str, content: bytes) -> None:
+        _tails.pop(self.path / name, None)
         (self.path / name).write_bytes(content, self._require_leases)
 
     def append(self, name: str, content: bytes) -> None:
-        """The whole file is put again, so that a copy of the prefix is an ordinary run folder."""
-        path, before, tag = self.path / name, b"", None
-        with suppress(FileNotFoundError):
-            before, tag = path.read_tagged()
+        """Only the last part is put again. The holder of a lease joins the parts as it leaves."""
+        is_held = any(self._leases())
+        offset, before, tag = self._last_part(name)
+        if is_held and len(before) >= parts.PART_BYTES:
+            offset, before, tag = offset + len(before), b"", None
         self._require_leases()  # only now, as the read may have waited out an outage
-        if not path.write_if(before + content, tag):
+        path = self.path / parts.part_name(name, offset)
+        if not (tag := path.write_if(before + content, tag)):
             raise _taken_over(path)
+        if is_held:
+            _tails[self.path / name] = offset, before + content, tag
 
     @contextmanager
     def log(self, name: str) -> Iterator[TextIO]:
@@ -59,6 +67,7 @@ class S3Store(Store):
         return sorted({key.partition("/")[0] for key in self.path.objects()})
 
     def delete(self, name: str) -> None:
+        _tails.pop(self.path / name, None)
         (self.path / name).unlink(self._require_leases)
 
     @contextmanager
@@ -77,6 +86,10 @@ class S3Store(Store):
             try:
                 yield
             finally:
+                with suppress(
+                    SfdistError
+                ):  # the parts are whole too, and the next holder joins them
+                    self._join_parts()
                 del _held[self.path]
 
     @contextmanager
@@ -102,6 +115,21 @@ class S3Store(Store):
     def delete_folder(self, name: str) -> None:
         for key in sorted((self.path / name).objects(), key=MANIFEST.__ne__):
             self.delete(f"{name}/{key}")
+
+    def _last_part(self, name: str) -> _Part:
+        if self.path / name in _tails:
+            return _tails.pop(self.path / name)
+        parts.join(self, name)
+        with suppress(FileNotFoundError):
+            return 0, *(self.path / name).read_tagged()
+        return 0, b"", None
+
+    def _join_parts(self) -> None:
+        for path in [each for each in _tails if each.parent == self.path]:
+            del _tails[path]
+        for name in self.list():
+            if name.endswith(parts.SUFFIX):
+                parts.join(self, name.removesuffix(parts.SUFFIX))
 
     def _writable(self, name: str) -> S3Path:
         self._require_leases()

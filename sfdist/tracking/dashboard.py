@@ -25,10 +25,10 @@ def sections() -> list[workspaces.Section]:
     by_setting["groupby_rangefunc"] = "stderr"
     content: dict[str, list[Any]] = {
         "Transfer": [
-            _by_age("Share of the optimum", "eval/score", "eval/worst_score"),
-            _by_age("Return on test tasks", "eval/return", "eval/optimum"),
-            _by_age("Candidates", *(f"eval/{choice}/return" for choice in CANDIDATE_CHOICES)),
-            _by_age("Regret", "eval/regret", "eval/worst_regret"),
+            _by_age("Share of the optimum", "curve/score", "curve/worst_score"),
+            _by_age("Return on test tasks", "curve/return", "eval/optimum"),
+            _by_age("Candidates", *(f"curve/{choice}/return" for choice in CANDIDATE_CHOICES)),
+            _by_age("Regret", "curve/regret", "curve/worst_regret"),
             panels.MediaBrowser(title="Over the task space", media_keys=["task_map"]),
             panels.MediaBrowser(title="A test episode", media_keys=["rollout"]),
             panels.WeavePanelSummaryTable(table_name="test_tasks"),
@@ -59,8 +59,8 @@ def sections() -> list[workspaces.Section]:
             _line("Time spent saving", "system/saving_share"),
         ],
         "Sweep comparison": [
-            _by_age("Score by setting", "eval/score", **by_setting),
-            _by_age("Return by setting", "eval/return", **by_setting),
+            _by_age("Score by setting", "curve/score", **by_setting),
+            _by_age("Return by setting", "curve/return", **by_setting),
             panels.BarPlot(title="Final score", metrics=["eval/score"], **by_setting),
             panels.BarPlot(title="Final return", metrics=["eval/return"], **by_setting),
         ],

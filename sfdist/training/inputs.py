@@ -16,28 +16,49 @@ from sfdist.data.sets.dataset import Dataset
 from sfdist.data.sets.formats import digest_of, locate, reader_for
 from sfdist.envs.factory import EnvFactory
 from sfdist.storage import checkpoint, run_folder
+from sfdist.training.comparison import Extent
+from sfdist.training.fingerprint import Fingerprint
 
 INPUTS = "inputs.json"
 _STEPS, _SOURCE, _DATA = "evaluation.transitions", "features.source", "data.path"
+_READING = {"data.ends": "ends", "data.terminals": "terminals"}
 
 
 @dataclass(frozen=True)
 class Inputs:
     digests: dict[str, str | None]  # of the files that keys name
+    extent: Extent | None = None  # of the data
+    fingerprint: Fingerprint | None = None  # of the environment
 
     @classmethod
-    def of(cls, config: Config, earlier: "Inputs | None", data: Dataset | None) -> Self:
+    def of(
+        cls,
+        config: Config,
+        earlier: "Inputs | None",
+        data: Dataset | None,
+        fingerprint: Fingerprint | None,
+    ) -> Self:
         known = (earlier.digests if earlier else {}) | ({_DATA: data.digest} if data else {})
         paths = {_STEPS: config.evaluation.transitions, _SOURCE: config.features.source}
         paths |= {_DATA: config.data.path}
-        return cls({k: known.get(k) or _digest(k, path) for k, path in paths.items() if path})
+        digests = {k: known.get(k) or _digest(k, path) for k, path in paths.items() if path}
+        return cls(digests, Extent.of(data) if data else None, fingerprint)
 
     @classmethod
     def read(cls, files: dict[str, bytes]) -> Self:
-        return cls(json.loads(files.get(INPUTS, "{}")).get("sha256", {}))
+        saved = json.loads(files.get(INPUTS, "{}"))
+        extent = Extent(**saved["extent"]) if saved.get("extent") else None
+        return cls(saved.get("sha256", {}), extent, saved.get("fingerprint"))
+
+    @classmethod
+    def latest(cls, run_dir: Location) -> Self:
+        has_any = checkpoint.newest_folder(run_dir)
+        return cls.read(checkpoint.load_latest(run_dir, [INPUTS]).files if has_any else {})
 
     def to_bytes(self, config: Config) -> bytes:
-        return json.dumps({"settings": fixed_settings(config), "sha256": self.digests}).encode()
+        content = {"settings": fixed_settings(config), "sha256": self.digests}
+        seen = {"extent": self.extent and vars(self.extent), "fingerprint": self.fingerprint}
+        return json.dumps(content | seen).encode()
 
 
 def match_earlier_run(config: Config, run_dir: Location) -> tuple[Config, Config | None]:
@@ -61,6 +82,8 @@ def match_earlier_run(config: Config, run_dir: Location) -> tuple[Config, Config
     if config.data.path and earlier.data.path:
         moved[_DATA] = locate(config.data.path)
         _require_same(_DATA, moved[_DATA], earlier.data.path, digests)
+    for key in _READING.keys() - _recorded(files).keys():  # an older run's data may now need one
+        moved[key] = getattr(config.data, _READING[key])
     held = json.loads(files.get(AGENT_FILES[0], "{}")).get("settings", {})  # the defaults too
     adopted["method.kwargs"] = {
         name: value

@@ -1,6 +1,7 @@
 """Steps with their cumulants, from which a trained agent's tasks are inferred."""
 
 import contextlib
+from collections.abc import Callable
 
 from sfdist.agent.model import ModelSpec, build_model
 from sfdist.agent.saved import Snapshot
@@ -8,12 +9,28 @@ from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import Config
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
+from sfdist.evaluation.judge import Findings, Judge
 from sfdist.learning.method import Run
 from sfdist.learning.schedules import Schedule
 from sfdist.methods.choice import build_method
 from sfdist.training.collector import build_collector
 
 _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
+
+
+class FreshlyLabelled(Judge):
+    """Infers each w from steps of the environment, where a replay's rewards are not its own."""
+
+    def __init__(self, judge: Judge, collect: Callable[[Snapshot], Transitions]) -> None:
+        self._judge, self._collect = judge, collect
+
+    def evaluate(
+        self, snapshot: Snapshot, final: bool, labelled: Transitions | None = None
+    ) -> Findings:
+        return self._judge.evaluate(snapshot, final, self._collect(snapshot))
+
+    def close(self) -> None:
+        self._judge.close()
 
 
 def collect_labelled(

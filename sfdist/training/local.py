@@ -58,7 +58,7 @@ class LocalRunner:
             if lost:
                 say(
                     f"Warning: {lost} episodes in progress did not repeat from their reset seed, "
-                    "and began anew. The run is sound, but differs from an undisturbed one."
+                    "and began anew. So the run differs from an undisturbed one."
                 )
         return collector
 

@@ -1,82 +1,88 @@
-"""A run on a data set: what it must have, and which episodes go to each shard or are held out."""
-
-from collections.abc import Callable
+"""A run on a data set: what it must have, and which steps go to each shard or are held out."""
 
 import numpy as np
 
-from sfdist.agent.features.phi import learned_kind
+from sfdist.agent.features.phi import is_reward_free
 from sfdist.base.errors import InputError
-from sfdist.base.state import State
-from sfdist.config.schema import TASK_KEYS, Config, EnvConfig
-from sfdist.data.replay import Replay
+from sfdist.config.schema import TASK_KEYS, Config, DataConfig, EnvConfig
 from sfdist.data.sampling import Windows
-from sfdist.data.sets.dataset import Dataset, StoredSteps
+from sfdist.data.sets.dataset import Dataset
+from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
+from sfdist.training.comparison import Extent, pays_otherwise
 
-_HELD_OUT_EVERY = 20  # episodes
-_ROLLOUT_STEPS = 2**16
-
-
-class StoredReplay(Replay):
-    """Filled once. A checkpoint leaves out its rows, as they can be read again."""
-
-    def __init__(
-        self,
-        data: Dataset,
-        ranges: np.ndarray,
-        windows: Windows,
-        device: str = "cpu",
-        draw_tasks: Callable[[int], np.ndarray] | None = None,
-    ) -> None:
-        """Files do not say which tasks were played, so each step may be given a drawn one."""
-        super().__init__(data.spec, capacity := rows_for(ranges), windows, device)
-        source = StoredSteps(data, ranges)
-        while source.steps_left:
-            rollout = source.take(min((capacity - 1) // 2, _ROLLOUT_STEPS))
-            if draw_tasks:
-                rollout.transitions.task[:] = draw_tasks(len(rollout.transitions))
-            self.add(rollout)
-
-    def state_dict(self) -> State:
-        return {}
+_HELD_OUT_EVERY = 20  # steps
 
 
-def rows_for(ranges: np.ndarray) -> int:
-    """One for each step and each episode's end, and a spare one so that the ring never turns."""
-    return int(np.diff(ranges).sum()) + len(ranges) + 1
+def held_out_steps(config: Config, data: Dataset) -> int:
+    return max(data.steps // _HELD_OUT_EVERY, 1) if config.env.id is None else 0
 
 
-def split(config: Config, data: Dataset) -> tuple[list[np.ndarray], np.ndarray]:
-    """The ranges of steps [episodes, 2] for each shard, and those that are held out."""
-    stops = data.lengths.cumsum()
-    ranges, held_out = np.column_stack([stops - data.lengths, stops]), np.zeros((0, 2), np.int64)
-    if config.env.id is None:
-        if stops[-1] == 1:
-            raise InputError(f"data.path: {data.path} has one step, so none can be held out")
-        if len(ranges) == 1:
-            cut = stops[0] - max(stops[0] // _HELD_OUT_EVERY, 1)
-            ranges = np.array([[0, cut], [cut, stops[0]]])
-        is_held = np.arange(len(ranges))[::-1] % _HELD_OUT_EVERY == 0
-        ranges, held_out = ranges[~is_held], ranges[is_held]
-    if (shards := config.replay.shards) > len(ranges):
+def held_out(config: Config, data: Dataset) -> Dataset:
+    return data.only(_is_held_out(config, data))
+
+
+def shard(config: Config, data: Dataset, index: int) -> Dataset:
+    """The episodes that are not held out are dealt in turn."""
+    if data.steps == held_out_steps(config, data):
+        raise InputError(f"data.path: {data.path} has one step, so none can be held out")
+    data = data if config.env.id else data.only(~_is_held_out(config, data))
+    if (shards := config.replay.shards) == 1:
+        return data
+    if shards > len(lengths := data.lengths):
         raise InputError(
-            f"replay.shards: {shards} shards need as many episodes, but there are {len(ranges)}"
+            f"replay.shards: {shards} shards need as many episodes, but there are {len(lengths)}"
         )
-    return [ranges[index::shards] for index in range(shards)], held_out
+    return data.only(np.repeat(np.arange(len(lengths)) % shards == index, lengths))
+
+
+def _is_held_out(config: Config, data: Dataset) -> np.ndarray:
+    """Whole episodes from all over the data, and the end of one more to make up the number."""
+    lengths, wanted = data.lengths, held_out_steps(config, data)
+    backwards = np.arange(len(lengths))[::-1]
+    order = np.concatenate([backwards[k::_HELD_OUT_EVERY] for k in range(_HELD_OUT_EVERY)])
+    fitting = lengths[order].cumsum().searchsorted(wanted, "right")
+    (is_whole := np.zeros(len(lengths), bool))[order[:fitting]] = True
+    steps, stop = np.repeat(is_whole, lengths), lengths[: order[fitting] + 1].sum()
+    steps[stop - (wanted - lengths[is_whole].sum()) : stop] = True
+    return steps
+
+
+def compare(
+    config: Config, data: Dataset, factory: EnvFactory, suite: Suite, may_refuse: bool
+) -> tuple[list[str], bool]:
+    """Warnings on where the data and the environment differ, and whether the rewards do."""
+    uses_rewards = suite.weights is not None or not is_reward_free(config.features)
+    compares_rewards = uses_rewards and data.has_rewards
+    mismatches = Extent.of(data).mismatches(factory, data.spec, rewards_too=False)
+    for each in mismatches:
+        if each.is_certain and may_refuse:
+            raise InputError(f"data.path: {data.path} cannot be from env.id, as {each.text}")
+    warnings = [each.text for each in mismatches]
+    assert data.sample is not None
+    if compares_rewards and pays_otherwise(data.sample, factory, data.spec.observations):
+        outcome = "The agent learns the stored ones, and is scored on the environment's"
+        if is_reward_free(config.features):
+            outcome = "So each w is inferred from fresh steps of the environment"
+        differ = f"the data's rewards are not those that {factory.id} pays for like steps"
+        return [*warnings, f"{differ}. {outcome}"], True
+    return warnings, False
 
 
 def require_fitting_keys(config: Config) -> None:
     """A key that cannot act is refused, or a user would think that it had."""
     if not config.data.path:
-        for key, is_set in (
-            ("total_updates", config.total_updates),
-            ("data.support", config.data != type(config.data)()),
-        ):
-            if is_set:
-                raise InputError(f"{key}: is for a run on a data set, but data.path is not set")
+        idle = [
+            f"data.{name}" for name, value in config.data if value != getattr(DataConfig(), name)
+        ]
+        for key in ["total_updates"] * bool(config.total_updates) + idle:
+            raise InputError(f"{key}: is for a run on a data set, but data.path is not set")
         return
     if config.env.action_mask:
-        raise InputError("env.action_mask: data sets hold no masks; data.support stands in for one")
+        raise InputError(
+            "env.action_mask: data sets hold no masks, and data.support stands in for one. "
+            "Train without it, and give it to sfdist evaluate"
+        )
     if config.baseline != "none":
         raise InputError(f"baseline: {config.baseline} collects its own steps, so unset data.path")
     if config.env.id is None:
@@ -111,7 +117,7 @@ def require_rewards(config: Config, data: Dataset, suite: Suite | None) -> None:
         )
     if data.has_rewards:
         return
-    if not features.is_learned or learned_kind(features).needs_rewards:
+    if not is_reward_free(features):
         raise InputError(
             f"{found}, but features.kind={features.kind} learns from the cumulants. "
             "features.kind=fb needs no rewards"

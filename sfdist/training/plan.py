@@ -15,6 +15,8 @@ from sfdist.data.feed import Sampler
 from sfdist.data.replay import Replay, bytes_per_row
 from sfdist.data.sampling import Windows
 from sfdist.data.sets.dataset import Dataset
+from sfdist.data.sets.stored import StoredReplay, stored_bytes
+from sfdist.data.steps import Steps
 from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.inspection import inspect_or_refuse
@@ -35,7 +37,9 @@ from sfdist.methods.choice import (
 )
 from sfdist.training import checks, offline
 from sfdist.training.collector import Collector, build_collector
+from sfdist.training.fingerprint import fingerprint_and_change
 from sfdist.training.inputs import Inputs
+from sfdist.training.labelled import FreshlyLabelled, collect_labelled
 from sfdist.training.pacing import Pace, data_pace, pace_for
 from sfdist.training.probe import Probe, World
 from sfdist.training.resolution import Resolved
@@ -55,6 +59,7 @@ class Plan:
     world: World | None  # None on a data set with no `env.id`
     data: Dataset | None
     shard_capacity: int
+    shard_bytes: int
     pace: Pace
     schedule: Schedule
     windows: Windows
@@ -63,12 +68,14 @@ class Plan:
     footprint: Footprint
     inputs: Inputs
     left_out: list[str]  # the parts of an observation that cannot be encoded
+    warnings: list[str]  # on the data and the environment
+    relabels: bool  # whether w is inferred from fresh steps, as the data's rewards are others
 
     @classmethod
     def check(cls, config: Config, saved: SavedRun | None = None) -> Self:
         """Try each of the user's parts once, so that bad input is met before any training."""
         offline.require_fitting_keys(config)
-        probe = Probe.of(config)
+        probe = Probe.of(config, saved.spec.env if saved else None)
         resolved, data = Resolved.of(config, probe, saved), probe.data
         config, env = resolved.config, resolved.env
         checks.require_fitting_discount(config, env, method_class(resolved.method).landmarks > 0)
@@ -79,6 +86,11 @@ class Plan:
         suite = world.suite if world else None
         if data:
             offline.require_rewards(config, data, suite)
+        warnings, pays_otherwise = list[str](), False
+        if data and world:
+            warnings, pays_otherwise = offline.compare(
+                config, data, world.factory, world.suite, may_refuse=not saved
+            )
 
         spec = replace(saved.spec, settings=resolved.settings) if saved else _spec(resolved, suite)
         (footprint := Footprint.of(spec)).require_room_to_plan()
@@ -88,7 +100,7 @@ class Plan:
         if saved:
             saved.require_fit(model)
 
-        shard_capacity, pace = _capacity_and_pace(config, env, data)
+        shard_capacity, shard_bytes, pace = _sizes_and_pace(config, env, data)
         schedule = Schedule.for_run(config, pace.total_updates, model.features.has_tasks)
         if saved:  # else a longer run would warm up again
             schedule = replace(schedule, warmup_updates=saved.warmup_updates)
@@ -96,20 +108,28 @@ class Plan:
             windows = windows_for(build_methods(model, Run(config, schedule)))
         if data:
             offline.require_episodes(config, data, windows)
+        fingerprint = None
+        if world:
+            earlier = saved.inputs.fingerprint if saved else None
+            fingerprint, changes = fingerprint_and_change(world.factory, earlier)
+            warnings += changes
         return cls(
             config=config,
             spec=spec,
             world=world,
             data=data,
             shard_capacity=shard_capacity,
+            shard_bytes=shard_bytes,
             pace=pace,
             schedule=schedule,
             windows=windows,
             source=resolved.source,
             saved=saved,
             footprint=footprint,
-            inputs=Inputs.of(config, saved.inputs if saved else None, data),
+            inputs=Inputs.of(config, saved.inputs if saved else None, data, fingerprint),
             left_out=probe.env.observations.left_out,
+            warnings=warnings,
+            relabels=pays_otherwise and is_reward_free(config.features),
         )
 
     @property
@@ -130,11 +150,8 @@ class Plan:
 
     @property
     def labelled_steps(self) -> int:
-        return self.suite.labelled_steps if self.world else 0
-
-    @property
-    def shard_bytes(self) -> int:
-        return self.shard_capacity * bytes_per_row(self.spec.env)
+        """That an evaluation takes from the replay."""
+        return self.suite.labelled_steps if self.world and not self.relabels else 0
 
     def block_windows(self, updates: int) -> int:
         """The most that a learner samples in a block."""
@@ -157,7 +174,7 @@ class Plan:
             method, self.factory, index, stream(self.config.seed, purpose, index)
         )
 
-    def shard(self, index: int, device: str = "cpu") -> Replay:
+    def shard(self, index: int, device: str = "cpu") -> Steps:
         return self.shard_writer(index, device).replay
 
     def shard_writer(self, index: int, device: str = "cpu") -> ReplayWriter:
@@ -194,22 +211,24 @@ class Plan:
         if self.world or not self.data:
             from sfdist.rllib.evaluator import RLlibEvaluator  # RLlib takes seconds to import
 
-            return RLlibEvaluator(self.spec, self.factory, self.suite)
-        replay = offline.StoredReplay(
-            self.data, offline.split(self.config, self.data)[1], self.windows
-        )
+            judge = RLlibEvaluator(self.spec, self.factory, self.suite)
+            collect = partial(collect_labelled, self.config, self.spec, self.factory)
+            collect = partial(collect, count=self.suite.labelled_steps)
+            return FreshlyLabelled(judge, collect) if self.relabels else judge
+        replay = StoredReplay(offline.held_out(self.config, self.data), self.windows)
         size = self.config.learner.batch_size
         with seeded_globals(0):
             batches = [replay.sample(size) for _ in range(math.ceil(_HELD_OUT_ROWS / size))]
         return HeldOutJudge(self.spec, batches)
 
-    def _stored_replay(self, data: Dataset, index: int, device: str) -> Replay:
+    def _stored_replay(self, data: Dataset, index: int, device: str) -> Steps:
         model, draw_tasks = build_model(self.spec), None
         if model.features.has_tasks:
             tasks = method_class(self.spec.method).played_tasks(self.config, model)
             draw_tasks = partial(tasks.sample, stream(self.config.seed, "replay", index))
-        ranges = offline.split(self.config, data)[0][index]
-        return offline.StoredReplay(data, ranges, self.windows, device, draw_tasks)
+        return StoredReplay(
+            offline.shard(self.config, data, index), self.windows, device, draw_tasks
+        )
 
     @property
     def _world(self) -> World:
@@ -243,14 +262,15 @@ def _spec(resolved: Resolved, suite: Suite | None) -> ModelSpec:
     return replace(spec, training_tasks=unit(tasks).tolist())
 
 
-def _capacity_and_pace(config: Config, env: EnvSpec, data: Dataset | None) -> tuple[int, Pace]:
-    """The capacity is that of the largest shard."""
+def _sizes_and_pace(config: Config, env: EnvSpec, data: Dataset | None) -> tuple[int, int, Pace]:
+    """The rows and the bytes of the largest shard, and the pace."""
     row_bytes = bytes_per_row(env)
     if data:
-        shards = offline.split(config, data)[0]
-        return max(map(offline.rows_for, shards)), data_pace(config, row_bytes)
+        shards = (offline.shard(config, data, index) for index in range(config.replay.shards))
+        size, rows = max((stored_bytes(each), each.steps) for each in shards)
+        return rows, size, data_pace(config, row_bytes)
     rows = math.ceil(_capacity(config, row_bytes) / config.replay.shards)
-    return rows, pace_for(config, row_bytes, rows)
+    return rows, rows * row_bytes, pace_for(config, row_bytes, rows)
 
 
 def _capacity(config: Config, row_bytes: int) -> int:

@@ -1,21 +1,20 @@
 """A first look at a run's environment and data set, which tells its spaces."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
-from sfdist.agent.features.phi import learned_kind
-from sfdist.agent.model import ModelSpec
-from sfdist.base.errors import InputError
-from sfdist.base.paths import Location
+from sfdist.agent.features.phi import is_reward_free
 from sfdist.base.watchdog import clock
-from sfdist.config.loading import CONFIG, load_config
 from sfdist.config.schema import Config
 from sfdist.data.sets.dataset import Dataset
+from sfdist.data.sets.ends.reading import Reading
 from sfdist.data.sets.formats import locate
 from sfdist.data.transitions import EnvSpec, Transitions
+from sfdist.envs.episodes import terminates_after
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
-from sfdist.tracking.console import say
+from sfdist.training.source import features_of
 
 
 @dataclass(frozen=True)
@@ -34,19 +33,22 @@ class Probe:
     first_step: tuple[EnvFactory, Transitions, float] | None  # with its seconds
 
     @classmethod
-    def of(cls, config: Config) -> Self:
-        env, first_step, time_limit = None, None, config.env.max_episode_steps
+    def of(cls, config: Config, saved: EnvSpec | None = None) -> Self:
+        """With no environment, a run that goes on keeps the spaces that it `saved`."""
+        env, first_step = None, None
         if config.env.id or not config.data.path:
             takes_scalar = config.features.is_learned or config.features.source is not None
             factory = EnvFactory(config.env, takes_scalar)
             clock.slowest_step_s = 0
             env, step = factory.first_step()
             first_step = factory, step, clock.slowest_step_s
-            time_limit = time_limit or factory.registered_time_limit
         if not config.data.path:
             assert env is not None
             return cls(env, None, first_step)
-        data = Dataset.check(locate(config.data.path), env, time_limit)
+        reading = _reading(config, first_step[0] if first_step else None)
+        data = Dataset.check(locate(config.data.path), env, reading)
+        if saved and not env:
+            data = replace(data, spec=saved)
         return cls(data.spec, data, first_step)
 
     @property
@@ -64,21 +66,10 @@ class Probe:
         return World(factory, suite, step_s)
 
 
-def hosting(
-    run_dir: Location, factory: EnvFactory, env: EnvSpec, agent: ModelSpec
-) -> tuple[EnvFactory, EnvSpec]:
-    """The environment as a run's agent must meet it. Refuses one that it was not made for."""
-    if load_config(run_dir / CONFIG).env.id is None and env.can_host(agent.env):
-        if difference := env.difference_from(agent.env, rewards_too=False):
-            say(
-                f"Warning: the run took its spaces from its data, so make sure that they came from "
-                f"{factory.id}. That differs in {difference}."
-            )
-        seen = replace(agent.env, num_cumulants=env.num_cumulants)
-        factory, env = factory.with_actions(agent.env.actions), seen
-    has_tasks = not agent.features.is_learned or learned_kind(agent.features).needs_rewards
-    if difference := env.difference_from(agent.env, rewards_too=has_tasks):
-        raise InputError(
-            f"env.id: {factory.id} differs from the training environment in {difference}"
-        )
-    return factory, env.encoded_as(agent.env)
+def _reading(config: Config, factory: EnvFactory | None) -> Reading:
+    data, limit = config.data, config.env.max_episode_steps
+    reading = Reading(data.ends, data.terminals, limit, is_reward_free(features_of(config)))
+    if factory is None:
+        return reading
+    limit = limit or factory.registered_time_limit
+    return replace(reading, time_limit=limit, terminates_after=partial(terminates_after, factory))

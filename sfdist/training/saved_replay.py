@@ -6,6 +6,7 @@ import numpy as np
 
 from sfdist.base.state import State, from_bytes, to_bytes
 from sfdist.data.replay import Replay
+from sfdist.data.steps import Steps
 from sfdist.storage.checkpoint import Digests, Draft
 
 # Fewer new rows stay in the checkpoint itself, or frequent saves would leave a mass of files.
@@ -13,7 +14,7 @@ _LEAST_SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 2**22, 2**26
 
 
 class ReplayWriter:
-    def __init__(self, replay: Replay, name: str, saved: State | None = None) -> None:
+    def __init__(self, replay: Steps, name: str, saved: State | None = None) -> None:
         """`saved` is the state that the replay was loaded from, if its rows kept their places."""
         self.replay, self._name, saved = replay, name, saved or {}
         self._segments: list[tuple[str, int]] = saved.get("segments", [])  # with where each stops
@@ -21,9 +22,9 @@ class ReplayWriter:
         self._open_rows: list[int] = saved.get("open_rows", [])
 
     def save(self, draft: Draft) -> Digests:
-        replay, state = self.replay, self.replay.state_dict()
-        if not state:  # a data set's rows are read again
+        if not isinstance(replay := self.replay, Replay):  # a data set's rows are read again
             return draft.digests
+        state = replay.state_dict()
         oldest, stop = state["oldest"], state["written"]
         self._segments = [each for each in self._segments if each[1] > oldest]
         if not draft.has_shared([name for name, _ in self._segments]):

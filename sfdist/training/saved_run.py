@@ -56,11 +56,11 @@ class SavedRun:
     notice: str | None  # for a run that cannot go on as it was trained
 
     @classmethod
-    def latest(cls, run_dir: Location) -> Self | None:
+    def latest(cls, run_dir: Location, check_all: bool = True) -> Self | None:
         if checkpoint.newest_folder(run_dir) is None:
             return None
         names = [*AGENT_FILES, PROGRESS, INPUTS, upgrade.HYPERPARAMETERS]
-        found = checkpoint.load_latest(run_dir, names, check_all=True)
+        found = checkpoint.load_latest(run_dir, names, check_all)
         if PROGRESS not in found.files:
             raise InputError(
                 f"run_dir: {found.folder} holds no replay or optimiser, so the run cannot go on. "
@@ -86,6 +86,11 @@ class SavedRun:
 
     def shard(self, index: int) -> State:
         return with_all_rows(upgrade.shard(self.part(shard_part(index))), self.folder.read)
+
+    def newest_rows(self) -> np.ndarray:
+        """Of the first shard, without reading all of it."""
+        own = upgrade.shard(self.part(shard_part(0)))
+        return (self.part(own["segments"][-1][0]) if own["segments"] else own)["rows"]
 
     def collector(self) -> State:
         return upgrade.collector(self.part(COLLECTOR))

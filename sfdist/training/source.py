@@ -1,12 +1,31 @@
 """A run that starts from the features of another."""
 
-from sfdist.agent.saved import read_agent
+from sfdist.agent.model import ModelSpec
+from sfdist.agent.saved import Snapshot, read_agent
 from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.config.changes import changed
-from sfdist.config.schema import Config
+from sfdist.config.schema import Config, FeaturesConfig
 from sfdist.data.transitions import EnvSpec, Weights
 
 _SHARED = "encoder", "encoder_kwargs", "hidden"  # phi is built from these
+
+
+def features_of(config: Config) -> FeaturesConfig:
+    """As far as their kind goes, those that the run will have."""
+    features = config.features
+    return (
+        features
+        if features.is_learned or not features.source
+        else _read(features.source)[0].features
+    )
+
+
+def _read(source: Location) -> tuple[ModelSpec, Snapshot]:
+    try:
+        return read_agent(source.expanduser())
+    except InputError as error:
+        raise InputError(f"features.source: {error}") from None
 
 
 def adopt_source(config: Config, env: EnvSpec) -> tuple[Config, EnvSpec, Weights]:
@@ -17,10 +36,7 @@ def adopt_source(config: Config, env: EnvSpec) -> tuple[Config, EnvSpec, Weights
     features, source = config.features, config.features.source
     if source is None:
         return config, env, {}
-    try:
-        spec, snapshot = read_agent(source.expanduser())
-    except InputError as error:
-        raise InputError(f"features.source: {error}") from None
+    spec, snapshot = _read(source)
     if not spec.features.is_learned:
         raise InputError(f"features.source: {source} has given features, so it learned none")
     if difference := env.difference_from(spec.env, rewards_too=False):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sfdist.agent.saved import Snapshot
 from sfdist.base.seeding import draw_seed, seeded_globals, stream
 from sfdist.data.batch import Batch
-from sfdist.data.feed import Feed
+from sfdist.data.feed import Feed, Sampler
 from sfdist.data.replay import Replay
 from sfdist.data.transitions import Rollout
 from sfdist.learning.replicas import Replicas
@@ -56,7 +56,7 @@ class Trainer:
     def save(self, draft: Draft, env_steps: int) -> Digests:
         return write_learner(draft, self.learner, env_steps)
 
-    def _sampler(self) -> Feed | Replay:
+    def _sampler(self) -> Sampler:
         return self._feed
 
     @contextmanager
@@ -71,6 +71,7 @@ class ReplayTrainer(Trainer):
 
     def add(self, rollout: Rollout) -> None:
         with self._timed("data"):
+            assert isinstance(self.replay, Replay)
             self.replay.add(rollout)
 
     def train(self, updates: int, fetch: Callable[[], Batch] | None = None) -> LearnerReport:
@@ -82,7 +83,7 @@ class ReplayTrainer(Trainer):
         super().save(draft, env_steps)
         return self._writer.save(draft)
 
-    def _sampler(self) -> Feed | Replay:
+    def _sampler(self) -> Sampler:
         """All learners choose alike, as a GPU and a CPU would draw different rows."""
         fits = self._replicas.agree(has_room_for_replay(self._plan.shard_bytes, self._device))
         self._writer = self._plan.shard_writer(0, self._device if fits else "cpu")

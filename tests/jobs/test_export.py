@@ -102,6 +102,40 @@ def test_entries_that_never_varied_do_not_spoil_the_policy(tmp_path):
     assert_same_actions(found, agent.act_batch(obs, w))
 
 
+def clock_run(folder, dtype, *settings):
+    """Of Unix times within a minute. Action 1 pays in its first half."""
+    rng = np.random.default_rng(0)
+    second, action, ones = rng.uniform(0, 60, (2000, 1)), rng.integers(2, size=2000), np.ones(2000)
+    obs = (1.7e9 + second).astype(dtype) * (10**4 if dtype == np.int64 else 1)
+    arrays = {"observations": obs, "actions": action, "terminals": ones, "timeouts": 0 * ones}
+    arrays["rewards"] = np.c_[action == (second[:, 0] < 30), action]
+    data = f"data.path={stored.write_flat(folder / 'steps.npz', arrays)}", "env.id=null"
+    run = sfdist.train(runs.small(*data, "total_updates=150", f"run_dir={folder}/run", *settings))
+    return run.run_dir, obs, second[:, 0] < 30
+
+
+@pytest.mark.parametrize(
+    ("dtype", "suffix", "memory"),
+    [
+        (np.float64, ".pt2", "none"),
+        pytest.param(np.float64, ".onnx", "stack", marks=pytest.mark.slow),
+        pytest.param(np.int64, ".onnx", "none", marks=pytest.mark.slow),
+    ],
+)
+def test_a_signal_that_float32_would_lose_keeps_its_digits(dtype, suffix, memory, tmp_path):
+    run_dir, obs, best = clock_run(tmp_path, dtype, f"network.memory={memory}")
+    inputs = {"obs": obs, "w": np.tile(np.float32([1, 0]), (len(obs), 1))}
+    inputs |= {"memory": np.zeros((len(obs), 4))} if memory == "stack" else {}
+    assert (exported(run_dir, suffix)(inputs)[0] == best).mean() > 0.95
+
+
+def test_a_file_is_checked_on_what_the_run_has_seen(tmp_path, monkeypatch, capsys):
+    run_dir, *_ = clock_run(tmp_path, np.float64)
+    monkeypatch.setattr("sfdist.agent.graph._needs_64_bits", lambda *_: False)
+    assert main(["export", str(run_dir), f"out={tmp_path}/a.pt2"]) == 1
+    assert "of the observations that the run has seen" in capsys.readouterr().err
+
+
 def test_a_file_that_acts_otherwise_is_not_written(fork_run, tmp_path, monkeypatch, capsys):
     def always_left(graph):
         return b"", lambda inputs: [np.full(len(inputs["w"]), 7)]
@@ -112,8 +146,11 @@ def test_a_file_that_acts_otherwise_is_not_written(fork_run, tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
-def test_any_batch_size_with_no_sfdist(fork_run, tmp_path):
+def test_any_batch_size_with_no_sfdist(fork_run, tmp_path, capsys):
     assert main(["export", str(fork_run.run_dir), f"out={tmp_path}/a.pt2"]) == 0
+    printed = capsys.readouterr().out
+    assert f"written by torch {torch.__version__}" in printed
+    assert "random inputs alone" not in printed
     program = """if True:
         import sys; sys.modules.update(sfdist=None, ray=None)
         import torch

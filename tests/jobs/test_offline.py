@@ -92,7 +92,7 @@ def test_with_no_environment_psi_is_exact_and_errors_are_held_out(fork_data, tmp
     summary = train(
         fork_data, tmp_path, "evaluation.every_steps=100", "checkpoint.agent_every_steps=200"
     )
-    assert "Read Minari data" in capsys.readouterr().out
+    assert "learns from 570 steps, and holds out 30." in capsys.readouterr().out
     assert (summary["env_steps"], summary["updates"]) == (0, 400)
     assert summary["held_out/vector_loss"] < 0.05
     psi = sfdist.load(tmp_path).successor_features(0, [-1, 2])
@@ -156,13 +156,17 @@ def test_a_run_may_grow_but_keeps_its_data(fork_data, tmp_path):
     assert updates == sorted(updates)
 
 
-def test_shards_and_held_out_episodes_share_no_step(fork_data):
-    plan = Plan.check(settings(fork_data, "collectors.count=1", "replay.shards=3"))
-    shards, held_out = offline.split(plan.config, plan.data)
-    steps = [step for part in (*shards, held_out) for ends in part for step in range(*ends)]
-    assert sorted(steps) == list(range(600))
-    assert len(held_out) == -(-len(plan.data.lengths) // 20)
-    assert [len(plan.shard(i)) for i in range(3)] == [np.diff(each).sum() for each in shards]
+@pytest.mark.parametrize("lengths", [[20, 2000], [2000, 20], [2020], [101] * 20, [1, 2, 98] * 20])
+def test_a_twentieth_of_the_steps_is_held_out_and_each_other_is_in_one_shard(lengths, tmp_path):
+    path = stored.write_flat(tmp_path / "a.npz", stored.d4rl_arrays(stored.episodes(lengths)))
+    shards = 1 + 2 * (len(lengths) > 2)
+    config = settings(path, "features.kind=reward", "collectors.count=1", f"replay.shards={shards}")
+    plan = Plan.check(config)
+    held_out = offline.held_out(config, plan.data)
+    parts = [offline.shard(config, plan.data, index) for index in range(shards)]
+    assert held_out.steps == 101
+    assert (sum(each.fates > 0 for each in (*parts, held_out)) == 1).all()
+    assert [len(plan.shard(index)) for index in range(shards)] == [each.steps for each in parts]
 
 
 @pytest.mark.parametrize(

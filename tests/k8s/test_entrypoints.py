@@ -108,9 +108,11 @@ def test_the_s3_overlays_job_needs_no_volume(pods, prefix, s3_proxy):
     assert json.loads((run_dir / "summary.json").read_bytes())["env_steps"] == 3000
 
 
-def test_the_heads_hook_has_a_job_save_and_fail_so_that_it_is_tried_again(pods):
-    job = pods.submit("launch/usfa.py run_dir=/runs/stopped checkpoint.every_s=999")
-    run_dir = pods.folder / "runs/stopped"
+@pytest.mark.parametrize("collectors", [0, 1])
+def test_the_heads_hook_has_a_job_save_and_fail_so_that_it_is_tried_again(pods, collectors):
+    settings = f"run_dir=/runs/stopped-{collectors} collectors.count={collectors}"
+    job = pods.submit(f"launch/usfa.py {settings} checkpoint.every_s=999")
+    run_dir = pods.folder / f"runs/stopped-{collectors}"
     wait_until(lambda: any(run_dir.glob("checkpoints/000001-*")))
     finish(pods.start(" ".join(pods.container["lifecycle"]["preStop"]["exec"]["command"])))
     assert any(run_dir.glob("checkpoints/000002-*"))

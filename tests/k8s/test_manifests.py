@@ -103,7 +103,9 @@ def test_it_is_closed_to_the_outside_and_a_retry_finds_its_run(overlay):
         volumes = {volume["name"]: volume for volume in pod["volumes"]}
         if overlay == "s3":
             assert set(volumes) == {"config", "shared-memory"}
-            assert pod["containers"][0]["envFrom"] == [{"secretRef": {"name": "s3"}}]
+            assert pod["containers"][0]["envFrom"] == [
+                {"secretRef": {"name": "s3", "optional": True}}
+            ]
         else:
             claim = volumes["runs"]["persistentVolumeClaim"]["claimName"]
             assert claim == items["PersistentVolumeClaim"]["metadata"]["name"]
@@ -122,6 +124,8 @@ def test_the_pods_that_a_job_waits_for_are_enough_to_learn_and_are_not_spot(over
     learners, spot = cluster_of(items)["workerGroupSpecs"]
     assert (spot["replicas"], cluster_of(items)["enableInTreeAutoscaling"]) == (0, True)
     limits = learners["template"]["spec"]["containers"][0]["resources"]["limits"]
+    shared = learners["template"]["spec"]["volumes"][-1]["emptyDir"]["sizeLimit"]
+    assert shared == {"gpu": "512Mi", "gpus": "2Gi"}[overlay]
     config = sfdist.Config(**yaml.safe_load(items["ConfigMap"]["data"]["train.yaml"]))
     assert config.learner.count == int(limits["nvidia.com/gpu"])
     check_fit(config, [Node(int(limits["cpu"]), config.learner.count)], resumes=True)

@@ -8,7 +8,7 @@ import runs
 from folders import write_run, write_sweep
 
 from sfdist.cli import main
-from sfdist.reports.ranking import rank
+from sfdist.reports.ranking import cautions, rank
 from sfdist.reports.study import Study
 from sfdist.storage.sweep_folder import ERROR, VALIDATION
 
@@ -75,6 +75,20 @@ def test_names_stay_text_in_the_csv_and_the_figures(tmp_path):
     assert "<script" not in (tmp_path / "report.html").read_text()
     drawn = ElementTree.parse(tmp_path / "report/learning.svg").getroot().itertext()
     assert set(names) <= set(drawn)
+
+
+@pytest.mark.parametrize(
+    ("other", "order"),
+    [("gpi.samples=3", [1, 0]), ("gamma=0.6", [0, 1]), ("env.max_episode_steps=3", [0, 1])],
+)
+def test_only_runs_that_were_tested_alike_are_ranked(other, order, tmp_path):
+    folders = (
+        write_run(tmp_path / "a", 0, [0, 0, 0.1]),
+        write_run(tmp_path / "b", 0, [0, 0, 0.9], other),
+    )
+    study = Study.comparing(list(map(Study.of_folder, folders)), tmp_path / "both")
+    assert [each.runs[0].folder for each in rank(study)] == [folders[i] for i in order]
+    assert any("not ranked" in each for each in cautions(study)) == (order == [0, 1])
 
 
 def test_single_runs_are_compared_by_what_differs_between_them(tmp_path, capsys):

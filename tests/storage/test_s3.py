@@ -1,6 +1,8 @@
-"""Checkpoints and the lease, on a real S3 server."""
+"""Checkpoints and the lease, on two real S3 servers."""
 
+import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,11 +11,15 @@ from s3_server import KEY_ID, SECRET
 from sfdist.base import s3_client
 from sfdist.base.errors import SfdistError, SfdistWarning
 from sfdist.base.s3_path import S3Path
-from sfdist.storage import checkpoint, lease, run_folder
+from sfdist.storage import checkpoint, lease, parts, run_folder
 from sfdist.storage.lease import Lease
 from sfdist.storage.stores import store_at
 
-pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore:.*lapses in")]
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.filterwarnings("ignore:.*lapses in"),
+    pytest.mark.parametrize("s3_proxy", ["seaweedfs", "minio"], indirect=True),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +90,10 @@ def test_nor_is_a_refusal(prefix, s3_proxy):
         checkpoint._read(folder, ["data"], check_all=True)
 
 
-@pytest.mark.parametrize("refusal", [(400, "RequestTimeout"), (409, "ConditionalRequestConflict")])
+@pytest.mark.parametrize(
+    "refusal",
+    [(400, "RequestTimeout"), (409, "ConditionalRequestConflict"), (409, "OperationAborted")],
+)
 def test_a_refusal_that_passes_is_retried(prefix, s3_proxy, refusal):
     tag = None
     for content in b"first", b"second":
@@ -116,7 +125,7 @@ def test_of_eight_writers_one_wins(prefix, monkeypatch):
     start, end = threading.Barrier(8), threading.Barrier(8, timeout=60)
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(contend, range(8))) == 1
-    assert not prefix.exists()
+    assert (prefix / ".lock").read_bytes() == b""
 
 
 def test_a_dead_holders_lease_is_waited_for(prefix):
@@ -156,6 +165,100 @@ def test_a_late_append_erases_no_rows_of_the_next_holder(prefix, monkeypatch):
         patch.setattr(S3Path, "read_tagged", held_up)
         store.append("rows", b" a")
     assert store.read("rows") == b"a b b"
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_writer_that_wakes_after_the_next_has_finished_is_refused(prefix, is_deleted):
+    asleep = Lease(prefix / ".lock", wait_s=0).__enter__()
+    asleep._is_released.set()  # it renews no more, as when its process is paused
+    with Lease(prefix / ".lock", wait_s=0):
+        pass
+    if is_deleted:
+        (prefix / ".lock").unlink()
+    with pytest.raises(SfdistError, match="taken over"):
+        asleep.require()
+
+
+def test_a_lease_that_was_given_back_is_taken_at_once(prefix, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
+    for steps in 1, 2:
+        with run_folder.hold(prefix):
+            save(prefix, steps, bytes([steps]))
+    assert latest(prefix) == bytes([2])
+
+
+@pytest.mark.parametrize("header", ["If-Match", "If-None-Match"])
+def test_a_store_that_ignores_a_condition_is_refused(prefix, s3_proxy, monkeypatch, header):
+    def write_if(path, content, tag):
+        if (tag is None) != (header == "If-None-Match"):
+            return conditional(path, content, tag)
+        path.write_bytes(content)
+        return path.listed().tag
+
+    conditional = S3Path.write_if
+    monkeypatch.setattr(S3Path, "write_if", write_if)
+    with pytest.raises(SfdistError, match="ignores the conditions"), run_folder.hold(prefix):
+        pytest.fail("it was let in")
+    assert not prefix.exists()
+
+
+@pytest.mark.parametrize(
+    ("method", "refusal", "cause"),
+    [
+        ("PUT", (501, "NotImplemented"), "conditional"),
+        ("DELETE", (403, "AccessDenied"), "permissions"),
+    ],
+)
+def test_what_a_store_will_never_do_is_no_outage(
+    prefix, s3_proxy, monkeypatch, method, refusal, cause
+):
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
+    s3_proxy.outage = lambda request: refusal if request.command == method else None
+    with pytest.raises(SfdistError, match=f"refused.*{refusal[1]}.*{cause}"):
+        prefix.write_if(b"content", None)
+        prefix.unlink()
+
+
+def test_an_upload_whose_last_answer_is_lost_is_made_again(prefix, s3_proxy):
+    def forget_the_upload(request):
+        if "uploadId" in request.path and request.command != "PUT" and not refused:
+            refused.append(request.command)
+            return 404, "NoSuchUpload"
+        return None
+
+    refused, s3_proxy.outage = [], forget_the_upload
+    prefix.write_bytes(content := os.urandom(6 * 2**20))
+    assert (refused, prefix.read_bytes() == content) == (["POST"], True)
+
+
+def test_a_slow_link_is_given_ever_more_time(prefix, s3_proxy, monkeypatch):
+    monkeypatch.setattr(s3_client, "_READ_TIMEOUT_S", 0.25)
+    prefix.exists()
+    s3_proxy.outage = lambda request: time.sleep(0.6 * (request.command == "PUT"))
+    prefix.write_bytes(b"content")
+    assert prefix.read_bytes() == b"content"
+
+
+def test_traffic_grows_with_the_rows_and_any_copy_has_them_all(
+    prefix, s3_proxy, tmp_path, monkeypatch
+):
+    def traffic(rows):
+        s3_proxy.requests.clear()
+        for row in rows:
+            run_folder.append_line(prefix / "metrics.jsonl", row)
+        return sum(size for *_, size in s3_proxy.requests)
+
+    monkeypatch.setattr(parts, "PART_BYTES", 1000)
+    rows = [{"row": number, "text": "x" * 200} for number in range(60)]
+    with run_folder.hold(prefix):
+        first, _, last = traffic(rows[:20]), traffic(rows[20:40]), traffic(rows[40:])
+        assert last < 1.2 * first < 5 * 20 * 220
+        assert run_folder.read_rows(prefix / "metrics.jsonl") == rows
+        for key in prefix.objects():
+            (prefix / key).download(tmp_path / "copy" / key)
+    assert run_folder.whole_rows(tmp_path / "copy/metrics.jsonl") == rows
+    assert set(prefix.objects()) - {".lock"} == {"metrics.jsonl"}
+    assert (prefix / "metrics.jsonl").read_bytes() == (tmp_path / "copy/metrics.jsonl").read_bytes()
 
 
 def test_wrong_credentials_and_buckets_are_named_without_the_secrets(prefix, monkeypatch):

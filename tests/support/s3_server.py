@@ -1,4 +1,4 @@
-"""SeaweedFS on loopback, behind a proxy that can fail as a real store does."""
+"""SeaweedFS or MinIO on loopback, behind a proxy that can fail as a real store does."""
 
 import contextlib
 import http.client
@@ -17,19 +17,21 @@ _SLOW_DOWN = f"<Error><Code>SlowDown</Code><AWSAccessKeyId>{KEY_ID}</AWSAccessKe
 class Proxy(ThreadingHTTPServer):
     """`outage` is None, "503", "hang up", or "lose one answer" to a put that does arrive.
 
-    It may also be a status and a code, with which the next request is refused.
+    It may also be a status and a code, with which the next request is refused, or a function from
+    a request to those or to None. `requests` has the method, headers and bytes of each.
     """
 
     request_queue_size = 64
 
     def __init__(self, store_port):
         super().__init__(("127.0.0.1", 0), _Forwarder)
-        self.store_port, self.outage = store_port, None
+        self.store_port, self.outage, self.requests = store_port, None, []
         self.variables = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}",
             "AWS_ACCESS_KEY_ID": KEY_ID,
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
         }
 
     def handle_error(self, *_):
@@ -45,13 +47,16 @@ class _Forwarder(BaseHTTPRequestHandler):
             self.answer(503, [("Content-Length", len(_SLOW_DOWN))], _SLOW_DOWN.encode())
             return
         if isinstance(outage, tuple):
-            self.server.outage, text = None, f"<Error><Code>{outage[1]}</Code></Error>"
-            self.answer(outage[0], [("Content-Length", len(text))], text.encode())
+            self.server.outage = None
+        if isinstance(refusal := outage(self) if callable(outage) else outage, tuple):
+            text = f"<Error><Code>{refusal[1]}</Code></Error>"
+            self.answer(refusal[0], [("Content-Length", len(text))], text.encode())
             return
         store = http.client.HTTPConnection("127.0.0.1", self.server.store_port)
         with contextlib.closing(store):
             store.request(self.command, self.path, body, dict(self.headers))
             content = (response := store.getresponse()).read()
+        self.server.requests.append((self.command, self.headers, len(body) + len(content)))
         if outage == "lose one answer" and self.command == "PUT":
             self.server.outage = None
             return
@@ -69,10 +74,8 @@ class _Forwarder(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def s3_server(folder):
+def seaweedfs(folder):
     """Yields the proxy, once the bucket takes objects."""
-    from obstore.store import S3Store
-
     credentials = [{"accessKey": KEY_ID, "secretKey": SECRET}]
     user = {"name": "tester", "credentials": credentials, "actions": ["Admin"]}
     (folder / "users.json").write_text(json.dumps({"identities": [user]}))
@@ -82,24 +85,46 @@ def s3_server(folder):
     command += [f"-s3.config={folder}/users.json", "-s3.port.iceberg=0", "-volume.max=200"]
     command += ["-master.volumeSizeLimitMB=256", *(f"-{k}={port}" for k, port in ports.items())]
 
-    def takes_objects():
-        shell = ["weed", "shell", f"-master=127.0.0.1:{ports['master.port']}.{master_grpc}"]
+    def make_bucket():
+        master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
         create = f"s3.bucket.create -name {BUCKET}"
+        subprocess.run(
+            ["weed", "shell", master], input=create, text=True, capture_output=True, timeout=20
+        )
+
+    with _serving(command, folder, ports["s3.port"], make_bucket) as proxy:
+        yield proxy
+
+
+@contextlib.contextmanager
+def minio(folder):
+    """Before September 2025, it lets If-Match pass on a key that is absent."""
+    (folder / "data" / BUCKET).mkdir(parents=True)
+    (port,) = free_ports(1)
+    user = f"MINIO_ROOT_USER={KEY_ID}", f"MINIO_ROOT_PASSWORD={SECRET}", f"HOME={folder}"
+    command = ["env", *user, "MINIO_BROWSER=off", "MINIO_UPDATE=off", "minio", "server", "data"]
+    with _serving([*command, f"--address=127.0.0.1:{port}"], folder, port, lambda: None) as proxy:
+        yield proxy
+
+
+@contextlib.contextmanager
+def _serving(command, folder, port, make_bucket):
+    from obstore.store import S3Store
+
+    def takes_objects():
         with contextlib.suppress(Exception):
-            subprocess.run(shell, input=create, text=True, capture_output=True, timeout=20)
+            make_bucket()
             return store.put("ready", b"yes")
 
     with contextlib.ExitStack() as stack:
-        log, master_grpc = (
-            stack.enter_context((folder / "log").open("w")),
-            ports["master.port.grpc"],
-        )
+        log = stack.enter_context((folder / "log").open("w"))
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         stack.callback(stack.enter_context(server).kill)
-        proxy = stack.enter_context(Proxy(ports["s3.port"]))
+        proxy = stack.enter_context(Proxy(port))
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         stack.callback(proxy.shutdown)
         options = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
-        store = S3Store(BUCKET, config=proxy.variables, **options)
+        config = {name: value for name, value in proxy.variables.items() if "EC2" not in name}
+        store = S3Store(BUCKET, config=config, **options)
         wait_until(takes_objects, timeout_s=90, every_s=0.5)
         yield proxy

@@ -10,6 +10,10 @@ import numpy as np
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
+from sfdist.data.sets.dataset import Dataset
+from sfdist.data.sets.ends.reading import Reading
+from sfdist.data.transitions import Transitions
+
 
 @dataclass
 class Episode:
@@ -34,6 +38,37 @@ def episodes(lengths, terminate=(), seed=0):
         )
         for index, n in enumerate(lengths)
     ]
+
+
+def walks(lengths, terminate=(), seed=0):
+    """Each begins anywhere, and moves a little at a time."""
+    listed = episodes(lengths, terminate, seed)
+    for each in listed:
+        each.obs[:] = 10 * each.obs[0] + 0.1 * each.obs.cumsum(0)
+    return listed
+
+
+def check(path, env=None, **reading):
+    return Dataset.check(path, env, Reading(**reading))
+
+
+def read(path, env=None, **reading):
+    """The data set, and its steps by D4RL's names."""
+    data = check(path, env, **reading)
+    rows = Transitions.concatenate(list(data.transitions()))
+    return data, {
+        "observations": rows.obs["leaf0"],
+        "next_observations": rows.next_obs["leaf0"],
+        "actions": data.spec.actions.to_env(rows.action),
+        "rewards": rows.cumulants[:, 0],
+        "terminals": rows.terminated,
+        "timeouts": rows.truncated,
+    }
+
+
+def assert_same(found, wanted, *names):
+    for name in names or wanted:
+        np.testing.assert_allclose(found[name], wanted[name], atol=1e-6, err_msg=name)
 
 
 def d4rl_arrays(listed):

@@ -1,5 +1,6 @@
 """Environments and plug-ins as users write them, faults included."""
 
+import copy
 import os
 import random
 import time
@@ -280,6 +281,31 @@ class FaultyFeatures(sfdist.Features):
         return self.constant.sum() * np.nan
 
 
+class WithTarget(sfdist.Features):
+    """Reads only the next state without saying so, and moves a target network by hand."""
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.encoder, self.head = spec.encoder(), spec.head(spec.dim)
+        self.target = copy.deepcopy(self.encoder).requires_grad_(False)
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.target.eval()
+        return self
+
+    def forward(self, obs, action, next_obs):
+        return self.head(self.encoder(next_obs))
+
+    def loss(self, batch):
+        with torch.no_grad():
+            for slow, online in zip(
+                self.target.parameters(), self.encoder.parameters(), strict=True
+            ):
+                slow.lerp_(online, 0.1)
+        return (self.encoder(batch.obs) - self.target(batch.next_obs)).square().mean()
+
+
 def left_end(obs, action, next_obs):
     return 3 * (obs == -1 and action == 7 and next_obs == -2)
 
@@ -360,3 +386,11 @@ gym.register(
     "DoubledFork-v0",
     entry_point=lambda: gym.wrappers.TransformReward(Fork(), lambda reward: np.multiply(reward, 2)),
 )
+
+
+def reward_for_standing_still(obs, action, next_obs, reward, info):
+    return float(np.allclose(obs, next_obs, atol=0.3))
+
+
+def reward_for_cell_5(obs, action, next_obs, reward, info):
+    return float(next_obs == 5)

@@ -14,3 +14,5 @@ patches:
         value:
           requests: {cpu: "5", memory: 24Gi, nvidia.com/gpu: "4"}
           limits: {cpu: "5", memory: 24Gi, nvidia.com/gpu: "4"}
+      # NCCL may pass gradients through /dev/shm, which is the last volume.
+      - {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/volumes/-1/emptyDir/sizeLimit, value: 2Gi}

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -11,96 +12,89 @@ from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 from sfdist.data.actions import actions_of
 from sfdist.data.observations import ObservationLayout
-from sfdist.data.sets.fitting import fitted, implied_spaces, reward_size
+from sfdist.data.sets.ends.account import account
+from sfdist.data.sets.ends.evidence import Evidence
+from sfdist.data.sets.ends.reading import Fate, Reading, closed
+from sfdist.data.sets.fitting import fitted
 from sfdist.data.sets.formats import digest_of, reader_for
-from sfdist.data.sets.reader import Reader, Steps
-from sfdist.data.transitions import EnvSpec, Rollout, Transitions
-
-_PART_BYTES = 2**24  # of observations, converted at a time
+from sfdist.data.sets.ranges import Range
+from sfdist.data.sets.reader import Reader
+from sfdist.data.sets.survey import Survey, steps_in
+from sfdist.data.transitions import EnvSpec, Transitions
 
 
 @dataclass(frozen=True)
 class Dataset:
     path: Location
-    time_limit: int | None
     format: str
     digest: str
     spec: EnvSpec
     reward_size: int  # in the files; 0 if they have none
-    lengths: np.ndarray  # the steps of each episode
-    terminations: int
+    fates: np.ndarray  # of each row of the files
+    notes: list[str]  # on how they were read
+    ranges: dict[str, Range]  # of the observations by their paths, and of any `REWARDS`
+    sample: Transitions | None  # a few of the steps, if the spaces were known beforehand
 
     @classmethod
-    def check(cls, path: Location, env: EnvSpec | None, time_limit: int | None) -> Self:
+    def check(cls, path: Location, env: EnvSpec | None, reading: Reading) -> Self:
         """The spaces are the environment's, else those declared, else those that are implied."""
         with _naming(path):
-            reader = reader_for(path, time_limit)
-            if (first := next(_nonempty(reader), None)) is None:
-                raise InputError("holds no steps")
-            size, lengths, terminations = reward_size(first), [], 0
-            del first
-            spec = _spec(reader, env, size)
-            for steps in _parts(reader, spec):
-                rows = fitted(steps, spec, has_rewards=size == spec.num_cumulants)
-                lengths.append(np.diff(np.flatnonzero(steps.is_first), append=len(steps)))
-                terminations += int(rows.terminated.sum())
-            digest = digest_of(reader)
-        return cls(
-            path,
-            time_limit,
-            reader.format,
-            digest,
-            spec,
-            size,
-            np.concatenate(lengths),
-            terminations,
-        )
+            reader = _reader(path, digest := digest_of(reader_for(path)))
+            seen = Evidence(reader, reading.ends if isinstance(reading.ends, str) else None)
+            (fates, notes), size = account(seen, reading), seen.reward_size
+            del seen  # it has several flags for each row
+            survey = Survey(reader, fates, _declared(reader, env, size), size)
+        notes += survey.notes
+        found = survey.spec, size, survey.fates, notes, survey.ranges, survey.sample
+        return cls(path, reader.format, digest, *found)
 
     @property
     def has_rewards(self) -> bool:
         """Whether the files' rewards can be the cumulants."""
         return self.reward_size == self.spec.num_cumulants
 
+    @property
+    def steps(self) -> int:
+        return int(np.count_nonzero(self.fates))
+
+    @property
+    def terminations(self) -> int:
+        return int(np.count_nonzero(self.fates >= Fate.TERMINATES))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps of each episode."""
+        of_steps = self.fates[self.fates != Fate.DROPPED]
+        return np.diff(np.flatnonzero(of_steps != Fate.GOES_ON), prepend=-1)
+
+    def only(self, steps: np.ndarray) -> Self:
+        """From a flag for each step. An episode is cut where one is left out."""
+        fates = self.fates.copy()
+        fates[fates != Fate.DROPPED] *= steps
+        return replace(self, fates=closed(fates))
+
+    def transitions(self) -> Iterator[Transitions]:
+        """All of its steps in their order, a few at a time."""
+        with _naming(self.path):
+            if digest_of(reader_for(self.path)) != self.digest:
+                raise InputError("has changed since the run began, or differs between nodes")
+            for _, rows, fates in steps_in(_reader(self.path, self.digest), self.fates):
+                yield fitted(rows, fates, self.spec, self.has_rewards)
+
     def __str__(self) -> str:
         rewards = {0: "no rewards", 1: "scalar rewards"}.get(self.reward_size)
-        return (
+        text = (
             f"{self.format} data: {len(self.lengths):,} episodes, "
-            f"{self.lengths.sum():,} steps, {self.terminations:,} terminations, "
+            f"{self.steps:,} steps, {self.terminations:,} terminations, "
             f"{rewards or f'rewards of size {self.reward_size}'}. Observations are "
             f"{self.spec.observations.space!s:.300}, and actions {self.spec.actions.space!s:.300}."
         )
+        return " ".join([text, *self.notes])
 
 
-class StoredSteps:
-    """The steps of a data set that lie in some ranges, in their order."""
-
-    def __init__(self, data: Dataset, ranges: np.ndarray) -> None:
-        """ranges: [n, 2], ascending. Each lies within one episode, and becomes one."""
-        self._data, self._ranges = data, ranges
-        self._parts, self._is_first = self._read(), np.zeros(0, bool)
-        self.steps_left = int(np.diff(ranges).sum())
-
-    def take(self, steps: int) -> Rollout:
-        """The next steps, and perhaps fewer than were asked for."""
-        if not len(self._is_first):
-            self._rows, self._is_first = next(self._parts)
-        rows, is_first = self._rows[:steps], self._is_first[:steps]
-        self._rows, self._is_first = self._rows[steps:], self._is_first[steps:]
-        self.steps_left -= len(rows)
-        return Rollout(rows, np.zeros(len(rows), np.int64), is_first)
-
-    def _read(self) -> Iterator[tuple[Transitions, np.ndarray]]:
-        data, (starts, stops), offset = self._data, self._ranges.T, 0
-        with _naming(data.path):
-            if digest_of(reader := reader_for(data.path, data.time_limit)) != data.digest:
-                raise InputError("has changed since the run began, or differs between nodes")
-            for steps in _parts(reader, data.spec):
-                place = offset + np.arange(len(steps))
-                offset += len(steps)
-                latest = starts.searchsorted(place, "right") - 1
-                if len(kept := np.flatnonzero((latest >= 0) & (place < stops[latest]))):
-                    rows = fitted(steps[kept], data.spec, data.has_rewards)
-                    yield rows, (place == starts[latest])[kept]
+def least_bytes(path: Location) -> int:
+    with _naming(path):
+        return reader_for(path).least_bytes()
 
 
 @contextmanager
@@ -111,27 +105,19 @@ def _naming(path: Location) -> Iterator[None]:
         raise InputError(f"data.path: {path}: {str(error).removeprefix('env.id: ')}") from None
 
 
-def _spec(reader: Reader, env: EnvSpec | None, reward_size: int) -> EnvSpec:
+@lru_cache(maxsize=1)
+def _reader(path: Location, digest: str) -> Reader:
+    """It may keep a small data set's tables, for as long as the files are the same."""
+    return reader_for(path)
+
+
+def _declared(reader: Reader, env: EnvSpec | None, reward_size: int) -> EnvSpec | None:
     if env and reader.spaces and type(reader.spaces[1]) is not type(env.actions.space):
         raise InputError(
             f"declares the actions {reader.spaces[1]!s:.200}, "
             f"but those of env.id are {env.actions.space!s:.200}"
         )
-    if env:
+    if env or not reader.spaces:
         return env
-    observations, actions = reader.spaces or implied_spaces(_nonempty(reader))
+    observations, actions = reader.spaces
     return EnvSpec(ObservationLayout(observations), actions_of(actions), max(reward_size, 1))
-
-
-def _nonempty(reader: Reader) -> Iterator[Steps]:
-    return filter(len, reader.read())
-
-
-def _parts(reader: Reader, spec: EnvSpec) -> Iterator[Steps]:
-    """Whole episodes, few enough that a converted copy takes little room."""
-    rows = max(_PART_BYTES // spec.observations.dtype.itemsize, 1)
-    for steps in _nonempty(reader):
-        starts = np.flatnonzero(steps.is_first)
-        cuts = starts[np.unique(starts // rows, return_index=True)[1]]
-        for start, stop in zip(cuts, [*cuts[1:], len(steps)], strict=True):
-            yield steps[start:stop]

@@ -5,31 +5,54 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sfdist.base.errors import InputError
-from sfdist.data.sets.files import arrays_in
-from sfdist.data.sets.reader import Reader, Steps, after, column_in, leaves_in, rows_of
+from sfdist.data.sets.ends.marks import flags_in
+from sfdist.data.sets.episodic import Episode, EpisodicReader
+from sfdist.data.sets.files import Arrays, arrays_in
+from sfdist.data.sets.table import checked_array, least_bytes
 
 
-class ExorlReader(Reader):
+class ExorlReader(EpisodicReader):
     """Row t holds the action that led to its observation. A `discount` of 0 is a termination."""
 
     format = "ExORL"
 
     def __init__(self, files: list[Path]) -> None:
-        self.files = sorted(files, key=lambda file: (_index(file), file.name))
+        super().__init__(sorted(files, key=lambda file: (_index(file), file.name)))
 
-    def read(self) -> Iterator[Steps]:
+    def episodes(self) -> Iterator[Episode]:
         for file in self.files:
             with arrays_in(file) as arrays:
-                where = f"{file.name}: "
-                if "actions" in arrays:
-                    raise InputError("a folder is read as ExORL's episodes, so name one file in it")
-                count = len(action := column_in(arrays, "action", where=where))
-                obs = leaves_in(arrays, "observation", count, where)
-                has_reward = "reward" in arrays
-                reward = column_in(arrays, "reward", count, where)[1:] if has_reward else None
-                terminated = ~column_in(arrays, "discount", count, where)[1:].flags()
-            before, later = rows_of(obs, slice(-1)), rows_of(obs, slice(1, None))
-            yield Steps(before, action[1:], reward, later, terminated, after(terminated))
+                try:
+                    episode = _episode(file.name, arrays)
+                except InputError as error:
+                    raise InputError(f"{file.name}: {error}") from None
+            yield episode
+
+    def least_bytes(self) -> int:
+        size = 0
+        for file in self.files:
+            with arrays_in(file) as arrays:
+                leaves = (arrays[name] for name in _observations(arrays))
+                size += least_bytes(leaves, arrays.get("action"), arrays.get("reward"))
+        return size
+
+
+def _episode(name: str, arrays: Arrays) -> Episode:
+    count, start = checked_array(arrays, "action").shape[0], slice(1, None)
+    observations = {
+        key.removeprefix("observation").replace("/", "."): checked_array(arrays, key, count)[:]
+        for key in _observations(arrays) or ["observation"]
+    }
+    discount = checked_array(arrays, "discount", count)[start]
+    terminations = ~flags_in("discount", discount, lambda row: f"row {row + 1}")
+    columns = {"actions": arrays["action"][start], "terminations": terminations}
+    if "reward" in arrays:
+        columns["rewards"] = checked_array(arrays, "reward", count)[start]
+    return Episode(name, observations, columns, first_row=1)
+
+
+def _observations(arrays: Arrays) -> list[str]:
+    return [name for name in arrays if re.fullmatch(r"observation([/.].*)?", name)]
 
 
 def _index(file: Path) -> int:

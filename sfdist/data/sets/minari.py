@@ -1,95 +1,64 @@
-"""Minari's data sets, read and written by its own library."""
+"""Minari's data sets, read by its own library."""
 
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sfdist.base.errors import InputError
 from sfdist.base.extras import import_extra
 from sfdist.data.observations import ObservationLayout
-from sfdist.data.sets.reader import Column, Reader, Spaces, Steps, after, rows_of
-from sfdist.data.transitions import EnvSpec, Transitions
+from sfdist.data.sets.episodic import Episode, EpisodicReader
+from sfdist.data.sets.reader import Spaces
 
 METADATA = "metadata.json"
+COLUMNS = "actions", "rewards", "terminations", "truncations"
 
 
-class MinariReader(Reader):
+class MinariReader(EpisodicReader):
     format = "Minari"
     spaces: Spaces
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
         found = (file for file in folder.rglob("*") if file.is_file())
-        self.files = sorted(file for file in found if not file.name.startswith("."))
+        super().__init__(sorted(file for file in found if not file.name.startswith(".")))
         import_extra("h5py", "data")
-        import_extra("minari", "data")
-        try:
+        minari = import_extra("minari", "data")
+        with _through_minari():
             declared = json.loads((folder / METADATA).read_bytes())
             if not {"observation_space", "action_space"} <= declared.keys():
                 raise InputError(
                     f"{METADATA} declares no spaces, so Minari would import the environment that "
                     "it names. Write the data set again with its spaces"
                 )
-            opened = self._open()
-        except InputError:
-            raise
-        except Exception as error:
-            raise _failed(error) from None
-        self.spaces = opened.observation_space, opened.action_space
+            self._opened = minari.MinariDataset(folder)
+        self.spaces = self._opened.observation_space, self._opened.action_space
+        self._layout = ObservationLayout(self.spaces[0])
 
-    def read(self) -> Iterator[Steps]:
-        layout = ObservationLayout(self.spaces[0])
-        try:
-            for episode in self._open().iterate_episodes():
-                yield _steps(episode, layout)
-        except InputError:
-            raise
-        except Exception as error:
-            raise _failed(error) from None
+    def episodes(self) -> Iterator[Episode]:
+        with _through_minari():
+            for episode in self._opened.iterate_episodes():
+                leaves = map(np.asarray, self._layout.split(episode.observations))
+                yield Episode(
+                    f"episode {episode.id}",
+                    dict(zip(self._layout.suffixes, leaves, strict=True)),
+                    {name: np.asarray(getattr(episode, name)) for name in COLUMNS},
+                )
 
-    def _open(self) -> Any:
-        return import_extra("minari", "data").MinariDataset(self._folder)
-
-
-def _failed(error: Exception) -> InputError:
-    return InputError(f"Minari cannot read it: {error!r:.300}")
+    def least_bytes(self) -> int:
+        with _through_minari():
+            rows = int(self._opened.total_steps) + int(self._opened.total_episodes)
+        return rows * (self._layout.dtype.itemsize + 4 * math.prod(self.spaces[1].shape or ()))
 
 
-def _steps(episode: Any, layout: ObservationLayout) -> Steps:
-    where = f"episode {episode.id}: "
-    count = len(action := Column.of(f"{where}actions", episode.actions))
-    obs = {
-        path: Column.of(f"{where}observations{path}", leaf, count + 1)
-        for path, leaf in zip(layout.suffixes, layout.split(episode.observations), strict=True)
-    }
-    reward = Column.of(f"{where}rewards", episode.rewards, count)
-    terminated = Column.of(f"{where}terminations", episode.terminations, count).flags()
-    before, later = rows_of(obs, slice(-1)), rows_of(obs, slice(1, None))
-    return Steps(before, action, reward, later, terminated, after(terminated))
-
-
-def write_minari(
-    folder: Path, spec: EnvSpec, episodes: Iterable[Transitions], **metadata: str
-) -> None:
-    """As HDF5, the one form that holds vector rewards, and with images kept whole."""
-    minari, layout = import_extra("minari", "data"), spec.observations
-    import_extra("h5py", "data")
-
-    def buffer(rows: Transitions) -> Any:
-        obs = np.concatenate([rows.obs, rows.next_obs[-1:]])
-        return minari.data_collector.EpisodeBuffer(
-            observations=layout.join(obs[field] for field in layout.fields),
-            actions=spec.actions.to_env(rows.action),
-            rewards=rows.cumulants if spec.num_cumulants > 1 else rows.cumulants[:, 0],
-            terminations=rows.terminated,
-            truncations=rows.truncated,
-        )
-
-    storage = minari.dataset.minari_storage.MinariStorage.new(
-        folder, layout.space, spec.actions.space, data_format="hdf5", jpeg_encoding=False
-    )
-    storage.update_metadata({"minari_version": minari.__version__} | metadata)
-    storage.update_episodes(map(buffer, episodes))
+@contextmanager
+def _through_minari() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"Minari cannot read it: {error!r:.300}") from None

@@ -1,6 +1,7 @@
 """From the leaves of an observation to one vector."""
 
 import copy
+import itertools
 from typing import Any, Self
 
 import torch
@@ -15,6 +16,8 @@ from sfdist.data.spaces import is_integer
 from sfdist.nets.encoders.grids import Axes, GridEncoder, grid_encoder
 from sfdist.nets.encoders.vectors import ChangesEncoder, VectorEncoder
 from sfdist.nets.precision import full_precision
+
+_numbers = itertools.count()
 
 
 def build_encoder(layout: ObservationLayout, config: NetworkConfig) -> nn.Module:
@@ -40,6 +43,11 @@ class Encoder(nn.ModuleList):
     def __init__(self, layout: ObservationLayout, parts: list[nn.Module]) -> None:
         super().__init__(parts)
         self.layout = layout
+        self.origin = next(_numbers)  # a deep copy keeps it
+
+    def take_moments(self, other: "Encoder") -> None:
+        for mine, theirs in zip(self.buffers(), other.buffers(), strict=True):
+            mine.copy_(theirs)
 
 
 class LeafSum(Encoder):
@@ -95,6 +103,9 @@ class AbstractionFirst(nn.Module):
     def __init__(self, states: nn.Module, dim: int, encoder: nn.Module, width: int) -> None:
         super().__init__()
         self.states = copy.deepcopy(states).requires_grad_(False)
+        for each in self.states.modules():
+            if isinstance(each, Encoder):  # it must not follow the one that it was copied from
+                each.origin = next(_numbers)
         self.linear = nn.Linear(dim, width)
         self.encoder = encoder
         self.gate = nn.Parameter(torch.zeros(()))

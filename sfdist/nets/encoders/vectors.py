@@ -8,13 +8,17 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from sfdist.base.errors import InputError
-from sfdist.data.spaces import bounds, is_bytes, is_integer
+from sfdist.data.spaces import (
+    MOST_BOX_LEVELS,
+    MOST_CODED_ENTRIES,
+    MOST_CODES,
+    bounds,
+    is_bytes,
+    is_integer,
+)
 from sfdist.nets.layers import NarrowLinear, sum_of_rows
 from sfdist.nets.standardiser import Standardiser
 
-_MOST_BOX_LEVELS = 128  # an integer with more values than this is a quantity, not a category
-_MOST_CODED_ENTRIES = 64
-_MOST_CODES = 100_000
 _MOST_BINNED_ENTRIES = 16
 _KNOTS = 25  # evenly over three standard deviations either side
 
@@ -51,15 +55,15 @@ class VectorEncoder(nn.Module):
         levels = high - low + 1
         is_coded = levels > 2  # the value alone tells two levels apart
         if isinstance(leaf, spaces.Box):
-            is_small = levels <= _MOST_BOX_LEVELS
-            is_coded &= is_small & is_integer(leaf) & (len(low) <= _MOST_CODED_ENTRIES)
+            is_small = levels <= MOST_BOX_LEVELS
+            is_coded &= is_small & is_integer(leaf) & (len(low) <= MOST_CODED_ENTRIES)
         is_flags = is_bytes(leaf) and levels.max() <= 2
         self.standardise = Standardiser(len(low), bool(is_flags or is_coded.all()))
         levels = levels[is_coded]
-        if levels.sum() > _MOST_CODES:
+        if levels.sum() > MOST_CODES:
             raise InputError(
                 f"network.encoder: {leaf} needs {levels.sum():,.0f} one-hot codes, but may have "
-                f"{_MOST_CODES:,}; split the observation into its factors or supply an encoder"
+                f"{MOST_CODES:,}; split the observation into its factors or supply an encoder"
             )
         for name, values in (
             ("coded", np.flatnonzero(is_coded)),

@@ -42,6 +42,7 @@ def test_the_judge_gives_each_task_the_best_of_all_the_episodes():
         ("speed.learner --tiny", "fp32, SOAP"),
         ("quality.ablations --tiny", "`gpi.candidates=trusted`"),
         ("speed.device --tiny", "With a stack"),
+        ("speed.data --tiny", "D4RL's sizes"),
         ("speed.footprint --tiny", "100,000"),
         ("speed.saturation --tiny", "The driver"),
         ("speed.rllib_dqn --tiny", "sfdist with DQN's Adam"),

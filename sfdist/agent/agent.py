@@ -210,7 +210,7 @@ class Agent:
         for name, given in ("obs", obs), ("action", action):
             if given is None:
                 other = self._model.phi(replace(steps[rows], **{name: others[name]}))
-                if not np.allclose(other, phi[rows], atol=1e-5 * np.abs(phi).max()):
+                if not np.array_equal(other, self._model.phi(steps[rows])):
                     raise InputError(f"this agent's features read {name} too, so they need {name}=")
         return phi
 

@@ -43,8 +43,11 @@ def _found(variables: Variables) -> tuple[dict[str, str], Any]:
     """botocore reads the variables itself. They are here so that a change makes a new session."""
     session = import_extra("botocore.session", "s3").get_session()
     endpoints = import_extra("botocore.configprovider", "s3").ConfiguredEndpointProvider
+    # botocore, unlike the command line, passes over AWS_REGION, and a role needs a region.
+    region = os.environ.get("AWS_REGION") or session.get_config_variable("region") or "us-east-1"
+    session.set_config_variable("region", region)
     place = {
-        "region": os.environ.get("AWS_REGION") or session.get_config_variable("region"),
+        "region": region,
         "endpoint": endpoints(session.full_config, session.get_scoped_config(), "s3").provide(),
     }
     is_public = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true")
@@ -65,7 +68,7 @@ class Identity:
         """Fixed keys are passed on. Those that expire must be renewed by the node itself."""
         given = {k: v for k, v in variables() if not k.startswith(_OF_A_MACHINE)}
         place, credentials = _found(variables())
-        given |= {"AWS_REGION": place["region"]} if "region" in place else {}
+        given["AWS_REGION"] = place["region"]
         if "endpoint" in place:
             given["AWS_ENDPOINT_URL"] = given["AWS_ENDPOINT_URL_S3"] = place["endpoint"]
         if credentials and not hasattr(credentials, "refresh_needed"):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor
 
 
@@ -33,3 +34,9 @@ class Order(ABC):
     @abstractmethod
     def ahead(self, slot: Tensor, steps: Tensor, most: int) -> Tensor:
         """So many observations on, from 1 to `most`, or else the episode's last."""
+
+
+def draw_ranks(stop: Tensor | int, count: int, device: torch.device) -> Tensor:
+    """Uniform below `stop`, which a graph can change if it is a tensor."""
+    # float32 would miss rows past 2^24.
+    return torch.rand(count, dtype=torch.float64, device=device).mul_(stop).floor_()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sfdist.data.order import Order
+from sfdist.data.order import Order, draw_ranks
 
 
 class Ring(Order):
@@ -104,10 +104,8 @@ class Slots:
         return self._count
 
     def draw(self, count: int) -> Tensor:
-        # float32 would miss rows past 2^24.
-        share = torch.rand(count, dtype=torch.float64, device=self._table.device)
         first, length = self._span
-        place = (share.mul_(length).floor_().add_(first)).long() % len(self._table)
+        place = draw_ranks(length, count, self._table.device).add_(first).long() % len(self._table)
         return self._table.index_select(0, place)
 
     def at(self, ranks: Tensor) -> Tensor:

@@ -86,9 +86,7 @@ class S3Store(Store):
             try:
                 yield
             finally:
-                with suppress(
-                    SfdistError
-                ):  # the parts are whole too, and the next holder joins them
+                with suppress(SfdistError):  # else the next holder joins them
                     self._join_parts()
                 del _held[self.path]
 

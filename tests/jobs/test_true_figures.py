@@ -9,7 +9,7 @@ import runs
 import toys
 
 import sfdist
-from sfdist.base.errors import InputError
+from sfdist.base.errors import InputError, SfdistWarning
 from sfdist.config.schema import EnvConfig
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.diagnosis import drowned_tasks
@@ -121,7 +121,7 @@ def test_returns_of_a_fitted_reward_say_so_in_the_summary_and_the_report(tmp_pat
 
 def test_a_reference_point_says_what_it_leaves_out(fork_run, tmp_path):
     def evaluated(*settings):
-        return sfdist.evaluate(run_dir, *settings)
+        return sfdist.evaluate(run_dir, "evaluation.tasks=[[1, 0], [0, 1]]", *settings)
 
     run_dir = shutil.copytree(fork_run.run_dir, tmp_path / "run")
     assert not evaluated("evaluation.reference_point=[-1, -1]")["notes"]
@@ -149,7 +149,7 @@ def test_steps_that_leave_w_open_are_doubted(mixing, noise, cause, fork_run):
     cumulants = np.float32(rng.random((100, 2)) @ mixing)
     steps = {"cumulants": cumulants, "reward": cumulants @ [-1, 3] + noise * rng.normal(size=100)}
     if cause:
-        with pytest.warns(sfdist.SfdistWarning, match=f"do not determine w, as .*{cause}"):
+        with pytest.warns(SfdistWarning, match=f"do not determine w, as .*{cause}"):
             agent.infer_task(**steps)
     else:
         assert (fit := agent.fit_task(**steps)).doubt is None
@@ -177,6 +177,6 @@ def test_features_of_the_next_state_need_nothing_else_and_their_target_keeps_up(
     space.seed(0)
     states = np.array([space.sample() for _ in range(50)])
     phi = agent.features(next_obs=states)
-    assert phi[7] == pytest.approx(agent.features(next_obs=states[7]), abs=1e-4)
+    assert phi[7] == pytest.approx(agent.features(next_obs=states[7]), rel=1e-4)
     assert agent.features(next_obs=states[:1]).shape == (1, 3)
     assert agent.fit_task(next_obs=states, reward=phi @ [1, 2, 3]).explained > 0.99

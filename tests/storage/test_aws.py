@@ -20,7 +20,8 @@ def home(tmp_path):
         (tmp_path / "config").write_text(
             "[profile lab]\nregion = eu-north-1\nendpoint_url = http://127.0.0.1:9\n"
             "aws_access_key_id = LAB\naws_secret_access_key = secret\n"
-            "[profile admin]\nsource_profile = lab\nrole_arn = arn:aws:iam::123456789012:role/admin\n"
+            "[profile admin]\nsource_profile = lab\n"
+            "role_arn = arn:aws:iam::123456789012:role/admin\n"
         )
         yield tmp_path
 
@@ -35,7 +36,7 @@ LAB = {
 
 def test_a_profile_reaches_a_node_that_lacks_it_with_every_setting_of_the_store(home):
     kms = {"AWS_SERVER_SIDE_ENCRYPTION": "aws:kms", "AWS_SSE_KMS_KEY_ID": "mine"}
-    os.environ.update(kms, AWS_PROFILE="lab", AWS_WEB_IDENTITY_TOKEN_FILE="/the/drivers")
+    os.environ.update(kms, AWS_PROFILE="lab", AWS_CONTAINER_AUTHORIZATION_TOKEN="the driver's")
     assert aws.store_settings() == LAB
     identity = aws.Identity.of_this_process()
     node = {"AWS_PROFILE": "other", "AWS_SESSION_TOKEN": "old", "AWS_ENDPOINT_URL_S3": "http://x"}
@@ -43,7 +44,7 @@ def test_a_profile_reaches_a_node_that_lacks_it_with_every_setting_of_the_store(
         identity.adopt()
         assert aws.store_settings() == LAB
         assert kms.items() <= os.environ.items()
-        assert "AWS_WEB_IDENTITY_TOKEN_FILE" not in os.environ
+        assert "AWS_CONTAINER_AUTHORIZATION_TOKEN" not in os.environ
 
 
 @pytest.mark.parametrize(("profile", "cause"), [({"AWS_PROFILE": "lob"}, "lob"), ({}, "no keys")])
@@ -88,8 +89,10 @@ def test_a_roles_keys_are_renewed_though_the_service_falters(monkeypatch):
         address = f"http://127.0.0.1:{sts.server_port}"
         os.environ.update(AWS_PROFILE="admin", AWS_ENDPOINT_URL=address, AWS_MAX_ATTEMPTS="1")
         assert key() == "ROLE1"
+        assert key() == "ROLE2"
         sts.refusals = ["Throttling", "IDPCommunicationError"]
-        assert key() == "ROLE4"
+        aws._found.cache_clear()  # as in an actor that starts now, with no keys to fall back on
+        assert key() == "ROLE5"
         given = aws.Identity.of_this_process().given
         sts.shutdown()
     assert (given["AWS_PROFILE"], "AWS_ACCESS_KEY_ID" in given) == ("admin", False)

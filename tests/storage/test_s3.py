@@ -250,7 +250,7 @@ def test_traffic_grows_with_the_rows_and_any_copy_has_them_all(
 
     monkeypatch.setattr(parts, "PART_BYTES", 1000)
     rows = [{"row": number, "text": "x" * 200} for number in range(60)]
-    with run_folder.hold(prefix):
+    with store_at(prefix).hold(wait_s=0):
         first, _, last = traffic(rows[:20]), traffic(rows[20:40]), traffic(rows[40:])
         assert last < 1.2 * first < 5 * 20 * 220
         assert run_folder.read_rows(prefix / "metrics.jsonl") == rows

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sfdist.data.order import Order
+from sfdist.data.order import Order, draw_ranks
 from sfdist.data.sampling import Windows
 from sfdist.data.sets.dataset import Dataset
 from sfdist.data.steps import Columns, Steps
@@ -52,7 +52,7 @@ class EpisodeOrder(Order):
         )
 
     def _draw(self, stop: int, count: int) -> Tensor:
-        return torch.randint(stop, (count,), device=self._is_first.device)
+        return draw_ranks(stop, count, self._is_first.device).long()
 
 
 def stored_bytes(data: Dataset) -> int:

@@ -168,20 +168,6 @@ def narrow(asked):
                     table.row(", ".join([name, *chosen]), seed, *found)
 
 
-def loading(asked):
-    """A run of one update, on a file with 17 numbers in an observation and 6 in an action."""
-    table = Table("loading", "Rows", "Peak memory", "CPU s")
-    for rows in 10**6, 10**7:
-        with tempfile.TemporaryDirectory() as folder:
-            sizes = {"observations": 17, "actions": 6, "rewards": 2}
-            rng, last = np.random.default_rng(0), np.arange(rows) % 1000 == 999
-            arrays = {name: rng.random((rows, size), np.float32) for name, size in sizes.items()}
-            np.savez(f"{folder}/data.npz", **arrays, terminals=np.zeros_like(last), timeouts=last)
-            settings = f"data.path={folder}/data.npz", "total_updates=1", "collectors.count=0"
-            cost = measured.train(f"{folder}/run", "", *settings)["cost"]
-            table.row(f"{rows:,}", f"{cost['peak_bytes'] / 1e9:.2f} GB", f"{cost['cpu_s']:.1f}")
-
-
 def data_return(folder, task, gamma):
     """The last episode is left out, as it was cut short."""
     rewards = [episode.rewards @ task for episode in minari.MinariDataset(f"{folder}/data")]
@@ -189,7 +175,7 @@ def data_return(folder, task, gamma):
 
 
 if __name__ == "__main__":
-    words = parser(__doc__, mazes, kinds, point_maze, walker, orchard, narrow, loading)
+    words = parser(__doc__, mazes, kinds, point_maze, walker, orchard, narrow)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--plans", nargs="+", default=["rooms", "corridors"])
     words.add_argument("--rewards", type=int, default=200, help="of each family")

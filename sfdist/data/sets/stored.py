@@ -1,6 +1,7 @@
 """A data set as a replay. It never changes, so it needs no links and takes little more room."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,8 +62,10 @@ def stored_bytes(data: Dataset) -> int:
 
 
 def _step_dtype(data: Dataset) -> np.dtype:
+    """Without the columns that would hold only zeros."""
     actions = data.spec.actions
-    fields: list = [("action", actions.stored_dtype, actions.shape), ("terminated", bool)]
+    fields: list[Any] = [("action", actions.stored_dtype, actions.shape)]
+    fields += [("terminated", bool)] * bool(data.terminations)
     return np.dtype(fields + [("cumulants", np.float32, (data.reward_size,))] * data.has_rewards)
 
 
@@ -108,6 +111,8 @@ class StoredReplay(Steps):
         task = self._tasks.index_select(0, slot % len(self._tasks))
         if "cumulants" not in found:
             found["cumulants"] = torch.zeros_like(task)
+        if "terminated" not in found:
+            found["terminated"] = torch.zeros_like(slot, dtype=torch.bool)
         return Columns(obs=self._observations_at(slot), task=task, **found)
 
     def _observations_at(self, slot: Tensor) -> Tensor:

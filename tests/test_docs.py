@@ -87,7 +87,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
 
 def test_every_logged_metric_is_defined(fork_run):
     logged = {name for row in runs.rows(fork_run.run_dir) for name in row}
-    general = {re.sub("^eval/(task|training|both|trusted)/", "eval/", name) for name in logged}
+    general = {re.sub("/(task|training|both|trusted)/", "/", name) for name in logged}
     assert general <= set(re.findall("`(.+?)`", page("metrics.md")))
     assert logged <= set(METRICS["train"])
     defined = set(re.findall(r"`(\w+/\w+)`", page("metrics.md")))
@@ -113,7 +113,7 @@ def test_the_example_of_a_users_features_trains_and_loads(tmp_path, monkeypatch)
     settings = ("features.kind=own_kind:InverseDynamics", f"run_dir={tmp_path}/run")
     assert sfdist.train(runs.small(*settings)).summary["eval/explained"] > 0.9
     assert sfdist.load(tmp_path / "run").features(0, 7, -1).shape == (16,)
-    logged = {name for row in runs.rows(tmp_path / "run") for name in row if "eval/" not in name}
+    logged = {name for row in runs.rows(tmp_path / "run") for name in row if name.count("/") < 2}
     assert logged <= set(re.findall("`(.+?)`", page("metrics.md")))
 
 

@@ -32,7 +32,7 @@ def store_settings() -> dict[str, str]:
     try:
         place, credentials = _found(variables())
         keys = credentials and credentials.get_frozen_credentials()
-    except (errors.BotoCoreError, errors.ClientError) as error:
+    except (errors.BotoCoreError, errors.ClientError, OSError, RuntimeError) as error:
         raise NoIdentity(f"{error!s:.300}") from None
     names = "access_key_id", "secret_access_key", "session_token"
     return place | {name: key for name, key in zip(names, keys or (), strict=False) if key}

@@ -51,10 +51,12 @@ class Extent:
             what = f"the observation{name}"
             found += self._beyond(name, what, starts.obs[field], factory.id)
             found += self._undeclared(name, what, leaf, factory.id)
-        found = [each._replace(text=each.text + _order_of_keys(factory)) for each in found[:1]]
+        # One entry that lies apart may be that of a warm-up, which the data leaves out.
+        is_certain = sum(each.is_certain for each in found) > 1
+        found = [Mismatch(each.text + _order_of_keys(factory), is_certain) for each in found[:1]]
         if rewards_too and len(self.ranges.get(REWARDS, [[]])[0]) == env.num_cumulants:
             beyond = self._beyond(REWARDS, "the reward", starts.cumulants, factory.id)
-            found += [Mismatch(each.text) for each in beyond]
+            found += [Mismatch(each.text) for each in beyond[:1]]
         return found
 
     def _beyond(self, name: str, what: str, values: np.ndarray, env_id: str) -> list[Mismatch]:
@@ -74,7 +76,7 @@ class Extent:
                 f"{least[i]:.3g} to {most[i]:.3g} as episodes of {env_id} begin",
                 bool(is_apart[i]),
             )
-            for i in sorted(entries, key=lambda i: not is_apart[i])[:1]
+            for i in sorted(entries, key=lambda i: not is_apart[i])
         ]
 
     def _undeclared(self, name: str, what: str, leaf: Any, env_id: str) -> list[Mismatch]:

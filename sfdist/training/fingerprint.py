@@ -27,7 +27,7 @@ def fingerprint_and_change(
     text = f"{factory.id} has changed since the run last started, as {change}"
     if change and not factory.config.may_change:
         raise InputError(
-            f"env.id: {text}. Its replay would mix the two. Restore it or choose another run_dir, "
+            f"env.id: {text}. Its results would mix the two. Restore it or choose another run_dir, "
             "or set env.may_change=true"
         )
     first = _played(factory)
@@ -64,6 +64,6 @@ def _numbers(steps: Transitions) -> np.ndarray:
 
 
 def _weighted_sum(values: np.ndarray) -> np.ndarray:
-    """Unequal weights, so that entries cannot change places unseen."""
-    rows = values.reshape(len(values), -1)
+    """Entries cannot change places unseen, and a large one does not hide the others."""
+    rows = np.arcsinh(values.reshape(len(values), -1).astype(float))
     return rows @ np.linspace(1, 2, rows.shape[1])

@@ -75,7 +75,7 @@ def test_a_goal_outside_a_discrete_space_is_refused():
         ({"action": [2] * 200}, r"action\[0\] is 2, but the environment's actions are -1 to 1"),
         ({"action": [0] * 199}, "action must be 200 finite numbers"),
         ({"next_obs": []}, "next_obs has 0 rows"),
-        ({"next_obs": None}, "needs obs="),
+        ({"next_obs": None}, "need next_obs="),
         ({"obs": 2}, "must be a sequence"),
         ({"obs": []}, "no steps"),
         ({"reward": [0] * 199 + [np.nan]}, r"reward\[199\] is NaN"),

@@ -4,6 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import stored
@@ -152,7 +153,7 @@ def test_a_key_or_the_environment_settles_whether_terminals_holds_time_outs(
     arrays = stored.d4rl_arrays(MIXED)
     arrays["terminals"] |= arrays["timeouts"]
     path = stored.write_flat(tmp_path / "a.npz", arrays | timeouts)
-    with pytest.raises(InputError, match=r"terminals marks every .*data\.terminals"):
+    with pytest.raises(InputError, match=r"terminals (marks|ends) every .*data\.terminals"):
         check(path)
     assert check(path, **reading).terminations == terminations
 
@@ -246,6 +247,92 @@ def test_goal_marks_end_the_stored_task_and_no_other(more, tmp_path):
     assert f"go on past the {arrays['terminals'].sum()} rows" in str(data)
     assert_same(read(path, time_limit=200, terminals="ignore")[1], wanted)
     assert check(path, time_limit=200).terminations == arrays["terminals"].sum()
+
+
+@pytest.mark.parametrize(
+    ("marks", "reading", "terminations"),
+    [
+        ({"terminals": 1}, {"time_limit": 200, "terminates_after": lambda _: False}, None),
+        ({"terminals": 1}, {"time_limit": 200, "terminates_after": lambda _: True}, 10),
+        ({"terminals": 1, "rewards": 1}, {}, 10),
+        ({"terminals": 1, "timeouts": 0}, {}, 10),
+        ({"terminals": 1, "timeouts": 0}, {"terminates_after": lambda _: False}, None),
+        ({"dones": 1, "timeouts": 0}, {}, None),
+        ({"dones": 1, "timeouts": 0}, {"time_limit": 20}, 0),
+        ({"terminals": 1, "timeouts": 0, "masks": 2, "infos/terminated": 0}, {}, 10),
+        ({"terminals": 1, "timeouts": 0, "discount": [0.99], "seeds": np.arange(10)}, {}, 10),
+    ],
+)
+def test_episodes_of_one_length_terminate_only_if_something_says_so(
+    marks, reading, terminations, tmp_path
+):
+    """For an array, 1 stands for a mark at each end, 0 for none and 2 for all ones."""
+    arrays = stored.d4rl_arrays(stored.walks([20] * 10, range(10)))
+    ends, _ = arrays.pop("terminals"), arrays.pop("timeouts")
+    kinds = 0 * ends, 1 * ends, 1 + 0 * ends
+    arrays |= {name: kinds[k] if isinstance(k, int) else k for name, k in marks.items()}
+    path = stored.write_flat(tmp_path / "a.npz", arrays)
+    if terminations is None:
+        with pytest.raises(InputError, match="ends every episode of 20 rows"):
+            check(path, **reading)
+    else:
+        assert check(path, **reading).terminations == terminations
+
+
+def test_dones_at_a_second_limit_are_not_taken_for_terminations(tmp_path):
+    path = write(tmp_path / "a.npz", stored.walks([10] * 5 + [20] * 5), "dones alone")
+    with pytest.raises(InputError, match="every episode of 10 rows"):
+        check(path, time_limit=20)
+    assert check(path, terminals="dones").terminations == 0
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "Taxi-v3", "Acrobot-v1", "CartPole-v1"])
+@pytest.mark.parametrize("next_obs", [{}, NO_NEXT_OBS])
+def test_the_rows_in_which_gymnasium_resets_a_vector_are_left_out(name, next_obs, tmp_path):
+    envs, rows = gym.make_vec(name, 1, vectorization_mode="sync", max_episode_steps=30), []
+    (obs, _), _ = envs.reset(seed=0), envs.action_space.seed(0)
+    for _ in range(600):
+        following, *results, _ = envs.step(action := envs.action_space.sample())
+        rows.append([each[0] for each in (obs, following, action, *results)])
+        obs = following
+    names = "observations", "next_observations", "actions", "rewards", "terminals", "timeouts"
+    arrays = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+    is_step = ~np.append(False, (arrays["terminals"] | arrays["timeouts"])[:-1])
+    is_step[-1] &= not next_obs or arrays["terminals"][-1]
+    _, found = read(stored.write_flat(tmp_path / "a.npz", arrays | next_obs))
+    assert_same(found, {name: array[is_step] for name, array in arrays.items()}, *names[:-1])
+
+
+def test_rlds_marks_a_last_observation_and_not_a_step(tmp_path):
+    columns = {
+        "observations": lambda e: e.obs,
+        "actions": lambda e: np.vstack([e.action, [0, 0]]),
+        "rewards": lambda e: np.append(e.reward, 0),
+        "is_last": lambda e: np.append(False, e.ends),
+        "is_terminal": lambda e: np.append(False, e.ends & e.terminates),
+    }
+    arrays = {name: np.concatenate(list(map(of, MIXED))) for name, of in columns.items()}
+    assert_same(read(stored.write_flat(tmp_path / "a.npz", arrays))[1], stored.d4rl_arrays(MIXED))
+
+
+def test_the_empty_part_of_a_replay_buffer_is_left_out(tmp_path):
+    arrays = dict(np.load(write(tmp_path / "a.npz", MIXED, "Stable-Baselines3")))
+    padded = {name: np.concatenate([each, 0 * each]) for name, each in arrays.items()}
+    assert_same(read(stored.write_flat(tmp_path / "a.npz", padded))[1], stored.d4rl_arrays(MIXED))
+
+
+def test_environments_that_take_turns_are_refused(tmp_path):
+    arrays = stored.d4rl_arrays(stored.walks([100] * 4)) | NO_NEXT_OBS
+    order = np.arange(400).reshape(4, 100).T.ravel()
+    turns = {name: each[order] for name, each in arrays.items() if each is not None}
+    with pytest.raises(InputError, match="4 environments took turns"):
+        check(stored.write_flat(tmp_path / "a.npz", turns))
+
+
+def test_unmarked_resets_at_any_intervals_are_refused(tmp_path):
+    path = write(tmp_path / "a.npz", stored.walks(range(60, 190, 10)), "terminals alone", False)
+    with pytest.raises(InputError, match="jump after row 59 and"):
+        check(path, time_limit=200)
 
 
 def test_real_terminations_that_come_in_runs_stay(tmp_path):

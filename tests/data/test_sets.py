@@ -181,7 +181,6 @@ NO_SUCCESSORS = {"timeouts": None, "next_observations": None}
             {"next_observations": None, "timeouts": WHOLE["terminals"]},
             "marks every row of timeouts",
         ),
-        ({"masks": np.ones(28), "timeouts": None}, "masks and terminals disagree"),
         ({name: array[:0] for name, array in WHOLE.items()}, "holds no steps"),
     ],
 )
@@ -353,6 +352,12 @@ def test_a_stray_action_is_left_out_and_named(usual, stray, tmp_path):
     assert "actions, row 100, lies far" in str(data)
     with pytest.raises(InputError, match=r"row 100, lies far .* So do 19 more"):
         checked(np.insert(usual + 0, [100] * 20, stray, axis=0))
+
+
+def test_a_large_action_that_is_taken_often_is_no_stray(tmp_path):
+    actions = np.append(np.random.default_rng(0).normal(0, 0.02, 2000), [2, -2] * 40)
+    obs = {"observations": np.linspace(0, 1, len(actions))}
+    assert check(one_step_episodes(tmp_path / "a.npz", obs, actions)).steps == len(actions)
 
 
 @pytest.mark.parametrize("draw", ["laplace", "normal", "exponential"])

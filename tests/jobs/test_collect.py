@@ -62,17 +62,18 @@ class Keyed(gym.Env):
         return self.reset()[0], 1.0, True, False, {}
 
 
-gym.register("Keyed-v0", Keyed)
+gym.register("OddKeys-v0", Keyed)
 
 
 def test_any_key_is_written_under_a_name_that_can_be_read(tmp_path):
-    collect(None, ["env.id=Keyed-v0", "env.kwargs.keys=[z/arm, 7]", f"out={tmp_path}", "steps=2"])
+    collect(None, ["env.id=OddKeys-v0", "env.kwargs.keys=[z/arm, 7]", f"out={tmp_path}", "steps=2"])
     seen = minari.MinariDataset(tmp_path / "data")[1].observations
     assert {key: pair[0].tolist() for key, pair in seen.items()} == {"z.arm": [0, 0], "7": [1, 1]}
     assert stored.check(tmp_path).steps == 2
     with pytest.raises(InputError, match="cannot tell the observation's keys"):
         collect(
-            None, ["env.id=Keyed-v0", "env.kwargs.keys=[a/b, a.b]", f"out={tmp_path}/b", "steps=2"]
+            None,
+            ["env.id=OddKeys-v0", "env.kwargs.keys=[a/b, a.b]", f"out={tmp_path}/b", "steps=2"],
         )
 
 

@@ -54,7 +54,7 @@ def test_episodes_repeat_and_leave_the_global_generators_alone():
                 found.append(evaluate(plan, final).played["both"].discounted)
             draws.append((random.random(), np.random.random(), torch.rand(1).item()))
         assert draws[0] == draws[1]
-    assert (found[0][:, :1] == found[1]).all()
+    assert (found[0][:, :2] == found[1]).all()
 
 
 def test_each_episode_has_pythons_generator_to_itself():

@@ -47,7 +47,17 @@ def test_a_profile_reaches_a_node_that_lacks_it_with_every_setting_of_the_store(
         assert "AWS_CONTAINER_AUTHORIZATION_TOKEN" not in os.environ
 
 
-@pytest.mark.parametrize(("profile", "cause"), [({"AWS_PROFILE": "lob"}, "lob"), ({}, "no keys")])
+KEYS = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+
+
+@pytest.mark.parametrize(
+    ("profile", "cause"),
+    [
+        ({"AWS_PROFILE": "lob"}, "lob"),
+        ({}, "no keys"),
+        (KEYS | {"AWS_CREDENTIAL_EXPIRATION": "2020-01-01T00:00:00Z"}, "expired"),
+    ],
+)
 def test_having_no_identity_is_said_at_once(profile, cause):
     os.environ.update(profile)
     with pytest.raises(SfdistError, match=f"no credentials: .*{cause}.*AWS_PROFILE"):

@@ -21,8 +21,8 @@ def test_no_transition_crosses_a_reset():
         assert (next_episode == episode).all()
         assert (next_step == step + 1).all()
         assert (rows.cumulants == np.column_stack([next_step, rows.action])).all()
-        assert (rows.truncated == (next_step == 6)).all()
-        assert (rows.truncated & ~rows.terminated).any()
+    assert (collected.truncated == (collected.next_obs["leaf0"][:, 1] == 6)).all()
+    assert (collected.truncated & ~collected.terminated).any()
 
 
 def test_each_episode_has_one_task_of_its_own():

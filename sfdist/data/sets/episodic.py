@@ -9,7 +9,7 @@ import numpy as np
 
 from sfdist.base.errors import InputError
 from sfdist.data.sets.reader import Reader
-from sfdist.data.sets.table import PART_BYTES, Table, checked_array
+from sfdist.data.sets.table import READ_BYTES, Table, checked_array
 
 _MOST_EPISODES = 1024  # in a table
 _KEPT_BYTES = 2**25  # opening an episode costs far more than reading a short one
@@ -69,7 +69,7 @@ class EpisodicReader(Reader):
             _require_alike(first := first or (episode.name, shapes), episode.name, shapes)
             group.append((episode, arrays))
             size += sum(array.nbytes for array in arrays.values())
-            if size >= PART_BYTES or len(group) == _MOST_EPISODES:
+            if size >= READ_BYTES or len(group) == _MOST_EPISODES:
                 yield _table(*zip(*group, strict=True))
                 group, size = [], 0
         if group:

@@ -9,7 +9,6 @@ from sfdist.data.sets.fitting import require_shape
 from sfdist.data.sets.table import Column
 
 _SAMPLED_VALUES = 2**19
-_GAP = 5  # widths of all the usual actions; one beyond such a gap is a stray
 _BULK = 0.05  # the share on either side that may be strays
 
 
@@ -45,15 +44,15 @@ class UsualActions:
         values = column.values().reshape(len(column), -1)
         self._sample.append(values[:: 1 + self._steps * values.shape[1] // _SAMPLED_VALUES].copy())
 
-    def limits(self) -> tuple[np.ndarray, np.ndarray]:
-        """From the bulk of each entry, outwards until there is a gap."""
+    def limits(self, gap: float) -> tuple[np.ndarray, np.ndarray]:
+        """From the bulk of each entry, outwards until a gap of so many times their range."""
         values = np.concatenate(self._sample).astype(float)
         low = np.quantile(values, _BULK, axis=0, method="lower")
         high = np.quantile(values, 1 - _BULK, axis=0, method="higher")
         distances = np.abs(values - low)
         least_width = np.where(distances > 0, distances, np.inf).min(0)
         while True:
-            margin = _GAP * np.maximum(high - low, least_width)
+            margin = gap * np.maximum(high - low, least_width)
             inside = np.where((low - margin <= values) & (values <= high + margin), values, low)
             if (inside.min(0) == low).all() and (inside.max(0) == high).all():
                 return low - margin, high + margin

@@ -17,7 +17,8 @@ from sfdist.data.transitions import EnvSpec, Transitions
 
 REWARDS = "rewards"
 _SAMPLED_STEPS, _SAMPLED_BYTES = 8192, 2**21
-_MOST_STRAYS = 10  # more are no slip of a logger
+# In ranges of the usual actions. More strays are real actions, unless they lie as far off as -999.
+_MOST_STRAYS, _STRAY_GAP, _SENTINEL_GAP = 10, 10, 50
 
 
 class Survey:
@@ -51,10 +52,8 @@ class Survey:
             if rows.reward:
                 as_type(rows.reward, (reward_size,), np.float32)
         assert actions is not None
-        low, high = usual.limits()
         is_index = actions.low.size == 1 and actions.low.dtype.kind == "i"
-        if (actions.low.ravel() < low).any() or (actions.high.ravel() > high).any():
-            actions = self._drop_strays(low, high)
+        actions = self._without_strays(actions, usual)
         if is_index and actions.low < 0:
             for _, rows, _ in steps_in(self._reader, self.fates):
                 rows.action.refuse(rows.action.values() < 0, "is negative, which needs an env.id")
@@ -62,26 +61,36 @@ class Survey:
         layout = ObservationLayout(implied.observation_space(leaves, self._count))
         return EnvSpec(layout, actions_of(implied.action_space(actions)), max(reward_size, 1))
 
-    def _drop_strays(self, low: np.ndarray, high: np.ndarray) -> Range:
-        """Returns the range of the other actions."""
-        actions, strays, first = None, list[int](), ""
+    def _without_strays(self, actions: Range, usual: UsualActions) -> Range:
+        """Drops them, and returns the range of the other actions."""
+        for gap in _STRAY_GAP, _SENTINEL_GAP:
+            low, high = usual.limits(gap)
+            if (low <= actions.low.ravel()).all() and (actions.high.ravel() <= high).all():
+                return actions
+            others, strays, first = self._strays(low, high)
+            if len(strays) <= _MOST_STRAYS:
+                self.fates[strays] = Fate.DROPPED
+                self.fates = closed(self.fates)
+                self.notes += [f"{first}. Such steps are left out, and there are {len(strays)}."]
+                return others
+        raise InputError(
+            f"{first}. So do {len(strays) - 1:,} more. Mend them, or give an env.id whose bounds "
+            "hold them"
+        )
+
+    def _strays(self, low: np.ndarray, high: np.ndarray) -> tuple[Range, np.ndarray, str]:
+        """The range of the actions within these limits, the rows of the rest, and the first's."""
+        others, strays, first = None, [], ""
         for places, rows, _ in steps_in(self._reader, self.fates):
             values = rows.action.values().reshape(len(rows), -1)
-            if (is_stray := np.any((values < low) | (values > high), axis=1)).any():
-                why = "lies far from all the other actions"
-                first = first or rows.action.complaint(int(is_stray.argmax()), why)
-                strays += places[is_stray].tolist()
-            actions = actions if is_stray.all() else Range.of(rows.action[~is_stray], actions)
-        if len(strays) > _MOST_STRAYS:
-            raise InputError(
-                f"{first}. So do {len(strays) - 1:,} more. Mend them, or give an env.id whose "
-                "bounds hold them"
-            )
-        self.fates[strays] = Fate.DROPPED
-        self.fates = closed(self.fates)
-        self.notes += [f"{first}. Such steps are left out, and there are {len(strays)}."]
-        assert actions is not None
-        return actions
+            strays.append(places[is_stray := np.any((values < low) | (values > high), axis=1)])
+            if is_stray.any() and not first:
+                first = rows.action.complaint(
+                    int(is_stray.argmax()), "lies far from all the others"
+                )
+            others = others if is_stray.all() else Range.of(rows.action[~is_stray], others)
+        assert others is not None
+        return others, np.concatenate(strays), first
 
     def _widen(self, rows: Rows, fates: np.ndarray) -> None:
         lasts = rows[(fates == Fate.CUT) | (fates == Fate.TERMINATES)].next_obs

@@ -10,7 +10,7 @@ import numpy as np
 from sfdist.base.errors import InputError
 from sfdist.data.sets.files import Array, Arrays
 
-PART_BYTES, _PART_ROWS = 2**22, 2**16  # the most that is read at a time
+READ_BYTES, _PART_ROWS = 2**22, 2**16  # the most that is read at a time
 Leaves = dict[str, "Column"]  # by their paths, as in `ObservationLayout.suffixes`
 Place = Callable[[int], str]  # says where a table's row is in the files
 
@@ -81,6 +81,8 @@ class Table:
         self.names += [*self._next_obs.values(), *["rewards"] * ("rewards" in arrays)]
         for name in self.names:
             checked_array(arrays, name, self._count)
+            if not _row_bytes(arrays[name]):
+                raise InputError(f"{name} has rows with no entries")
         if self.has_next_obs:
             self._require_like_next_obs()
 
@@ -98,7 +100,7 @@ class Table:
 
     def parts(self, start: int = 0) -> Iterator[Rows]:
         row_bytes = sum(_row_bytes(self.arrays[name]) for name in self.names)
-        size = min(max(PART_BYTES // max(row_bytes, 1), 1), _PART_ROWS)
+        size = min(max(READ_BYTES // max(row_bytes, 1), 1), _PART_ROWS)
         for first in range(start, self._count, size):
             yield self._part(first, min(first + size, self._count))
 

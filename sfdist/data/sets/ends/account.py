@@ -22,9 +22,19 @@ def account(seen: Evidence, reading: Reading) -> tuple[np.ndarray, list[str]]:
         notes += [f"Episodes go on past the {count:,} rows that {flags.name} marks."]
         flags = flags.without_terminals()
 
-    ends = flags.listed | flags.timed_out | seen.breaks | seen.is_last
+    idle = np.zeros_like(seen.is_last)  # rows that hold only an episode's last observation
+    if not (seen.reader.declares_ends or are_goals or meaning == "timeouts"):
+        if resets.mark_final_observations(seen, flags):
+            idle, flags = flags.listed, flags.a_row_earlier()
+        elif resets.have_reset_rows(seen, flags):
+            idle = np.roll(flags.marked & seen.is_inner, 1)
+    for rows, what in (idle, "only lead to a reset"), (seen.is_padding, "hold only zeros"):
+        notes += [f"{rows.sum():,} rows are left out, as they {what}."] * bool(rows.any())
+
+    ends = flags.listed | flags.timed_out | seen.breaks | seen.is_last | idle
     ends |= flags.terminal & (not are_goals)
-    ends = _with_unmarked_cuts(seen, flags, ends, reading, meaning, notes) | flags.terminal
+    if not idle.any():
+        ends = _with_unmarked_cuts(seen, flags, ends, reading, meaning, notes) | flags.terminal
     time_outs = terminals.time_outs(seen, flags, ends, reading, meaning)
     if time_outs.any() and meaning != "timeouts":
         notes += [f"{time_outs.sum():,} of the ends that {flags.name} marks are time-outs."]
@@ -32,8 +42,10 @@ def account(seen: Evidence, reading: Reading) -> tuple[np.ndarray, list[str]]:
     terminated = flags.terminal & ~time_outs
     fates = np.full(len(ends), Fate.GOES_ON, np.uint8)
     fates[ends], fates[terminated] = Fate.CUT, Fate.TERMINATES
-    fates[resets.unseen(seen, terminated, ends)] = Fate.TERMINATES_UNSEEN
-    fates[lost := resets.unseen(seen, ends & ~terminated, ends)] = Fate.DROPPED
+    doubtful = ends & ~(idle | np.roll(idle, -1) | seen.is_padding)
+    fates[resets.unseen(seen, doubtful & terminated, ends)] = Fate.TERMINATES_UNSEEN
+    lost = resets.unseen(seen, doubtful & ~terminated, ends)
+    fates[lost | idle | seen.is_padding] = Fate.DROPPED
     if lost.any() and seen.has_next_obs:
         notes += [
             f"{lost.sum():,} rows where an episode was cut are left out, as their "
@@ -62,8 +74,8 @@ def _with_unmarked_cuts(
         if (cuts := resets.cuts_at(limit, ends)).any():
             notes += [f"Nothing marks a time-out, so episodes are cut after {limit:,} rows."]
         ends = ends | cuts
-    resets.refuse_unknown_marks(seen, ends, are_all_known=False)
-    resets.refuse_regular_jumps(seen, flags, ends)
+    resets.refuse_unknown_marks(seen, ends, bool(flags.timeouts and flags.terminal.any()))
+    resets.refuse_unmarked_jumps(seen, flags, ends)
     if not (limit or seen.has_next_obs or flags.timeouts):
         raise InputError(
             "with neither timeouts nor next_observations, nothing says where an episode was cut. "

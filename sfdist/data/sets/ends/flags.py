@@ -40,6 +40,8 @@ class Flags:
             (each for each in marks if each.role in (Role.TERMINAL, Role.DONE)),
             key=lambda each: (each.name == chosen, each.role is Role.DONE, int(each.rows.sum())),
         )
+        if any(each.rows.any() for each in candidates):
+            candidates = [each for each in candidates if each.rows.any() or _is_plain(each)]
         terminals = candidates[0] if candidates else None
         lists = [each for each in marks if each.role is Role.END]
         lists += [each for each in candidates[1:] if seen.differ(each.rows, candidates[0].rows)]
@@ -69,6 +71,12 @@ class Flags:
             return True
         is_named_so = bool(re.fullmatch(r"(.*/)?(is_)?dones?", self.terminals.name.lower()))
         return is_named_so and not (self.listed & ~self.terminal)[:-1].any()
+
+    def a_row_earlier(self) -> Self:
+        terminal, timed_out, listed = (
+            np.append(rows[1:], False) for rows in (self.terminal, self.timed_out, self.listed)
+        )
+        return replace(self, terminal=terminal, timed_out=timed_out, listed=listed)
 
     def without_terminals(self) -> Self:
         """A list that has every one of them may hide a real end, which is the last of its run."""
@@ -100,3 +108,8 @@ class Flags:
 
     def unclear(self, why: str) -> InputError:
         return InputError(f"{self.name} {why}. {SETTLE_TERMINALS}")
+
+
+def _is_plain(mark: Mark) -> bool:
+    """Only such an array can say, by having no mark, that nothing terminates."""
+    return mark.role is Role.TERMINAL and "/" not in mark.name

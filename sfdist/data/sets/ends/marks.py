@@ -26,7 +26,7 @@ class Mark:
     rows: np.ndarray  # [rows] of flags
 
 
-_EPISODE = "(episodes?|eps?|trajs?|trajectory|trajectories|rollout)"
+_EPISODE = "(episodes?|ep|trajs?|trajectory|trajectories|rollout)"
 _PART = (
     "ids?|idxs?|index|indices|num|numbers?|steps?|ends?|terminals?|dones?|starts?|lens?|lengths?"
 )
@@ -34,7 +34,7 @@ _ROLES = {
     Role.TERMINAL: r"(is_)?terminals?|(is_)?terminateds?|terminations?|absorbing",
     Role.DONE: r"(is_)?dones?|not_?(dones?|terminals?)|masks|discounts?",
     Role.TIMEOUT: r"(is_)?(time_?outs?|timed_out|trunc(ations?|ateds?)?)|timelimit\.truncated",
-    Role.END: rf"{_EPISODE}(_?({_PART}))?|(is_)?(first|last)s?|dones_float|valids",
+    Role.END: rf"{_EPISODE}(_?({_PART}))?|eps_id|(is_)?(first|last)s?|dones_float|valids",
 }
 _ZERO_AT_AN_END = r"not_?.*|masks|discounts?|valids"
 _NO_MARKS = "observations", "next_observations", "actions", "rewards", "metadata"
@@ -60,7 +60,7 @@ def marks_in(table: Table, chosen: str | None) -> dict[str, Mark]:
             found[name] = Mark(name, role, _flags(table, name))
         elif (rows := _ends(table, name, is_sure=role is Role.END)) is not None:
             found[name] = Mark(name, role, rows)
-        elif role is Role.END:
+        elif role is Role.END and "len" not in _word(name):  # each row may have its episode's
             raise InputError(
                 f"{name} would be passed over, as it holds no flags, numbers, starts, ends or "
                 "lengths of episodes. Set data.ends to the array that marks every end"
@@ -78,6 +78,8 @@ def flags_in(name: str, values: np.ndarray, place: Place) -> np.ndarray:
 
 def _role(table: Table, name: str) -> Role | None:
     array, word = table.arrays[name], _word(name)
+    if array.shape[:1] == (1,) and len(table) > 1 and not re.search("end|start|len", word):
+        return None  # a setting, such as the discount
     if re.split("[/.]", name)[0] in _NO_MARKS or not array.shape:
         return None
     role = next((role for role, names in _ROLES.items() if re.fullmatch(names, word)), Role.UNKNOWN)
@@ -105,7 +107,11 @@ def _ends(table: Table, name: str, is_sure: bool) -> np.ndarray | None:
     if values.dtype.kind == "f" and not (np.isfinite(values).all() and not (values % 1).any()):
         return None
     if len(values) != len(table) or ("len" in word and values.sum() == len(table)):
-        return _from_list(values.astype(np.int64), word, len(table))
+        ends = _from_list(values.astype(np.int64), word, len(table))
+        # An unknown list that stays in the first rows is of something else, such as seeds.
+        return ends if is_sure or (ends is not None and ends[len(table) // 2 :].any()) else None
+    if "len" in word:
+        return None
     is_binary = values.min() >= 0 and values.max() <= 1
     is_sorted = bool((values[1:] >= values[:-1]).all())
     if word.endswith(("step", "steps")) and is_sure:

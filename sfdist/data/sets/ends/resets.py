@@ -9,7 +9,7 @@ from sfdist.data.sets.ends.evidence import FEWEST, MOSTLY, SELDOM, Evidence, epi
 from sfdist.data.sets.ends.flags import Flags
 from sfdist.data.sets.ends.marks import Role
 
-_OF_EPISODES = "episode|traj|reset|restart|done|term|trunc|time_?out|boundar"
+_OF_EPISODES = "episode|traj|reset|restart|done|term|trunc|time_?out|boundar|env_?id"
 
 
 def cuts_at(limit: int, ends: np.ndarray) -> np.ndarray:
@@ -20,20 +20,56 @@ def cuts_at(limit: int, ends: np.ndarray) -> np.ndarray:
     return cuts
 
 
+def have_reset_rows(seen: Evidence, flags: Flags) -> bool:
+    """Whether the row after each mark only resets, as in Gymnasium's vector environments.
+
+    It starts at the episode's last observation, pays nothing, and leads to the next one's first.
+    """
+    marked = flags.marked & seen.is_inner
+    if seen.breaks.any() or not seen.reward_size or marked.sum() < FEWEST:
+        return False
+    stretch = seen.stretch(seen.is_inner)
+    marked = marked[stretch.rows]
+    after, starts = (np.append([False] * shift, marked[:-shift]) for shift in (1, 2))
+    if starts.sum() < FEWEST or (after & marked).any() or not stretch.is_unpaid[after].all():
+        return False
+    never_unpaid = share(stretch.is_unpaid, ~after) < SELDOM and not stretch.is_unpaid[0]
+    jumps_late = share(stretch.jumps, marked) < SELDOM and share(stretch.jumps, after) > MOSTLY
+    starts_late = stretch.from_first[starts].mean() < stretch.from_first[after].mean() / 2
+    return bool(never_unpaid or jumps_late or starts_late)
+
+
+def mark_final_observations(seen: Evidence, flags: Flags) -> bool:
+    """RLDS's `is_last` does, on a row whose action was never taken and that pays nothing."""
+    if seen.has_next_obs or not {"is_last", "is_terminal"} <= set(flags.names):
+        return False
+    stretch = seen.stretch(flags.listed)
+    return bool(stretch.is_unpaid[flags.listed[stretch.rows]].all())
+
+
 def require_marks_in_place(seen: Evidence, flags: Flags, ends: np.ndarray) -> None:
-    if not (marked := ends & flags.marked & seen.is_inner).any():
+    stretch = seen.stretch(seen.is_inner)
+    if not seen.has_next_obs and (count := stretch.interleaving()):
+        raise InputError(
+            f"each row goes on from the one {count} before, as if {count} environments took turns. "
+            "Lay each one's rows end to end, or add next_observations. If the rows are in order, "
+            f"set data.ends={flags.name}"
+        )
+    if (marked := (ends & flags.marked & seen.is_inner)[stretch.rows]).sum() < FEWEST:
         return
-    stretch = seen.stretch(marked)
-    resets, marked = stretch.jumps | seen.breaks[stretch.rows], marked[stretch.rows]
-    if marked.sum() < FEWEST or share(resets, marked) >= SELDOM:
-        return
-    for shift, side in (-1, "before"), (1, "after"):
-        if share(resets, np.roll(marked, shift)) > MOSTLY:
-            raise InputError(
-                f"the observations jump one row {side} each mark of {' or '.join(flags.names)}, "
-                "and not at it. Mark each episode's last row, and drop any row that only resets. "
-                "If the marks are right, set data.ends to the array that has them"
-            )
+    resets, is_start = stretch.jumps | seen.breaks[stretch.rows], stretch.from_first == 0
+    sides = [
+        side
+        for shift, side in ((-1, "before"), (1, "after"))
+        if share(resets, marked) < SELDOM and share(resets, np.roll(marked, shift)) > MOSTLY
+    ]
+    is_late = is_start[marked].all() and share(is_start, np.roll(marked, 1)) < MOSTLY
+    for side in sides + ["before"] * bool(is_late and marked.sum() >= FEWEST**2):
+        raise InputError(
+            f"the observations jump one row {side} each mark of {' or '.join(flags.names)}, "
+            "and not at it. Mark each episode's last row. If the marks are right, set data.ends "
+            "to the array that has them"
+        )
 
 
 def refuse_unknown_marks(seen: Evidence, ends: np.ndarray, are_all_known: bool) -> None:
@@ -49,7 +85,7 @@ def refuse_unknown_marks(seen: Evidence, ends: np.ndarray, are_all_known: bool) 
             )
 
 
-def refuse_regular_jumps(seen: Evidence, flags: Flags, ends: np.ndarray) -> None:
+def refuse_unmarked_jumps(seen: Evidence, flags: Flags, ends: np.ndarray) -> None:
     stretch = seen.stretch(seen.is_inner)
     stops, lengths = episodes(stretch.jumps | flags.terminal[stretch.rows])
     counts = np.bincount(lengths[~ends[stretch.rows][stops]], minlength=2)
@@ -57,6 +93,13 @@ def refuse_regular_jumps(seen: Evidence, flags: Flags, ends: np.ndarray) -> None
         raise InputError(
             f"the observations jump after every {period:,} rows, where nothing ends an episode. "
             f"Set data.ends={period} if those are resets, or data.ends={flags.name} if they are not"
+        )
+    leaps = np.flatnonzero(stretch.leaps & ~ends[stretch.rows])
+    if FEWEST <= len(leaps) <= len(stretch.leaps) / 20:
+        raise InputError(
+            f"the observations jump after row {leaps[0]} and {len(leaps) - 1:,} more, where "
+            "nothing ends an episode. Add timeouts if those are resets, or else set "
+            f"data.ends={flags.name}"
         )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sfdist.base.errors import InputError
-from sfdist.data.sets.ends.evidence import FEWEST, SELDOM, Evidence, episodes, share
+from sfdist.data.sets.ends.evidence import FEWEST, MOSTLY, SELDOM, Evidence, episodes, share
 from sfdist.data.sets.ends.flags import Flags
 from sfdist.data.sets.ends.reading import Reading
 from sfdist.data.sets.flat import OGBENCH
@@ -53,46 +53,65 @@ def time_outs(
     if meaning not in ("auto", "dones"):
         return flags.terminal & (meaning == "timeouts")
     stops, lengths = episodes(ends)
-    longest = int(lengths.max())
-    if (flags.timed_out & (seen.is_inner | flags.terminal)).any():
-        suspects, cause = flags.timed_out, f"every row of {flags.timeouts[0].name}"
-    else:
-        suspects, cause = np.zeros_like(ends), f"every episode of {longest:,} rows, the longest"
-        is_limit = meaning == "dones" or _may_be_the_limit(lengths, flags, reading.time_limit)
-        suspects[stops[lengths == longest]] = is_limit
-    if meaning == "dones":
-        return suspects & flags.terminal
-    # Where some time-out is unmarked, the marks are known to tell the two apart.
-    is_unmarked = suspects & ~flags.terminal & seen.is_inner
-    suspects = suspects & flags.terminal & ~is_unmarked.any()
-    terminates = reading.terminates_after(longest) if suspects.any() else True
-    if terminates:
-        suspects = np.zeros_like(ends)
-    elif not _are_time_outs(flags, suspects, longest == reading.time_limit, terminates):
-        raise flags.unclear(f"marks {cause}, so it may hold time-outs too")
-    if not flags.timeouts and (flags.terminal & ~suspects & seen.is_inner).any():
+    longest, found = int(lengths.max()), np.zeros_like(ends)
+    # A time-out that is not terminal shows that the marks tell the two apart.
+    if meaning == "dones" or not (flags.timed_out & ~flags.terminal & seen.is_inner).any():
+        found = flags.timed_out & flags.terminal
+        if found.any() and meaning == "auto":
+            found &= _are_time_outs(flags, reading, longest, flags.timeouts[0].name)
+    is_dones = meaning == "dones" or flags.may_be_dones
+    for length in _possible_limits(lengths, reading.time_limit, is_dones, bool(flags.timeouts)):
+        (rows := np.zeros_like(ends))[stops[lengths == length]] = True
+        if (rows & seen.is_inner & (flags.timed_out | ~flags.terminal)).any():
+            continue
+        rows &= flags.terminal & ~flags.timed_out
+        if rows.any() and (meaning == "dones" or _end_by_time(seen, flags, reading, rows, length)):
+            found |= rows
+    if meaning == "auto" and not flags.timeouts and (flags.terminal & ~found)[:-1].any():
         _require_kinds(seen, flags)
-    return suspects
+    return found
 
 
-def _may_be_the_limit(lengths: np.ndarray, flags: Flags, limit: int | None) -> bool:
-    """Whether the longest episodes may have been cut. Some files have a row more or less."""
-    longest = int(lengths.max())
-    if longest == limit or flags.timeouts or longest == 1:
-        return longest == limit
-    counts = np.bincount(longest - lengths, minlength=3)
-    is_piled = counts[0] >= max(FEWEST, counts[1] + counts[2] + 1)
-    if flags.may_be_dones:
-        return bool(is_piled or limit is None or longest > limit)
-    return bool(is_piled and abs((limit or longest) - longest) <= 1)
+def _are_time_outs(flags: Flags, reading: Reading, longest: int, timeouts: str) -> bool:
+    """Of rows that have both marks, where every time-out has."""
+    terminates = reading.terminates_after(longest)
+    if terminates or flags.may_be_dones or (terminates is False and longest == reading.time_limit):
+        return not terminates
+    raise flags.unclear(f"marks every row of {timeouts}, so it may hold time-outs too")
 
 
-def _are_time_outs(
-    flags: Flags, suspects: np.ndarray, is_at_limit: bool, terminates: bool | None
+def _possible_limits(
+    lengths: np.ndarray, limit: int | None, is_dones: bool, has_timeouts: bool
+) -> list[int]:
+    """The known limit, and the lengths at which episodes pile up."""
+    found, counts = np.unique(lengths, return_counts=True)
+    below = np.append(0, counts.cumsum())
+    near = below[found.searchsorted(found + 2, "right")] - below[found.searchsorted(found - 2)]
+    is_pile = (found > 1) & (counts >= FEWEST)
+    is_longest = found == found[-1]
+    is_possible = is_pile & is_longest & (2 * counts > near)
+    if is_dones:  # its name says that any time-out is among them
+        is_possible |= is_pile & (counts > MOSTLY * near) & (counts > len(lengths) / 10)
+        is_unknown = (limit is None or found[-1] > limit) and not has_timeouts
+        is_possible |= is_longest & (found > 1) & is_unknown
+    return found[is_possible | (is_longest & (found == limit))].tolist()
+
+
+def _end_by_time(
+    seen: Evidence, flags: Flags, reading: Reading, rows: np.ndarray, length: int
 ) -> bool:
-    if flags.may_be_dones:
-        return is_at_limit or bool((suspects & flags.timed_out).any())
-    return is_at_limit and terminates is False
+    """Whether these episodes, which are all terminal and equally long, were in fact cut."""
+    if terminates := reading.terminates_after(length):
+        return False
+    if length == reading.time_limit:
+        if flags.may_be_dones or terminates is False:
+            return True
+    else:
+        stretch = seen.stretch(rows)
+        says_so = flags.timeouts and not flags.may_be_dones and terminates is None
+        if says_so or stretch.pays_apart(rows[stretch.rows]):
+            return False
+    raise flags.unclear(f"ends every episode of {length:,} rows, which may be a time limit")
 
 
 def _require_kinds(seen: Evidence, flags: Flags) -> None:

@@ -79,6 +79,11 @@ def row_weights(size: Tensor, all_sizes: Tensor, power: float) -> Tensor:
     return (1 + size / median).pow(-power) / (1 + all_sizes / median).pow(-power).mean()
 
 
+def saturation_loss(raw: Tensor) -> Tensor:
+    """0.01 mean (|raw| - 2)^2 over the part beyond 2, where an actor's tanh has no slope left."""
+    return 0.01 * (raw.abs() - 2).relu().square().mean()
+
+
 def reward_loss(phi: Tensor, w: Tensor, reward: Tensor, weight: Tensor) -> Tensor:
     """mean weight (w . phi - reward)^2, as in Barreto et al. (2018).
 
@@ -129,15 +134,15 @@ def measure_loss(measure: Tensor, target: Tensor, pairs: Tensor, weight: Tensor)
 
 
 def hilp_loss(
-    f: Tensor, next_f: Tensor, goal_f: Tensor, arrived: Tensor, gamma: float, expectile: float
+    distance: Tensor, next_distance: Tensor, arrived: Tensor, gamma: float, expectile: float
 ) -> Tensor:
     """mean |expectile - [e < 0]| e^2, with e = [s != g] (-1 + gamma V(s', g)) - V(s, g).
 
     Here V(s, g) = -|f(s) - f(g)|, and V(s', g) is held fixed (Park et al. 2024). A high expectile
     makes V the value of the best moves in the data, not of the average one.
 
-    f, next_f, goal_f: [batch, d], arrived: [batch]
+    distance, next_distance, arrived: [batch]
     """
-    target = ~arrived * (-1 - gamma * (next_f - goal_f).norm(dim=-1).detach())
-    error = target + (f - goal_f).norm(dim=-1)
+    target = ~arrived * (-1 - gamma * next_distance.detach())
+    error = target + distance
     return (torch.where(error < 0, 1 - expectile, expectile) * error.square()).mean()

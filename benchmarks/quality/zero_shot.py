@@ -99,29 +99,6 @@ def kinds(asked):
         table.row(f"`{kind}`", listed(scores, ".1%"), listed(alone, ".1%"))
 
 
-def walker(asked):
-    """The data is from one agent of the three tasks, and `fb` never sees its rewards."""
-    env, found = ("env.id=benchmarks.walker:Walker-v0", f"gamma={GAMMA}"), "undiscounted_return"
-    test = "evaluation.tasks=[[1, 0, 0], [0, 1, 0], [0, 0, 1]]", "evaluation.every_steps=1e9"
-    test += ("evaluation.episodes=5",)
-
-    def returns(run_dir):
-        rows = exact.own_rows(read_json(Path(run_dir, "summary.json")))
-        return (f"{line[found]:.0f}" for line in rows)
-
-    table = Table("walker", "Agent", "Seed", "Stand", "Walk", "Run", "CPU s", seeds=asked.seeds)
-    with tempfile.TemporaryDirectory() as teacher:
-        online = "tasks.kind=simplex", "total_steps=150_000", "collectors.count=0"
-        cpu_s = measured.train(teacher, "", *env, *test, *online)["cost"]["cpu_s"]
-        table.row("The one that made the data", 0, *returns(teacher), f"{cpu_s:.0f}")
-        for seed in asked.seeds:
-            with tempfile.TemporaryDirectory() as folder:
-                words = f"out={folder}/data", "steps=200_000", f"seed={seed}", "epsilon=0.3"
-                quietly(collect, teacher, [*words, "gpi.candidates=task"])
-                cpu_s = trained(asked, seed, folder, *env, *test, "features.kind=fb")
-                table.row("`fb`", seed, *returns(f"{folder}/run"), f"{cpu_s:.0f}")
-
-
 def orchard(asked):
     """Trained with no environment, and then solved exactly for 50 tasks."""
     table = Table("orchard-data", "Seed", "Score", "CPU s", seeds=asked.seeds)
@@ -175,7 +152,7 @@ def data_return(folder, task, gamma):
 
 
 if __name__ == "__main__":
-    words = parser(__doc__, mazes, kinds, point_maze, walker, orchard, narrow)
+    words = parser(__doc__, mazes, kinds, point_maze, orchard, narrow)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--plans", nargs="+", default=["rooms", "corridors"])
     words.add_argument("--rewards", type=int, default=200, help="of each family")

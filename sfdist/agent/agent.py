@@ -16,15 +16,23 @@ from torch import Tensor
 from sfdist.agent import inference
 from sfdist.agent.episode import Episode, leaves_of, legal_in
 from sfdist.agent.features.phi import LearnedPhi
-from sfdist.agent.inference import checked_actions, checked_column, checked_sequence, checked_steps
+from sfdist.agent.inference import (
+    Reward,
+    checked_actions,
+    checked_column,
+    checked_sequence,
+    checked_steps,
+    rewards_by,
+)
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
 from sfdist.agent.region import is_outside
-from sfdist.agent.saved import read_agent
+from sfdist.agent.saved import read_agent, read_steps
 from sfdist.base.errors import InputError, SfdistWarning
 from sfdist.base.paths import Location, location
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
 from sfdist.data.actions import FactoredActions
+from sfdist.data.transitions import Transitions
 
 Candidates = CandidateChoice | ArrayLike | None
 _PROBED_ROWS = 64
@@ -41,8 +49,8 @@ class Agent:
     take them from `infer_task` or `goal_task`. Acting is deterministic.
     """
 
-    def __init__(self, model: Model, env_steps: int) -> None:
-        self._model = model
+    def __init__(self, model: Model, env_steps: int, steps: Transitions | None = None) -> None:
+        self._model, self._steps = model, steps
         self._env = model.spec.env
         self.env_steps = env_steps
         self.gamma, self.psi_gamma = model.spec.gamma, model.spec.discount
@@ -57,9 +65,10 @@ class Agent:
     def act(self, obs: Any, w: ArrayLike, candidates: Candidates = None, mask: Any = None) -> Any:
         """The GPI action for the weights `w`, as the environment takes it.
 
-        `candidates` is `"trusted"`, `"task"`, `"training"`, `"both"`, or an array `[n, d]` of the
-        policies to choose among. The default is the run's own. The action obeys the `mask`.
-        It warns once of a `w` outside the trained tasks. An agent with memory needs `episode`.
+        `candidates` is `"trusted"`, `"task"`, `"training"`, `"both"`, `"routes"`, or an array
+        `[n, d]` of the policies to choose among. The default is the run's own. The action obeys
+        the `mask`. It warns once of a `w` outside the trained tasks. An agent with memory needs
+        `episode`.
         """
         weights, masks = self._vectors(w, "w", 1), None if mask is None else [mask]
         return self._env.actions.one_to_env(self._actions([obs], weights, candidates, masks)[0])
@@ -142,13 +151,16 @@ class Agent:
         obs: Sequence[Any] | None = None,
         action: ArrayLike | None = None,
         next_obs: Sequence[Any] | None = None,
-        reward: ArrayLike,
+        reward: ArrayLike | Reward,
         cumulants: ArrayLike | None = None,
     ) -> np.ndarray:
         """The `w` that fits the rewards of these steps best. It warns if it fits them badly.
 
         Each argument has a row for each step. Beside `reward`, given features need `cumulants`,
         features of the state need `next_obs`, and other kinds need `obs`, `action` and `next_obs`.
+
+        Or give only `reward`, as a function `(obs, action, next_obs)` that returns a number. It is
+        called once for each of the steps that were saved with the agent.
         """
         fit = self.fit_task(
             obs=obs, action=action, next_obs=next_obs, reward=reward, cumulants=cumulants
@@ -163,7 +175,7 @@ class Agent:
         obs: Sequence[Any] | None = None,
         action: ArrayLike | None = None,
         next_obs: Sequence[Any] | None = None,
-        reward: ArrayLike,
+        reward: ArrayLike | Reward,
         cumulants: ArrayLike | None = None,
     ) -> inference.TaskFit:
         """As `infer_task`, but it returns an object with `w`, `explained` and `doubt`.
@@ -171,7 +183,10 @@ class Agent:
         `explained` is the share of the reward's variance that the fit explains, and is NaN if
         every reward is zero. `doubt` is the text of the warning, or None.
         """
-        if self._model.spec.features.is_learned:
+        if callable(reward):
+            steps = self._saved_steps(obs, action, next_obs, cumulants)
+            phi, reward = self._model.phi(steps), rewards_by(reward, "reward", self._env, steps)
+        elif self._model.spec.features.is_learned:
             phi = self._phi(obs, action, next_obs)
         elif cumulants is None:
             raise InputError("this agent's features are given, so infer_task needs cumulants=")
@@ -187,10 +202,21 @@ class Agent:
             raise InputError(
                 "agent.goal_task needs features learned with no reward, such as fb or laplacian"
             )
-        actions = self._env.actions.to_env(self._env.actions.examples())
-        staying = checked_steps(self._env, [obs] * len(actions), actions, [obs] * len(actions))
-        phi = torch.tensor(self._model.phi(staying).mean(0))
-        return unit(features.goal_weights(phi).double().numpy())
+        record = inference.checked_records(self._env, [obs])
+        inference.require_in_space(self._env.observations, record, "obs")
+        return self._model.goal_task(record)
+
+    def _saved_steps(self, *given: Any) -> Transitions:
+        if any(each is not None for each in given):
+            raise InputError(
+                "reward: a function is called on the steps that were saved with the agent, so "
+                "give no others beside it"
+            )
+        if self._steps is None:
+            raise InputError(
+                "reward: no steps were saved with this agent, so give some with their rewards"
+            )
+        return self._steps
 
     def _phi(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
         """What is not given is made up, which is sound only if the features do not read it."""
@@ -257,7 +283,7 @@ class Agent:
             return z.reshape(-1, self.dim).expand(batch, -1, -1)
         if candidates not in CANDIDATE_CHOICES:
             raise InputError(
-                f"candidates must be trusted, task, training, both or an array, not {candidates}"
+                f"candidates must be {', '.join(CANDIDATE_CHOICES)} or an array, not {candidates}"
             )
         return typing.cast(CandidateChoice, candidates)
 
@@ -289,8 +315,8 @@ def load(run_dir: str | os.PathLike[str] | Location, step: int | None = None) ->
     """
     if not isinstance(step, numbers.Real | None):
         raise InputError(f"step must be a number of environment steps, not {step!r:.80}")
-    spec, snapshot = read_agent(location(run_dir).expanduser(), step)
-    return Agent(snapshot.to_model(spec), snapshot.env_steps)
+    spec, snapshot = read_agent(folder := location(run_dir).expanduser(), step)
+    return Agent(snapshot.to_model(spec), snapshot.env_steps, read_steps(folder))
 
 
 def _unit_tensor(vectors: np.ndarray) -> Tensor:

@@ -11,7 +11,7 @@ from sfdist.agent.region import is_outside
 from sfdist.base.seeding import seeded_globals
 from sfdist.data.tensors import Observations
 from sfdist.data.transitions import EnvSpec
-from sfdist.nets.actor_critic import Actor, Critics
+from sfdist.nets.actor_critic import Actor, Critics, state_encoder
 
 _REACH = 0.4  # of the way from w to a candidate; a critic misjudges actions far from its own
 _MARGIN = 0.05  # of a typical value; where an episode can end, a small gain is not worth the risk
@@ -29,7 +29,8 @@ class ActorModel(Model):
         self.eval()
 
     def build_psi(self, env: EnvSpec) -> Critics:
-        return Critics(env, self.features.dim, self._psi_dim, self.spec.network, self.spec.waves)
+        encoder = state_encoder(env, self.spec.network, self.spec.waves)
+        return Critics(env, self.features.dim, self._psi_dim, self.spec.network, *encoder)
 
     def build_actor(self) -> nn.Module:
         """A module from a state and z to an action before its tanh."""

@@ -1,7 +1,7 @@
 """The `w` of a task that is known only by a user's rewarded steps, and the checks on those."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from sfdist.base.errors import InputError
+from sfdist.base.errors import InputError, user_code_failed
+from sfdist.base.watchdog import clock
 from sfdist.data.actions import DiscreteActions
 from sfdist.data.observations import ObservationLayout
 from sfdist.data.transitions import EnvSpec, Transitions
@@ -20,6 +21,7 @@ _ROUNDING = 1e-6  # of float32, so a weaker direction of the features is none
 _LITTLE_EXPLAINED = 0.25
 _LEAST_ROWS_PER_FEATURE = 2
 _MOST_STEPS = 0.8
+Reward = Callable[[Any, Any, Any], Any]  # of an observation, an action and the next observation
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,29 @@ def _explained(reward: np.ndarray, fitted: np.ndarray, spare_rows: int) -> float
     size = np.abs(reward).max()
     whole = np.var(reward / size) if _varies(reward) else 1.0
     return max(1 - float(np.square((reward - fitted) / size).sum() / spare_rows / whole), 0.0)
+
+
+def rewards_by(function: Reward, name: str, env: EnvSpec, rows: Transitions) -> np.ndarray:
+    """What a user's function pays for each step. `name` is for errors."""
+    unpack, actions = env.observations.unpack, map(env.actions.one_to_env, rows.action)
+    steps = zip(unpack(rows.obs), actions, unpack(rows.next_obs), strict=True)
+    return np.array([_reward_by(function, name, step) for step in steps])
+
+
+def _reward_by(function: Reward, name: str, step: tuple[Any, ...]) -> float:
+    clock.begin(name, "step")
+    try:
+        given = function(*step)
+    except Exception as error:
+        raise user_code_failed(name, error) from None
+    finally:
+        clock.end()
+    value = np.asarray(given)
+    if value.size != 1 or value.dtype.kind not in "biuf" or not math.isfinite(value.item()):
+        raise InputError(
+            f"{name} must return one finite number, but gave {given!r:.100} for {step!r:.200}"
+        )
+    return float(value.item())
 
 
 def checked_sequence(observations: Iterable[Any]) -> list[Any]:

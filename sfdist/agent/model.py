@@ -10,32 +10,43 @@ import torch
 from torch import Tensor, nn
 
 from sfdist.agent import upgrade
+from sfdist.agent.counts import Counts
 from sfdist.agent.features.phi import LearnedPhi, build_features
 from sfdist.agent.features.rewarded import SampledModelFeatures
 from sfdist.agent.inference import TaskFit, fit_tasks
-from sfdist.agent.policy import Choice, policy_for
+from sfdist.agent.landmarks import Landmarks
+from sfdist.agent.planner import OwnPolicy, build_planner
+from sfdist.agent.policy import Choice, policy_for, unit
 from sfdist.agent.region import TrainedRegion, trust
+from sfdist.agent.router import Router, build_router
 from sfdist.base import plugins
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import seeded_globals
 from sfdist.config.schema import Baseline, CandidateChoice, FeaturesConfig, NetworkConfig
+from sfdist.data.actions import FactoredActions
 from sfdist.data.batch import Batch
 from sfdist.data.tensors import Observations, as_arrays, as_tensors
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
 from sfdist.nets.encoders import AbstractionFirst, Encoder
+from sfdist.nets.explorer import Explorer
 from sfdist.nets.memory import Carry, build_memory
 from sfdist.nets.own_psi import OwnPsi
 from sfdist.nets.psi import DiscretePsi, PsiNetwork, ScaledPsi, of_action
-from sfdist.nets.support import build_support
+from sfdist.nets.support import SupportRule, build_support
 
 _OWN_SHARE = 2 / 3  # of a trusted value that comes from z = w
 _CHUNK_ROWS = 512
+_WRAPPER_CANDIDATES = 32  # a plan or a route needs about as much memory for a row as so many
+NO_ROUTES = "gpi.candidates: routes need features that were learned with no reward"
 _MOST_FLOATS = 2**23  # in one tensor of a pass with no gradient
 Candidates = CandidateChoice | Tensor | None
 _METHODS = {  # by the names that checkpoints hold, so that the classes can move
     "usfa": "sfdist.methods.usfa:Usfa",
     "actor_critic": "sfdist.methods.actor_critic:ActorCritic",
     "fb": "sfdist.methods.fb:ForwardBackward",
+    "hilp": "sfdist.methods.hilp:Hilp",
+    "laplacian": "sfdist.methods.laplacian:Laplacian",
+    "td_jepa": "sfdist.methods.td_jepa:TdJepa",
     "printed": "sfdist.methods.baselines:Printed",
     "uvfa": "sfdist.methods.baselines:Uvfa",
     "uvfa_actor_critic": "sfdist.methods.baselines:UvfaActorCritic",
@@ -57,10 +68,14 @@ class ModelSpec:
     region: TrainedRegion | None = None  # checkpoints before format 4 do not say
     support: float = 0  # as `data.support`
     landmarks: int = 0  # the most states that it keeps for routes
+    plans: bool = False  # as its `trusted` choice; before format 6, one with landmarks took routes
+    least_chance: float = 1.0  # an action that the data takes this often is always supported
+    support_modes: int = 1  # the most boxes of supported continuous actions
     waves: int = 0  # pairs of Fourier features that critics get of a few floats
     psi_gamma: float = 1.0  # as `learner.psi_gamma`
     method: str = "usfa"  # a built-in one's name, or the path of a user's own
     settings: dict[str, Any] = field(default_factory=dict)  # all of that method's
+    explore: str = "epsilon"  # as `collectors.explore`
 
     @property
     def discount(self) -> float:
@@ -116,7 +131,16 @@ class Model(nn.Module):
             if spec.features.source and states and memory.layout is spec.env.observations:
                 encoder = AbstractionFirst(states, spec.features.dim or 0, encoder, width)
             self.psi.memory, self.psi.encoder = memory, memory.around(encoder, width)
-            self.support = build_support(spec.env.actions, width, spec.network.hidden, spec.support)
+            rule = SupportRule(spec.support, spec.least_chance, spec.support_modes)
+            self.support = build_support(spec.env.actions, width, spec.network.hidden, rule)
+            if spec.explore == "rnd":
+                self.explorer = Explorer(spec.env, spec.network)
+        if spec.landmarks:
+            self.landmarks = Landmarks(spec.landmarks, self.features.dim, width)
+        is_listed = not (spec.env.is_continuous or isinstance(spec.env.actions, FactoredActions))
+        can_plan = spec.plans and is_listed and spec.network.memory == "none"
+        self.counts = Counts(spec.env) if can_plan else None
+        self._wrappers: dict[Any, OwnPolicy | Router] = {}  # of these weights, by what built them
         self.register_buffer("training_tasks", torch.tensor(spec.training_tasks), persistent=False)
         centres = torch.tensor(spec.region.centres if spec.region else [])
         self.register_buffer("centres", centres, persistent=False)
@@ -131,6 +155,21 @@ class Model(nn.Module):
         """The w of each reward. phi: [rows, d], rewards: [rows, tasks]"""
         return fit_tasks(phi, rewards, self.spec.features.is_learned, self.features.has_tasks)
 
+    def summed(self, phi: Tensor) -> Tensor:
+        """What psi is the discounted sum of. Its product with a task's w is the reward."""
+        return phi
+
+    def goal_tasks(self, phi: Tensor) -> Tensor:
+        """The w, up to scale, of a reward for each step that has this reward-free phi."""
+        return phi @ self.features.inverse_moment()
+
+    def goal_task(self, record: np.ndarray) -> np.ndarray:
+        """The unit w of a reward for being at this one observation."""
+        actions = self.spec.env.actions.examples()
+        there, unpaid = record.repeat(len(actions)), np.zeros((len(actions), 1), np.float32)
+        phi = self.phi(Transitions.of_steps(there, actions, there, unpaid)).mean(0)
+        return unit(self.goal_tasks(torch.tensor(phi)).double().numpy())
+
     def act(self, state: Tensor, z: Tensor, mask: Tensor | None = None) -> Tensor:
         """The action of each z's own policy, among those that are legal and supported.
 
@@ -139,6 +178,15 @@ class Model(nn.Module):
         assert isinstance(self.psi, DiscretePsi)
         psi = self.policy.bounded(self.psi.decode(state, z[:, None]), self.psi.bounds)
         return self.policy.greedy(psi, z, self.support.narrow(state, mask)).action
+
+    @torch.no_grad()
+    def seek_novelty(self, obs: Observations, mask: Tensor | None) -> Tensor:
+        """The explorer's actions."""
+        outputs = self.explorer(obs)
+        if self.spec.env.is_continuous:
+            return outputs.tanh()
+        one = outputs.new_ones(len(outputs), 1)
+        return self.policy.greedy(outputs[:, None, :, None], one, mask).action
 
     @property
     def state_features(self) -> nn.Module | None:
@@ -160,6 +208,9 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def training_candidates(self) -> Tensor:
+        if self.spec.psi_gamma < 1 and not self.spec.plans and self.landmarks.count:
+            goals = self.landmarks.kept.z  # such a psi was trained on nothing else
+            return goals[torch.linspace(0, len(goals) - 1, len(self.training_tasks)).long()]
         return self.features.directions(self.training_tasks)
 
     def blank(self, count: int) -> Carry:
@@ -178,8 +229,8 @@ class Model(nn.Module):
         """One step of some episodes, and what they carry on if they take its action."""
         seen, carry = self.psi.memory.step(obs, carry)
         choice, carry = self._choose_in_episode(seen, w, carry, candidates, mask)
-        if not self._can_forecast(candidates):
-            choice = choice._replace(psi=choice.psi * torch.nan, value=choice.value * torch.nan)
+        if not self._wrapper(candidates):
+            choice = self.under_gamma(choice)
         return choice, self.psi.memory.with_action(carry, choice.action)
 
     @torch.no_grad()
@@ -195,19 +246,35 @@ class Model(nn.Module):
         candidates: Candidates = None,
         mask: Tensor | None = None,
     ) -> Choice:
-        """GPI for unit w [batch, d], over the named candidates or over unit z [batch, n, d].
+        """The action for unit w [batch, d], by the named choice or by GPI over z [batch, n, d].
 
         Here and below, `obs` is what psi sees, which the memory gives.
         """
         assert mask is not None or not self.spec.env.action_mask
-        candidates = self.spec.candidates if candidates is None else candidates
+        if wrapper := self._wrapper(candidates):
+            chunks = self.row_chunks(len(w), candidates=_WRAPPER_CANDIDATES)
+            return _joined([wrapper.choose(*_rows(i, obs, w, mask)) for i in chunks])
+        return self.gpi(obs, w, self.spec.candidates if candidates is None else candidates, mask)
+
+    def gpi(
+        self,
+        obs: Observations,
+        w: Tensor,
+        candidates: CandidateChoice | Tensor,
+        mask: Tensor | None,
+    ) -> Choice:
+        """From psi alone, with no plan and no route."""
         z, mask = self._candidates(w, candidates), self.support.mask(self.psi, obs, mask)
-        rule = self._trusted if self._is_trusted(candidates) else self._gpi
-        parts = [
-            rule([leaf[i] for leaf in obs], z[i], w[i], None if mask is None else mask[i])
-            for i in self.row_chunks(len(z), candidates=z.shape[1])
-        ]
-        return parts[0] if len(parts) == 1 else Choice(*map(torch.cat, zip(*parts, strict=True)))
+        is_trusted = isinstance(candidates, str) and candidates == "trusted"
+        rule = self._trusted if is_trusted else self._gpi
+        chunks = self.row_chunks(len(z), candidates=z.shape[1])
+        return _joined([rule(*_rows(i, obs, z, w, mask)) for i in chunks])
+
+    def under_gamma(self, choice: Choice) -> Choice:
+        """A sum under a lower discount must not pass for a forecast under `gamma`."""
+        if self.spec.discount == self.spec.gamma:
+            return choice
+        return choice._replace(psi=choice.psi * torch.nan, value=choice.value * torch.nan)
 
     @torch.no_grad()
     def trust(self, w: Tensor) -> Tensor:
@@ -276,10 +343,21 @@ class Model(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         upgrade.weights(state, prefix, self)  # here, as RLlib loads its own checkpoints
         super()._load_from_state_dict(state, prefix, *args)
+        self._wrappers.clear()
 
-    def _can_forecast(self, candidates: Candidates) -> bool:
-        """A sum under a lower discount must not pass for one under `gamma`."""
-        return self.spec.discount == self.spec.gamma
+    def _wrapper(self, candidates: Candidates) -> OwnPolicy | Router | None:
+        """What acts around psi for this choice, if anything does."""
+        named = self.spec.candidates if candidates is None else candidates
+        if not isinstance(named, str) or named not in ("trusted", "routes"):
+            return None
+        if not self.spec.landmarks:
+            if named == "routes":
+                raise InputError(NO_ROUTES)
+            return None
+        build = build_planner if named == "trusted" and self.spec.plans else build_router
+        if build not in self._wrappers:
+            self._wrappers[build] = build(self)
+        return self._wrappers[build]
 
     def _choose_in_episode(
         self,
@@ -290,10 +368,6 @@ class Model(nn.Module):
         mask: Tensor | None,
     ) -> tuple[Choice, Carry]:
         return self.choose(obs, w, candidates, mask), carry
-
-    def _is_trusted(self, candidates: Candidates) -> bool:
-        named = self.spec.candidates if candidates is None else candidates
-        return isinstance(named, str) and named == "trusted"
 
     def _bounded_psi(self, obs: Observations, z: Tensor) -> Tensor:
         return self.policy.bounded(self.psi(obs, z), self.psi.bounds)
@@ -323,6 +397,14 @@ class Model(nn.Module):
         if candidates in ("both", "trusted"):
             return torch.cat([task, shared], dim=1)
         return task if candidates == "task" else shared
+
+
+def _rows(chosen: slice, obs: Observations, *columns: Tensor | None) -> tuple[Any, ...]:
+    return [leaf[chosen] for leaf in obs], *(x if x is None else x[chosen] for x in columns)
+
+
+def _joined(parts: list[Choice]) -> Choice:
+    return parts[0] if len(parts) == 1 else Choice(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def method_named(name: str) -> Any:

@@ -8,10 +8,12 @@ import safetensors.numpy
 from sfdist.agent.model import Model, ModelSpec, build_model
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
-from sfdist.data.transitions import Weights
+from sfdist.base.state import from_bytes
+from sfdist.data.transitions import Transitions, Weights
 from sfdist.storage import checkpoint
 
 AGENT_FILES = _SPEC, _WEIGHTS = "agent.json", "agent.safetensors"
+STEPS = "steps.npz"  # from which a task is inferred
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ def read_agent(run_dir: Location, step: int | None = None) -> tuple[ModelSpec, S
     if step is None:
         return unpack_agent(checkpoint.load_latest(run_dir, AGENT_FILES))
     return unpack_agent(checkpoint.load_step(run_dir, AGENT_FILES, step))
+
+
+def read_steps(run_dir: Location) -> Transitions | None:
+    """The newest serve a run's earlier agents too. Before format 6, none were saved."""
+    if checkpoint.newest_folder(run_dir) is None:
+        return None
+    content = checkpoint.load_latest(run_dir, [STEPS]).files.get(STEPS)
+    return None if content is None else Transitions(**from_bytes(content))
 
 
 def unpack_agent(saved: checkpoint.Checkpoint) -> tuple[ModelSpec, Snapshot]:

@@ -94,6 +94,7 @@ def learner_state(saved: State, model: Any, agent: Weights, optimiser: str) -> S
     weights(target, "", model.psi)
     main = {f"target.{name}": array for name, array in as_arrays(target).items()}
     methods = {"main": main | {"target_square": psi["target_square"], "extremes": psi["bounds"]}}
+    methods["remembering"] = {}
     for name in saved.keys() & {"psi", "actor", "support"}:
         steps[name] = _step(name, saved[name]["rate"], saved[name]["optimiser"])
     if "support" in saved:

@@ -23,7 +23,7 @@ from sfdist.config.values import (
     kind_of,
 )
 
-CandidateChoice = Literal["task", "training", "both", "trusted"]
+CandidateChoice = Literal["task", "training", "both", "trusted", "routes"]
 CANDIDATE_CHOICES: tuple[CandidateChoice, ...] = get_args(CandidateChoice)
 Baseline = Literal["none", "printed", "uvfa", "per_task", "best_at_start", "test_task"]
 TASK_KEYS = ("evaluation.tasks", "evaluation.goals", "evaluation.reward", "evaluation.transitions")
@@ -127,7 +127,7 @@ class MethodConfig(Section):
 
 class FeaturesConfig(Section):
     kind: Annotated[
-        Name, kind_of("given", "reward", "model", "laplacian", "hilp", "fb", "random")
+        Name, kind_of("given", "reward", "model", "laplacian", "hilp", "fb", "td_jepa", "random")
     ] = "given"
     kwargs: dict[str, Any] = Field(default_factory=dict)
     dim: Annotated[Count, Field(le=1024)] | None = None
@@ -183,6 +183,7 @@ class CollectorsConfig(Section):
     count: Annotated[Natural, Field(le=10_000)] = 1
     cpus: Cpus = 0.5
     envs: Annotated[Count, Field(le=10_000)] = 32
+    explore: Literal["epsilon", "rnd"] = "epsilon"
     epsilon: Probability = 0.4
     redraw: Probability = 0.3
 

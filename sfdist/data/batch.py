@@ -7,8 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from sfdist.data.observations import MASK
 from sfdist.data.tensors import Observations, as_tensor, mask_tensor, to_tensors
-from sfdist.data.transitions import Transitions
+from sfdist.data.transitions import EnvSpec, Transitions
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Batch:
     next_mask: Tensor | None = None
     earlier_obs: Observations | None = None  # [rows, frames, ...] before `obs`, oldest first
     later_obs: Observations | None = None  # from further on in the same episode
+    place: Tensor | None = None  # where the replay holds the row
     extra: dict[str, Tensor] = field(default_factory=dict)  # a method's own columns
     window: int = 1  # so many rows were drawn together
     # From a value for each of these rows to those of all learners' rows, with no gradient.
@@ -60,6 +62,21 @@ class Batch:
     @staticmethod
     def concatenate(parts: "Sequence[Batch]") -> "Batch":
         return parts[0].map(lambda *columns: torch.cat(columns), *parts[1:])
+
+    def transitions(self, env: EnvSpec) -> Transitions:
+        """On the host. A batch does not say where an episode timed out."""
+        rows, layout = Transitions.empty(env, len(self)), env.observations
+        for records, leaves, mask in (
+            (rows.obs, self.obs, self.mask),
+            (rows.next_obs, self.next_obs, self.next_mask),
+        ):
+            for name, leaf in zip(layout.fields, leaves, strict=True):
+                records[name] = leaf.cpu().numpy()
+            if mask is not None:
+                records[MASK] = mask.cpu().numpy()
+        for name in "action", "cumulants", "terminated", "task":
+            getattr(rows, name)[:] = getattr(self, name).cpu().numpy()
+        return rows
 
     def __len__(self) -> int:
         return len(self.action)

@@ -65,6 +65,7 @@ class Steps(Sampler):
             next_mask=self._mask(next_obs),
             earlier_obs=earlier_obs,
             later_obs=later_obs,
+            place=slot,
             window=windows.length,
         )
 

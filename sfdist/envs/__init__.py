@@ -3,6 +3,7 @@
 import gymnasium as gym
 
 for name, entry_point, time_limit in (
+    ("ControlSuite", "control_suite:ControlSuite", 1000),
     ("FourRoomsGrid", "grid:FourRoomsGrid", 60),
     ("LinearQuadratic", "linear_quadratic:LinearQuadratic", 50),
     ("Scavenger", "scavenger:Scavenger", 50),

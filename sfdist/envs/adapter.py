@@ -74,20 +74,23 @@ class CumulantEnv:
         self._whole_obs: Any = None  # for a cumulant function, if the record differs from it
         self._keeps_whole_obs = bool(self.layout.left_out)
         self._seed = self._steps = 0
+        self.info: Any = {}  # the latest
 
     def host(self, guest: Guest) -> None:
         """From here on it takes and gives what that agent knows."""
         self.layout, self.actions, self._keeps_whole_obs = guest.layout, guest.actions, True
         self._to_env, self._mask_of = guest.to_env, guest.mask
 
-    def reset(self, seed: int) -> Record:
+    def reset(self, seed: int, **options: Any) -> Record:
         """Opens the environment again if it was closed."""
         if not self.is_open:
             self._open()
         self._seed, self._steps = seed, 0
         clock.begin(self._name, "reset")
         try:
-            result: Any = self.gym_env.reset(seed=seed)
+            if options:  # OGBench takes random actions to find what its goal looks like
+                self.gym_env.unwrapped.action_space.seed(seed)
+            result: Any = self.gym_env.reset(seed=seed, **{"options": options} if options else {})
         except Exception as error:
             if _is_ours_or_gymnasiums(error) and "unexpected keyword" in str(error):
                 raise self._slip("reset must take (self, *, seed=None, options=None)") from None
@@ -147,6 +150,7 @@ class CumulantEnv:
         return InputError(f"env.id: in {self._name}, {' '.join(text.split())}")
 
     def _record(self, obs: Any, info: Any, terminated: bool = False) -> Record:
+        self.info = info
         if self._function and self._keeps_whole_obs:
             self._whole_obs = copy.deepcopy(obs)
         try:

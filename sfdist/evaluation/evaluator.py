@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from sfdist.agent.model import Model, ModelSpec, build_model
+from sfdist.agent.planner import why_not_planned
 from sfdist.agent.policy import unit
 from sfdist.agent.region import is_outside
 from sfdist.agent.saved import Snapshot
 from sfdist.base.seeding import GlobalRandomness, repeatable_torch, stream
-from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
+from sfdist.config.schema import CandidateChoice
 from sfdist.data.observations import masks_of
 from sfdist.data.tally import Tally
 from sfdist.data.tensors import mask_tensor, to_tensors
@@ -66,7 +67,7 @@ class Episodes:
         self.obs = np.zeros(len(envs), model.spec.env.observations.dtype)
         self.w = np.zeros((len(envs), model.features.dim), np.float32)
         shape, dim = (len(attempts), count), model.spec.env.num_cumulants
-        self.played = Played(*np.full((3, *shape), np.nan), np.full((*shape, dim), np.nan))  # type: ignore[call-arg]
+        self.played = Played.unknown(shape, dim)
         self._fence = GlobalRandomness.numpy_alone  # until a step draws from Python's generator
         self._running: dict[int, _Episode] = {}  # by environment
         self.tally: Tally | None = None  # only for tasks that weigh the cumulants
@@ -92,6 +93,8 @@ class Episodes:
             episode.cumulants.append(step.cumulants)
             if step.terminated or step.truncated:
                 self._score(self._running.pop(index), step.terminated)
+                if self._attempts[episode.place[0]].options:
+                    self.played.succeeded[episode.place] = self._envs[index].info["success"]
                 self._begin(index)
         if self._fence is GlobalRandomness.numpy_alone and random.getstate() != python_state:
             self._fence = GlobalRandomness.active  # the episodes shared it, so they begin again
@@ -102,16 +105,20 @@ class Episodes:
             return
         task, number = self._waiting.popleft()
         randomness = GlobalRandomness(seed := self._suite.reset_seed(task, number))
+        attempt, env = self._attempts[task], self._envs[index]
         with randomness.active():
-            self.obs[index] = first = self._envs[index].reset(seed)
+            self.obs[index] = first = env.reset(seed, **attempt.options)
         self._running[index] = _Episode((task, number), randomness, [first])
         for part in self.carry.values():
             part[index] = 0
-        w, obs, model = self._attempts[task].w, self.obs[index : index + 1], self._model
+        w, obs, model = attempt.w, self.obs[index : index + 1], self._model
+        if attempt.options:
+            w = model.goal_task(np.array([env.layout.record(env.info["goal"])], obs.dtype))
         self.w[index] = unit(w)
         direction, mask = torch.tensor(self.w[index : index + 1]), mask_tensor(obs)
         choice, _ = model.step(to_tensors(obs), direction, model.blank(1), self.candidates, mask)
-        self.played.predicted[task, number] = choice.value.item() * np.linalg.norm(w)
+        if not attempt.options:  # a goal's w is in no unit of reward
+            self.played.predicted[task, number] = choice.value.item() * np.linalg.norm(w)
 
     def _score(self, episode: _Episode, terminated: bool) -> None:
         obs, cumulants = np.array(episode.observations, self.obs.dtype), np.array(episode.cumulants)
@@ -132,9 +139,10 @@ class Episodes:
 class Evaluator(Judge):
     def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
         self._model, self._factory, self._suite = build_model(spec), factory, suite
-        self.choices = [c for c in CANDIDATE_CHOICES if spec.region or c != "trusted"]
-        if spec.env.is_continuous:  # the others are slow to play, and seldom better
-            self.choices = list(dict.fromkeys(("task", spec.candidates)))
+        others: list[CandidateChoice] = ["training", "both", "trusted"][: 3 if spec.region else 2]
+        if spec.env.is_continuous or spec.plans:  # they are slow to play, and seldom better
+            others = []
+        self.choices = list(dict.fromkeys(["task", *others, spec.candidates]))
         self._optima = suite_optima(suite, factory, spec.gamma)
         self._psi_errors = psi_check(self._model, factory, suite.weights, self._optima)
         varies = is_random(factory)
@@ -183,12 +191,13 @@ class Evaluator(Judge):
             labelled if final else None,
             self._is_random,
             failure,
-            [*self._suite.notes, *[outside] * (not inside.all())],
+            [*self._suite.notes, *[outside] * (not inside.all()), *self._notes_on_planning()],
             self._exact_gpi() if final else None,
             front,
             self._curve_episodes,
             [drowned] if drowned else [],
             self._factory.time_limit,
+            self._suite.names,
         )
 
     def close(self) -> None:
@@ -230,6 +239,17 @@ class Evaluator(Judge):
         if tally and self._model.spec.env.is_continuous and not tally.is_flat_cost.any():
             tally = None  # a control task often has a least cost and no end
         return why_not_learned(found, tally, lead_over_chance)
+
+    def _notes_on_planning(self) -> list[str]:
+        spec, counts = self._model.spec, self._model.counts
+        if not spec.plans or spec.candidates != "trusted":
+            return []
+        if (obstacle := why_not_planned(counts)) or counts is None:
+            return [f"trusted is the same as task here, as {obstacle}."]
+        return [
+            f"trusted plans over {len(counts.states):,} counted states, and those counts predict "
+            f"{counts.predicted_share:.0%} of the held-out steps. task is the method's own policy."
+        ]
 
     def _drowned(self, played: Played) -> str | None:
         model, weights = self._model, self._suite.weights

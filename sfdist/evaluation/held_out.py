@@ -59,7 +59,8 @@ class HeldOutJudge(Judge):
         psi = model.psi_of_action(seen, z, batch.action)
         following = model.choose(memory.after(batch), z, "task").psi
         target = (
-            model.features(batch) + model.spec.discount * ~batch.terminated[:, None] * following
+            model.summed(model.features(batch))
+            + model.spec.discount * ~batch.terminated[:, None] * following
         )
         error = (psi - target) / scale * batch.weight.sqrt()[:, None]
         vector_loss, value_loss = td_losses(error, value_direction(z, scale))

@@ -25,6 +25,12 @@ class Played:
     undiscounted: np.ndarray
     predicted: np.ndarray  # GPI's value at the first observation
     cumulants: np.ndarray  # discounted, with a last axis for the components
+    succeeded: np.ndarray  # NaN unless the environment posed the task
+
+    @classmethod
+    def unknown(cls, shape: tuple[int, int], dim: int) -> "Played":
+        discounted, undiscounted, predicted, succeeded = np.full((4, *shape), np.nan)
+        return cls(discounted, undiscounted, predicted, np.full((*shape, dim), np.nan), succeeded)
 
     def of_tasks(self, chosen: np.ndarray) -> "Played":
         return Played(*(each[chosen] for each in vars(self).values()))
@@ -89,6 +95,7 @@ class Evaluation:
     curve_episodes: int = 1  # of each task, which every evaluation of a run plays
     doubts: list[str] = field(default_factory=list)
     time_limit: int | None = None
+    names: tuple[str, ...] = ()
 
     def metrics(self) -> dict[str, float]:
         """Those under `curve/` are of the same episodes at every age, so they can be compared."""
@@ -137,6 +144,8 @@ class Evaluation:
                 "optimum": _known(optimum),
                 "cumulant_returns": played.cumulants[index].mean(0).tolist(),
             }
+            | ({"name": self.names[index]} if self.names else {})
+            | _success_rate(played.succeeded[index])
             | self._front_column(index, choice)
             | (_fit_columns(self.fits[index]) if self.fits else {})
             | ({} if self.exact_gpi is None else {"exact_gpi_return": float(self.exact_gpi[index])})
@@ -210,6 +219,10 @@ def _known(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
+def _success_rate(succeeded: np.ndarray) -> dict[str, Any]:
+    return {} if np.isnan(succeeded).any() else {"success_rate": succeeded.mean()}
+
+
 def _fit_columns(fit: TaskFit) -> dict[str, Any]:
     return {"w": fit.w.tolist(), "explained": _known(fit.explained)}
 
@@ -218,6 +231,7 @@ def scores(played: Played, optimum: np.ndarray, are_costs: bool = False) -> dict
     returns = played.discounted.mean(1)
     gap = played.predicted.mean(1) - returns
     found = {"return": returns.mean(), "undiscounted_return": played.undiscounted.mean()}
+    found |= _success_rate(played.succeeded)
     if not np.isnan(gap).any():
         found |= {"value_gap": gap.mean(), "value_error": np.abs(gap).mean()}
     tasks, episodes = played.discounted.shape

@@ -1,11 +1,14 @@
 """The test tasks and episodes. Nothing here depends on the training seed, so runs compare."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 
+from sfdist.agent.features.phi import is_reward_free
 from sfdist.agent.inference import TaskFit
 from sfdist.agent.model import Model
 from sfdist.agent.policy import unit
@@ -15,10 +18,12 @@ from sfdist.config.schema import Config, EvaluationConfig, TasksConfig
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.optima import Optima, goal_optima, task_optima
+from sfdist.envs.own_tasks import OwnTasks
 from sfdist.evaluation.tasks import (
     Examples,
     FunctionTask,
     GoalTask,
+    PosedTask,
     Task,
     WeightedTask,
     goal_tasks,
@@ -32,6 +37,7 @@ _DEFAULT_TASKS = EvaluationConfig().num_tasks
 _MOST_PLAYED, _MOST_LABELS = 5_000_000, 200_000_000
 _DEFAULT_REFERENCE, _MOST_FRONT_TASKS = -100, 10_000
 _SAME_DIRECTION = 1 - 1e-9  # as a cosine
+_NONE = OwnTasks()
 _FITTED = "The returns are of the fitted reward w . phi, as evaluation.transitions gives no other."
 _NO_FRONT = (
     "evaluation.reference_point has no effect, as these tasks trace no front. That needs two "
@@ -47,6 +53,7 @@ class Attempt:
     w: np.ndarray
     pay: Callable[[Transitions], np.ndarray]
     fit: TaskFit | None = None  # None if `w` is the task itself
+    options: dict[str, Any] = field(default_factory=dict)  # of a reset, whose goal then gives `w`
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,7 @@ class Suite:
     reference_point: np.ndarray | None = None  # for the hypervolume; None if there is no front
     shares_starts: bool = False  # whether every task plays the same episodes
     notes: tuple[str, ...] = ()  # on what the results mean
+    names: tuple[str, ...] = ()  # of the tasks, if their environment has any for them
 
     def __post_init__(self) -> None:
         tasks = len(self.labels)
@@ -73,13 +81,13 @@ class Suite:
             )
 
     @classmethod
-    def for_run(cls, config: Config, env: EnvSpec, time_limit: int) -> Self:
-        suite = cls._of_tasks(config, env, time_limit)
+    def for_run(cls, config: Config, env: EnvSpec, time_limit: int, own: OwnTasks = _NONE) -> Self:
+        suite = cls._of_tasks(config, env, time_limit, own)
         is_idle = config.evaluation.reference_point and suite.reference_point is None
         return replace(suite, notes=(*suite.notes, _NO_FRONT)) if is_idle else suite
 
     @classmethod
-    def _of_tasks(cls, config: Config, env: EnvSpec, time_limit: int) -> Self:
+    def _of_tasks(cls, config: Config, env: EnvSpec, time_limit: int, own: OwnTasks) -> Self:
         settings, is_learned = config.evaluation, config.features.is_learned
         default = min(max(_STEPS_PER_TASK // time_limit, _FEWEST_EPISODES), _MOST_EPISODES)
         episodes, labelled = settings.episodes or default, settings.labelled_steps
@@ -91,6 +99,13 @@ class Suite:
         if settings.goals is not None:
             goals = goal_tasks(settings.goals, env.observations, settings.goal_tolerance)
             return cls(goals, episodes, labelled)
+        takes_own = settings.tasks is None and settings.num_tasks == _DEFAULT_TASKS
+        if settings.tasks is None and own.goals and is_reward_free(config.features):
+            posed = [PosedTask(name, {"task_id": n}) for n, name in enumerate(own.goals, start=1)]
+            return cls(posed, settings.episodes or _MOST_EPISODES, 0)
+        if takes_own and len(own.rewards) == env.num_cumulants:
+            each = [WeightedTask(weights) for weights in np.eye(env.num_cumulants)]
+            return cls(each, episodes, labelled if is_learned else 0, names=own.rewards)
         tasks = [WeightedTask(weights) for weights in _weights(config, env.num_cumulants)]
         if env.num_cumulants == len(tasks) == 1 and not settings.episodes:
             episodes *= _DEFAULT_TASKS  # as many in all as a vector reward gets
@@ -107,7 +122,7 @@ class Suite:
         if tests.shape[1] == 1 or not is_apart.any():
             raise InputError("early_terminate: there are no tasks apart from the test tasks")
         tasks = [WeightedTask(weights) for weights in drawn[is_apart].astype(np.float64)]
-        return replace(self, tasks=tasks, purpose="validation")
+        return replace(self, tasks=tasks, purpose="validation", names=())
 
     @property
     def labels(self) -> list[object]:
@@ -127,7 +142,10 @@ class Suite:
         tasks = self.tasks
         if isinstance(tasks, Examples):
             (fit,) = model.fit_tasks(model.phi(tasks.rows), tasks.rewards[:, None])
-            return [Attempt(fit.w, lambda rows: model.phi(rows) @ fit.w, fit)]
+            return [Attempt(fit.w, partial(_fitted_rewards, model, fit.w), fit)]
+        if posed := [task for task in tasks if isinstance(task, PosedTask)]:
+            unknown = np.zeros(model.features.dim)
+            return [Attempt(unknown, task.rewards, options=task.options) for task in posed]
         if labelled is None:
             assert not self.labelled_steps
             assert self.weights is not None
@@ -144,6 +162,10 @@ class Suite:
     def reset_seed(self, task: int, episode: int) -> int:
         purpose = f"{self.purpose} episode"
         return draw_seed(stream(episode, purpose, 0 if self.shares_starts else task))
+
+
+def _fitted_rewards(model: Model, w: np.ndarray, rows: Transitions) -> np.ndarray:
+    return model.summed(torch.tensor(model.phi(rows))).numpy() @ w
 
 
 def _weights(config: Config, dim: int) -> np.ndarray:

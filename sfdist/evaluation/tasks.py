@@ -1,6 +1,5 @@
 """A test task is a way to put a reward on steps: by weights, a goal, a function or examples."""
 
-import math
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -11,10 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from sfdist.agent.inference import checked_column, checked_steps, require_in_space
+from sfdist.agent.inference import checked_column, checked_steps, require_in_space, rewards_by
 from sfdist.base import plugins
-from sfdist.base.errors import InputError, user_code_failed
-from sfdist.base.watchdog import clock
+from sfdist.base.errors import InputError
 from sfdist.data.observations import MASK, ObservationLayout
 from sfdist.data.spaces import bounds
 from sfdist.data.transitions import EnvSpec, Transitions
@@ -71,28 +69,18 @@ class FunctionTask:
         self._function = plugins.resolve(path, "evaluation.reward")
 
     def rewards(self, rows: Transitions) -> np.ndarray:
-        unpack, actions = (
-            self._env.observations.unpack,
-            map(self._env.actions.one_to_env, rows.action),
-        )
-        steps = zip(unpack(rows.obs), actions, unpack(rows.next_obs), strict=True)
-        return np.array([self._reward(*step) for step in steps])
+        return rewards_by(self._function, f"evaluation.reward={self.label}", self._env, rows)
 
-    def _reward(self, *step: Any) -> float:
-        clock.begin(self.label, "step")
-        try:
-            given = self._function(*step)
-        except Exception as error:
-            raise user_code_failed(f"evaluation.reward={self.label}", error) from None
-        finally:
-            clock.end()
-        value = np.asarray(given)
-        if value.size != 1 or value.dtype.kind not in "biuf" or not math.isfinite(value.item()):
-            raise InputError(
-                f"evaluation.reward: {self.label} must return one finite number, but gave "
-                f"{given!r:.100} for {step!r:.200}"
-            )
-        return float(value.item())
+
+@dataclass(frozen=True)
+class PosedTask:
+    """One of an environment's own, as OGBench has them: its reset gives the start and the goal."""
+
+    label: str
+    options: dict[str, Any]  # of the reset
+
+    def rewards(self, rows: Transitions) -> np.ndarray:
+        return rows.cumulants[:, 0]
 
 
 def goal_tasks(goals: Any, layout: ObservationLayout, tolerance: float = 0) -> list[GoalTask]:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,17 +27,17 @@ from sfdist.data.sets.minari import METADATA
 from sfdist.data.sets.writing import write_minari
 from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.data.transitions import EnvSpec, Transitions
-from sfdist.envs.adapter import CumulantEnv
 from sfdist.envs.episodes import play_episode
 from sfdist.envs.factory import EnvFactory
 from sfdist.learning.tasks import TaskSampler
 from sfdist.methods.choice import method_class
 from sfdist.storage.disk import DiskStore
 from sfdist.tracking.console import heartbeat, say
+from sfdist.training.exploring import explore
 from sfdist.training.hosting import host
 
-_FOR_RANDOM_PLAY = "env.", "seed="
-_FOR_AN_AGENT = *_FOR_RANDOM_PLAY, "tasks.", "gpi.candidates="
+_WITH_NO_RUN = "env.", "seed=", "collectors.explore=", "collectors.envs=", "collectors.epsilon="
+_FOR_AN_AGENT = "env.", "seed=", "tasks.", "gpi.candidates="
 
 
 class RandomPlayer:
@@ -107,48 +107,54 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
             tasks = method_class(agent.method).played_tasks(config, model)
             player = AgentPlayer(model, tasks, config, asked.epsilon, rng)
         policy = f"the sfdist agent of {source}" if is_run else "uniformly random actions"
-        with (
-            GlobalRandomness(draw_seed(rng)).active(),
-            closing(factory.make()) as env,
-            HeldSignals(lambda: None) as signals,
-            _draft(out) as folder,
-        ):
-            episodes = _episodes(env, player, asked.steps, rng, signals)
-            count = write_minari(folder, spec, episodes, dataset_id=_id(out), algorithm_name=policy)
+        with GlobalRandomness(draw_seed(rng)).active(), HeldSignals(lambda: None) as signals:
+            episodes = _episodes(factory, player, asked.steps, rng, signals)
+            if config.collectors.explore == "rnd" and not is_run:
+                policy, episodes = "an RND explorer", explore(config, factory, spec, asked.steps)
+            with _draft(out) as folder, closing(episodes):
+                metadata = {"dataset_id": _id(out), "algorithm_name": policy}
+                count = write_minari(folder, spec, _unless_stopped(episodes, signals), **metadata)
     say(f"Wrote {count:,} episodes of {asked.steps:,} steps in all, as a Minari data set.")
     say(f"To train on it, set data.path={out}")
 
 
 def _require_known(settings: Sequence[str], asked: CollectConfig, is_run: bool) -> None:
     for setting in settings:
-        if not setting.startswith(_FOR_AN_AGENT if is_run else _FOR_RANDOM_PLAY):
+        if not setting.startswith(_FOR_AN_AGENT if is_run else _WITH_NO_RUN):
             raise InputError(
                 f"{setting.partition('=')[0]}: has no effect here; collect takes out, steps, seed "
-                "and env.*, and with a run also step, epsilon, tasks.* and gpi.candidates"
+                "and env.*. With a run it also takes step, epsilon, tasks.* and gpi.candidates, "
+                "and with none collectors.explore, collectors.envs and collectors.epsilon"
             )
     if not is_run and (asked.epsilon or asked.step is not None):
         raise InputError("epsilon and step: are for a run's agent, but no run's folder is given")
 
 
 def _episodes(
-    env: CumulantEnv,
+    factory: EnvFactory,
     player: RandomPlayer | AgentPlayer,
     steps: int,
     rng: np.random.Generator,
     signals: HeldSignals,
-) -> Iterator[Transitions]:
+) -> Generator[Transitions, None, None]:
     """The last is cut short where the steps run out."""
 
     def is_cut(played: int) -> bool:
         return played == steps or signals.is_asked
 
-    while steps:
-        seed = draw_seed(rng)
-        player.begin()
-        episode = play_episode(env, seed, player.act, is_cut)
+    with closing(factory.make()) as env:
+        while steps:
+            seed = draw_seed(rng)
+            player.begin()
+            episode = play_episode(env, seed, player.act, is_cut)
+            steps -= len(episode)
+            yield episode
+
+
+def _unless_stopped(episodes: Iterator[Transitions], signals: HeldSignals) -> Iterator[Transitions]:
+    for episode in episodes:
         if signals.is_asked:
             signals.leave()
-        steps -= len(episode)
         yield episode
 
 

@@ -46,7 +46,7 @@ def evaluate(run_dir: Source, *settings: str) -> dict[str, Any]:
 
 
 def _summary(agent: Trained) -> dict[str, Any]:
-    suite = Suite.for_run(agent.config, agent.spec.env, agent.factory.time_limit)
+    suite = Suite.for_run(agent.config, agent.spec.env, agent.factory.time_limit, agent.own_tasks)
     build_model(agent.spec).require_playable(suite.weights)
     notes = inspect_or_refuse(agent.factory, may_refuse=False)
     labelled = agent.labelled(suite.labelled_steps)

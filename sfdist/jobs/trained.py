@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from sfdist.agent.model import ModelSpec
@@ -11,12 +12,14 @@ from sfdist.base.paths import Location, location
 from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import CONFIG, Source, load_config
 from sfdist.config.schema import Config
+from sfdist.data.sets.formats import locate
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
+from sfdist.envs.own_tasks import OwnTasks
 from sfdist.methods.choice import with_region
 from sfdist.tracking.console import say
 from sfdist.training.hosting import host
-from sfdist.training.labelled import collect_labelled
+from sfdist.training.labelled import collect_labelled, relabelled
 from sfdist.training.saved_run import read_labelled
 
 
@@ -47,10 +50,17 @@ class Trained:
         is_other_env = any(setting.startswith("env.") for setting in settings)
         return cls(run_dir, config, spec, snapshot, factory, is_other_env, warnings)
 
+    @cached_property
+    def own_tasks(self) -> OwnTasks:
+        return OwnTasks.of(self.factory)
+
     def labelled(self, count: int) -> Transitions | None:
         """So many steps to infer a w from, if any are wanted."""
         if not count:
             return None
         saved = None if self.is_other_env else read_labelled(self.run_dir, count)
+        path = self.config.data.path
+        if not saved and path and path.exists() and self.own_tasks.has_physics:
+            saved = relabelled(locate(path), self.spec.env, self.factory, count)
         say(f"Inferring w from {count:,} {'replayed' if saved else 'fresh'} steps.")
         return saved or collect_labelled(self.config, self.spec, self.factory, self.snapshot, count)

@@ -31,6 +31,7 @@ from sfdist.learning.hardware import (
     without_denormals,
 )
 from sfdist.learning.method import Method
+from sfdist.learning.recent import RecentSteps
 from sfdist.learning.replicas import Replicas, Share
 from sfdist.learning.steps import Follower, OptimisedStep, Turn
 from sfdist.nets.encoders import Encoder
@@ -68,6 +69,7 @@ class Learner:
             compile_layers(self._modules)
         keep_freed_memory()
         self.runner, self.updates = Eager(), 0
+        self.recent = RecentSteps(self.model.spec.env, self._config.evaluation.labelled_steps)
 
     def capture_with(self, recorder: Recorder) -> None:
         """A graph would freeze a user's Python in silence, so that must ask for it."""
@@ -218,7 +220,7 @@ class Learner:
         return [(None, loss), *logged.items()]
 
     def _conclude(self, updates: range, starts: range, outcomes: list[Outcome]) -> dict[str, float]:
-        batch = Batch.concatenate([each.batch for each in outcomes])
+        self.recent.add(batch := Batch.concatenate([each.batch for each in outcomes]))
         labels = [
             (start + place, step, name)
             for start, each in zip(starts, outcomes, strict=True)

@@ -53,6 +53,7 @@ class Play:
     epsilon_range: float  # the most exploring environment's epsilon over the least's
     longest_repeat: int = 30  # of a random action
     idle_repeats: int = 0  # of one that left the observation as it was, as at a wall
+    seeker_every: int = 2  # of so many environments, one seeks novelty if any does
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,6 @@ class Method(nn.Module):
     may_be_captured: ClassVar[bool] = False  # as a graph; a subclass must say so again
     trains_features: ClassVar[bool] = False  # else learned features follow their own loss
     compares_rows: ClassVar[bool] = False  # then several learners do not divide its batches
-    landmarks: ClassVar[int] = 0  # that an agent with reward-free features keeps for routes
 
     window = 1  # consecutive steps in a batch
     goal_horizon: float | None = None  # the mean steps to `batch.later_obs`, if that is wanted

@@ -19,7 +19,6 @@ from sfdist.nets.actor_critic import TWINS
 
 _ACTOR_RATE_SHARE = 0.5  # of the critics' learning rate
 _ACTOR_DELAY = 100  # updates before the first, while the critics' slopes mean nothing
-_SATURATION, _SATURATION_WEIGHT = 2.0, 0.01  # beyond that, tanh has no slope left
 _WITHOUT_REWARDS = {"learner.value_loss_weight": 20.0}  # on a data set
 _FOR_RANDOM = {"features.dim": 50}  # with more, a goal is too sharp to be found
 
@@ -91,9 +90,8 @@ class ActorCritic(Usfa):
         action = self.model.support.confine(state, raw.tanh())
         (psi,) = critics.of_twins(state, batch.z, action, slice(twin, twin + 1))
         value = (psi * w).sum(1) / (w * critics.scale).norm(dim=1).clamp(min=1e-30)
-        excess = (raw.abs() - _SATURATION).relu().square().mean()
         weight = self._row_weights(psi.detach(), batch, power=1)
-        return _SATURATION_WEIGHT * excess - (weight * value).mean()
+        return losses.saturation_loss(raw) - (weight * value).mean()
 
     def _state(self, batch: Batch) -> Tensor:
         return batch.extra["state"] if "state" in batch.extra else self.model.psi.state(batch)

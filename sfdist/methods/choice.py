@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from sfdist.agent.features.reward_free import SphereFeatures
 from sfdist.agent.model import Model, ModelSpec, build_model, method_named
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
 from sfdist.config.schema import Config
@@ -15,8 +16,11 @@ from sfdist.data.transitions import EnvSpec
 from sfdist.learning.method import Method, Run
 from sfdist.learning.tasks import trained_region, z_tasks
 from sfdist.methods.features import Rewarded, RewardFree
+from sfdist.methods.remembering import Remembering
+from sfdist.methods.rnd import rnd_for
 from sfdist.methods.support import SupportLearning
 
+_METHODS_OF_THEIR_OWN = "fb", "hilp", "laplacian", "td_jepa"
 _FOR_CONTINUOUS_ACTIONS = {"none": "actor_critic", "uvfa": "uvfa_actor_critic"}
 
 
@@ -24,8 +28,8 @@ def method_name(config: Config, env: EnvSpec) -> str:
     """As a checkpoint holds it."""
     if config.method.kind != "auto":
         return config.method.kind
-    if config.features.kind == "fb":
-        return "fb"
+    if config.features.kind in _METHODS_OF_THEIR_OWN:
+        return config.features.kind
     if not env.is_continuous:
         return "usfa" if config.baseline == "none" else config.baseline
     if config.baseline not in _FOR_CONTINUOUS_ACTIONS:
@@ -78,9 +82,16 @@ def build_methods(model: Model, run: Run) -> dict[str, Method]:
             "model.actor among its weights"
         )
     if spec.features.is_learned and not method.trains_features:
-        if spec.features.kind == "fb":
-            raise InputError("features.kind: fb needs a method that sets trains_features = True")
+        if isinstance(model.features.kind, SphereFeatures):
+            raise InputError(
+                f"features.kind: {spec.features.kind} needs a method that sets "
+                "trains_features = True"
+            )
         found["features"] = (Rewarded if model.features.has_tasks else RewardFree)(model, run)
+    if spec.landmarks:
+        found["remembering"] = Remembering(model, run)
+    if spec.explore == "rnd":
+        found["explorer"] = rnd_for(spec.env)(model, run)
     if spec.support:
         found["support"] = SupportLearning(model, run)
     return found | {"main": method}

@@ -87,7 +87,7 @@ class RewardFree(FeatureLearning):
         super().__init__(model, run)
         self.register_buffer("rows_seen", torch.zeros((), dtype=torch.int64))
         if self.model.features.kind.needs_goals:
-            self.goal_horizon = 1 / max(1 - self.config.gamma, 1 / _LONGEST_GOAL_HORIZON)
+            self.goal_horizon = goal_horizon(self.config.gamma)
 
     def before_block(self, updates: range) -> None:
         super().before_block(updates)
@@ -105,12 +105,10 @@ class RewardFree(FeatureLearning):
         return batch.shuffled(torch.rand_like(batch.weight).argsort())
 
     def after_block(self, batch: Batch) -> dict[str, float]:
-        phi, whitened = self.model.features, batch.phi.double()
-        undoing = phi.whitening.double().inverse()
-        moment = undoing @ (whitened.T @ whitened / len(batch)) @ undoing
+        phi = self.model.features
         share = 1 if self._is_still else _MOMENT_SHARE
         memory = min(share * int(self.rows_seen.add_(len(batch))), _MOMENT_MEMORY)
-        phi.moment.lerp_(moment, min(len(batch) / memory, 1))
+        phi.observe(batch.phi, len(batch) / memory)
         if self._freezes:  # in a short run, no earlier block has seen phi stand still
             phi.whiten()
         return {}
@@ -188,6 +186,10 @@ class Rewarded(FeatureLearning):
     def _early_updates(self) -> float:
         """Until phi shows where the rewards are, collectors find few of them."""
         return max(self.schedule.warmup_updates, _EARLY_SHARE * self.schedule.total_updates)
+
+
+def goal_horizon(gamma: float) -> float:
+    return 1 / max(1 - gamma, 1 / _LONGEST_GOAL_HORIZON)
 
 
 def chances(reward: Tensor, fitted: Tensor) -> Tensor:

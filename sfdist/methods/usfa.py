@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from sfdist import losses
-from sfdist.agent.features.phi import is_reward_free, learned_kind
-from sfdist.agent.model import Model, ModelSpec, evaluating
-from sfdist.agent.routed import routed_kind
+from sfdist.agent.features.phi import is_reward_free
+from sfdist.agent.model import Model, evaluating
 from sfdist.config.schema import Config, NonNegative, Probability
 from sfdist.config.values import Count, Natural
 from sfdist.data.batch import Batch
@@ -25,7 +24,7 @@ _SCALE_MEMORY = 1000  # updates
 _NEARLY_GREEDY = 0.03  # of a typical value; a trace goes on past an action this close
 _NEAR_GOAL_SHARE, _GOAL_POOL, _OFFERED_GOAL_SHARE = 1 / 4, 256, 1 / 8
 
-_WITHOUT_REWARDS = {  # on a data set, or under a lower discount
+_WITHOUT_REWARDS = {  # on a data set
     "network.hidden": [128, 128, 128],
     "learner.optimiser": "soap",
     "learner.learning_rate": 3e-3,
@@ -34,7 +33,6 @@ _WITHOUT_REWARDS = {  # on a data set, or under a lower discount
     "method.kwargs.clips_psi": False,  # clipping whitened features leaks value at each step
 }
 _SHARE_BEFORE_FREEZING = 0.2  # psi is only as exact as phi is still
-_GAMMA_FOR_ROUTES = 0.85  # a step then changes a value by far more than psi errs
 
 
 class Usfa(Method):
@@ -51,7 +49,6 @@ class Usfa(Method):
         idle_repeats: Natural = 0  # of one that left the observation as it was
 
     may_be_captured = True
-    landmarks = 512  # routes need psi for every pair of them
     updates_per_batch = 4  # one large pass of the target network is faster than four small ones
 
     target: Any  # a slow copy of psi
@@ -86,36 +83,16 @@ class Usfa(Method):
         found: dict[str, Any] = {}
         if config.features.is_learned:  # rewards are often dense, and a softmax would blur them
             found["method.kwargs.softness"] = 0
-        if not is_reward_free(config.features):
-            return found
-        # Features that are learned from distances make a goal's reward broad, and its gaps small.
-        is_routed = config.data.path or learned_kind(config.features).needs_goals
-        psi_gamma = config.learner.psi_gamma
-        is_free = config.gpi.candidates == "trusted" and not config.is_given("learner.psi_gamma")
-        if is_routed and is_free and not env.is_continuous:
-            found["learner.psi_gamma"] = psi_gamma = _GAMMA_FOR_ROUTES
-        if psi_gamma < 1:  # every task is then routed through goals
-            found["method.kwargs.near_share"] = 1
-        if config.data.path or psi_gamma < 1:
+        if is_reward_free(config.features) and config.data.path:
             freeze = math.ceil(_SHARE_BEFORE_FREEZING * config.length)
             found |= _WITHOUT_REWARDS | {"features.freeze_after_steps": freeze}
         return found
-
-    @classmethod
-    def model_class(cls, spec: ModelSpec) -> type[Model]:
-        return routed_kind(spec) if spec.landmarks else super().model_class(spec)
 
     def before_block(self, updates: range) -> None:
         self.learned.fill_(max(updates.start - self.schedule.warmup_updates, 0))
         self.settled_square.copy_(self.target_square)
         if len(self.goal_map):
-            identity = torch.eye(len(self.goal_map), device=self.goal_map.device)
-            self.goal_map.copy_(self.model.features.goal_weights(identity))
-
-    def after_block(self, batch: Batch) -> dict[str, float]:
-        if self.model.spec.landmarks:
-            self.model.remember(batch)
-        return {}
+            self.goal_map.copy_(self.model.features.inverse_moment())
 
     def draw_z(self, batch: Batch) -> Tensor:
         """Without tasks, a goal stands in for the one that was played."""

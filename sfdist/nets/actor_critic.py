@@ -87,23 +87,17 @@ class Critics(ScaledPsi):
     can_end: Tensor  # whether any step that it learned from was terminal
 
     def __init__(
-        self, spec: EnvSpec, z_dim: int, dim: int, config: NetworkConfig, waves: int = 0
+        self,
+        spec: EnvSpec,
+        z_dim: int,
+        dim: int,
+        config: NetworkConfig,
+        encoder: nn.Module,
+        width: int,
     ) -> None:
         super().__init__(dim)
         self.register_buffer("can_end", torch.tensor(False))
-        # A GRU needs a wider state than a few floats to work in.
-        is_plain = ":" not in config.encoder and config.memory != "gru"
-        if is_plain and all(
-            _is_vector(spec.observations, leaf) for leaf in spec.observations.leaves
-        ):
-            floats = FloatEncoder(spec.observations)
-            if waves and floats.width <= _MOST_WAVED_ENTRIES:
-                floats = WaveEncoder(spec.observations, waves)
-            self.encoder, self.width = floats, floats.width
-        else:
-            self.width = config.hidden[0]
-            encoder = build_encoder(spec.observations, config)
-            self.encoder = nn.Sequential(encoder, nn.LayerNorm(self.width), nn.Tanh())
+        self.encoder, self.width = encoder, width
         sizes = PsiSpec(self.width, z_dim, dim, spec.actions.size, is_continuous=True)
         self.twins = nn.ModuleList(self.build_twin(sizes, config) for _ in range(TWINS))
 
@@ -128,6 +122,24 @@ class Critics(ScaledPsi):
         if ":" in config.psi:
             return CheckedPsi(spec, config)
         return Perceptron(spec.width + spec.z_dim + spec.num_actions, config.hidden, spec.dim)
+
+
+def state_encoder(spec: EnvSpec, config: NetworkConfig, waves: int = 0) -> tuple[nn.Module, int]:
+    """With its width. Beside continuous actions, vectors of floats are only standardised."""
+    # A GRU needs a wider state than a few floats to work in.
+    keeps_floats = spec.is_continuous and config.memory != "gru"
+    layout = spec.observations
+    if (
+        keeps_floats
+        and ":" not in config.encoder
+        and all(_is_vector(layout, x) for x in layout.leaves)
+    ):
+        floats = FloatEncoder(layout)
+        if waves and floats.width <= _MOST_WAVED_ENTRIES:
+            floats = WaveEncoder(layout, waves)
+        return floats, floats.width
+    width = config.hidden[0]
+    return nn.Sequential(build_encoder(layout, config), nn.LayerNorm(width), nn.Tanh()), width
 
 
 def _is_vector(layout: ObservationLayout, leaf: Any) -> bool:

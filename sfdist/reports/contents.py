@@ -13,7 +13,7 @@ from sfdist.reports.plots import COLOURS
 from sfdist.reports.study import Row, Run, Study, is_number
 from sfdist.storage import run_folder
 from sfdist.storage.sweep_folder import Status, cause_of_failure
-from sfdist.tracking.results import task_name
+from sfdist.tracking.results import name_of
 
 _CANDIDATE_COLUMNS = ("score", "return", "undiscounted_return", "value_gap", "worst_regret")
 _LOSSES = {
@@ -211,7 +211,7 @@ def _by_candidates(run: Run) -> Table:
 
 def _by_task(tasks: list[Row]) -> Table:
     rows = [
-        [task_name(row["task"]), *(ranking.formatted(name, row[name]) for name in _TASK_COLUMNS)]
+        [name_of(row), *(ranking.formatted(name, row[name]) for name in _TASK_COLUMNS)]
         for row in tasks
     ]
     return Table("Test tasks", ["task", *(name.replace("_", " ") for name in _TASK_COLUMNS)], rows)

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from sfdist.base.paths import Location
-from sfdist.reports import contents, plots
+from sfdist.reports import contents, plots, tables
 from sfdist.reports.study import Row, Run, Study
 from sfdist.storage import ownership, run_folder
 from sfdist.storage.stores import store_at
@@ -42,6 +42,13 @@ def write_report(study: Study) -> Location:
     with store.staging() as exports, plots.styled():
         shown = contents.of_run(study) if study.is_single else contents.of_many(study)
         write_csv(study, exports / ownership.TABLE)  # first, as the folder is known by it
+        texts = tables.task_tables(study)
+        for name in tables.MARKDOWN, tables.LATEX:
+            if name in texts:
+                ownership.require_replaceable(folder / name)
+                (exports / name).write_text(texts[name], encoding="utf-8")
+            elif ownership.is_replaceable(folder / name):
+                store.delete(name)
         for plot in shown.plots:
             is_free = _is_replaceable(folder / (name := f"{plot.name}.svg"), report)
             if plot.figure is None:

@@ -82,7 +82,11 @@ def headings(study: Study) -> list[str]:
 
 
 def formatted(metric: str, value: float | None) -> str:
-    return "" if value is None else format(value, ".1%" if metric.endswith("score") else ".4g")
+    return (
+        ""
+        if value is None
+        else format(value, ".1%" if metric.endswith(("score", "success_rate")) else ".4g")
+    )
 
 
 def cautions(study: Study) -> list[str]:

@@ -21,10 +21,12 @@ from sfdist.distributed import cluster
 from sfdist.distributed.calls import Timeouts
 from sfdist.distributed.cluster import require_visible
 from sfdist.jobs import model_features
+from sfdist.reports import tables
 from sfdist.reports.page import write_report
 from sfdist.reports.ranking import show_ranking
 from sfdist.reports.study import Study
 from sfdist.storage import run_folder
+from sfdist.storage.ownership import EXPORTS
 from sfdist.storage.stores import store_at
 from sfdist.storage.sweep_folder import ERROR, LOG, Entry, Listing, Status, require_room, status_of
 from sfdist.sweeps import tuning
@@ -113,6 +115,8 @@ def _conclude(run_dir: Location) -> None:
     if any(store_at(run_dir).scratch().glob("*/wandb/offline-run-*")):
         say(f"W&B was offline. Each trial's {LOG} has the command that uploads it.")
     say(f"Report: {write_report(study)}")
+    if (table := run_dir / EXPORTS / tables.MARKDOWN).exists():
+        say(f"Tasks by settings: {table}, and beside it {tables.LATEX}")
     counts = Counter(run.status for run in study.runs)
     if lost := counts.total() - counts[Status.FINISHED] - counts[Status.STOPPED]:
         raise SfdistError(

@@ -3,8 +3,9 @@
 from sfdist.config.schema import CANDIDATE_CHOICES
 
 _OF_EACH_CHOICE = """return undiscounted_return return_stderr value_gap value_error score regret
-    worst_regret worst_task worst_score"""
-_OF_A_CURVE = "return undiscounted_return return_stderr score regret worst_regret worst_score"
+    worst_regret worst_task worst_score success_rate"""
+_OF_A_CURVE = """return undiscounted_return return_stderr score regret worst_regret worst_score
+    success_rate"""
 CURVES = [
     *(f"curve/{name}" for name in ("expected_utility", "expected_utility_stderr", "hypervolume")),
     *(
@@ -17,7 +18,7 @@ _SECTIONS = {
     "": f"env_steps wall_s updates episodes snapshot_steps time_limit {' '.join(CURVES)}",
     "collect/": "return episode_length",
     "learner/": """vector_loss value_loss actor_loss support_loss measure_loss orthonormality_loss
-        mean_value learning_rate""",
+        novelty_loss explorer_loss explorer_critics_loss mean_value learning_rate""",
     "learner_time/": "update data publish idle",
     "features/": "loss scale rank rewarded_rows",
     "held_out/": "vector_loss value_loss mean_value supported explained",

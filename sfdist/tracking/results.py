@@ -12,12 +12,20 @@ from sfdist.tracking.console import console, say
 
 _COLUMNS = {
     "score": ("score", ".1%"),
+    "success_rate": ("success", ".0%"),
     "return": ("return", ".4g"),
     "return_stderr": ("std. error", ".2g"),
     "undiscounted_return": ("undiscounted", ".4g"),
     "value_gap": ("value gap", "+.3g"),
     "worst_regret": ("worst regret", ".3g"),
     "worst_score": ("worst score", ".1%"),
+}
+_TASK_COLUMNS = {
+    "success_rate": ("success", ".0%"),
+    "return": ("return", ".4g"),
+    "undiscounted_return": ("undiscounted", ".4g"),
+    "predicted_value": ("predicted", ".4g"),
+    "optimum": ("optimum", ".4g"),
 }
 _OF_A_FRONT = "expected_utility", "max_utility_loss", "hypervolume", "cardinality", "sparsity"
 _MOST_TASKS_LISTED = 12
@@ -51,11 +59,11 @@ def _show_tasks(summary: dict[str, Any], unit: str) -> None:
     )
     console().print(_by_candidates(summary))
     if len(rows) <= _MOST_TASKS_LISTED:
-        console().print(_by_task(rows))
+        console().print(_by_task(rows, summary["tasks"][: len(rows)]))
     if "eval/worst_task" in summary:
         worst = rows[summary["eval/worst_task"]]
         say(
-            f"Worst task: {task_name(worst['task'])} returns {worst['return']:.4g} "
+            f"Worst task: {name_of(worst)} returns {worst['return']:.4g} "
             f"against the best known {worst['optimum']:.4g}."
         )
     if "eval/expected_utility" in summary:
@@ -82,17 +90,29 @@ def _by_candidates(summary: dict[str, Any]) -> Table:
     table = new_table("candidates", *(heading for heading, _ in columns.values()))
     for choice in (c for c in CANDIDATE_CHOICES if f"eval/{c}/return" in summary):
         found = ((summary.get(f"eval/{choice}/{name}"), f) for name, (_, f) in columns.items())
-        cells = ("" if value is None else format(value, f) for value, f in found)
+        cells = (_cell(value, form) for value, form in found)
         table.add_row(choice + " *" * (choice == summary["candidates"]), *cells)
     return table
 
 
-def _by_task(rows: list[dict[str, Any]]) -> Table:
-    table = new_table("task", "return", "undiscounted", "predicted", "optimum")
-    for row in rows:
-        values = (row[k] for k in ("return", "undiscounted_return", "predicted_value", "optimum"))
-        table.add_row(task_name(row["task"]), *("" if v is None else f"{v:.4g}" for v in values))
+def _by_task(rows: list[dict[str, Any]], unplanned: list[dict[str, Any]]) -> Table:
+    """`unplanned` has the rows of `task`, which stand beside those of any other choice."""
+    columns = {name: each for name, each in _TASK_COLUMNS.items() if name in rows[0]}
+    cells = {
+        heading: [_cell(row[name], form) for row in rows]
+        for name, (heading, form) in columns.items()
+    }
+    if unplanned != rows:
+        heading, form = columns[first := next(iter(columns))]
+        cells[f"{heading} with task"] = [_cell(row[first], form) for row in unplanned]
+    table = new_table("task", *cells)
+    for row, *own in zip(rows, *cells.values(), strict=True):
+        table.add_row(name_of(row), *own)
     return table
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
 
 
 def new_table(first: str, *others: str) -> Table:
@@ -100,6 +120,11 @@ def new_table(first: str, *others: str) -> Table:
     for heading in others:
         table.add_column(heading, justify="right")
     return table
+
+
+def name_of(row: dict[str, Any]) -> str:
+    """Of the task in a row of results."""
+    return task_name(row.get("name", row["task"]))
 
 
 def task_name(task: list[float] | str) -> str:

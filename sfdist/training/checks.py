@@ -4,30 +4,21 @@ import numpy as np
 import torch
 
 from sfdist.agent.features.phi import is_reward_free
-from sfdist.agent.model import ModelSpec, build_model
+from sfdist.agent.model import NO_ROUTES, ModelSpec, build_model
 from sfdist.base.errors import InputError
 from sfdist.config.schema import Config
 from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.data.transitions import EnvSpec, Transitions
 
 
-def require_fitting_discount(config: Config, env: EnvSpec, has_routes: bool) -> None:
-    if config.learner.psi_gamma == 1:
+def require_reward_free(config: Config) -> None:
+    """Of the keys that need such features."""
+    if is_reward_free(config.features):
         return
-    if not is_reward_free(config.features):
+    if config.learner.psi_gamma < 1:
         raise InputError("learner.psi_gamma: is only for reward-free features")
-    if env.is_continuous:
-        raise InputError("learner.psi_gamma: is only for discrete actions")
-    if not has_routes:
-        raise InputError(
-            "learner.psi_gamma: this method takes no routes, so it would be short-sighted. "
-            "Leave the key out, or lower gamma"
-        )
-    if config.gpi.candidates != "trusted":
-        raise InputError(
-            f"gpi.candidates: {config.gpi.candidates} takes no routes, so it is short-sighted "
-            f"under learner.psi_gamma={config.learner.psi_gamma}. Set learner.psi_gamma=1"
-        )
+    if config.gpi.candidates == "routes":
+        raise InputError(NO_ROUTES)
 
 
 def require_fitting_memory(config: Config, env: EnvSpec) -> None:

@@ -37,6 +37,9 @@ class Collector:
         self.weights_version = 0  # the learner's updates
         self._warmup_updates = method.schedule.warmup_updates  # until then there is no policy
         epsilons = config.epsilon * np.geomspace(1, 1 / self._play.epsilon_range, count)
+        is_seeker = np.arange(count) % self._play.seeker_every == 0
+        self._seeks_novelty = is_seeker & (model.spec.explore == "rnd")
+        epsilons[self._seeks_novelty] *= self.exploration.seekers_share
         repeats = self._play.longest_repeat
         self._exploration = self.exploration(epsilons, self.spec.actions, rng, repeats)
         self._env_ids = index * count + np.arange(count)
@@ -173,9 +176,12 @@ class Collector:
     def _choose_actions(self, count: int) -> np.ndarray:
         """For the first environments. Their memory moves on, and that of the others waits."""
         (seen, carry), greedy = self._memory.step(to_tensors(self._obs), self._carry), None
-        if self.weights_version > self._warmup_updates:
+        if self.weights_version > self._warmup_updates and not self._seeks_novelty.all():
             z = self._model.features.directions(torch.from_numpy(self._candidates))
             greedy = self._act(seen, z).numpy()
+        if self.weights_version and self._seeks_novelty.any():
+            novel = self._model.seek_novelty(to_tensors(self._obs), mask_tensor(self._obs)).numpy()
+            greedy = novel if greedy is None else np.where(self._seeks_novelty, novel.T, greedy.T).T
         actions = self._exploration.choose(greedy, masks_of(self._obs))
         for name, part in self._memory.with_action(carry, torch.from_numpy(actions)).items():
             self._carry[name][:count] = part[:count]
@@ -218,7 +224,8 @@ class ActorCollector(Collector):
         """A discounted return is earned early, so most environments play only the start."""
         horizons = self._episode_length[: len(rows)] * (1 - self._model.spec.gamma)
         limits = _SHORTEST_EPISODE * np.resize([np.inf, 1, 2, 4], len(rows))
-        rows.truncated[envs := np.flatnonzero(horizons >= limits)] = True
+        is_cut = (horizons >= limits) & ~self._seeks_novelty[: len(rows)]
+        rows.truncated[envs := np.flatnonzero(is_cut)] = True
         return envs
 
     def _idling(self, still: np.ndarray) -> np.ndarray:

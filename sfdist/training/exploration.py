@@ -12,6 +12,8 @@ _NOISE_MEMORY = 0.7  # the correlation of one step's noise with the next
 class Exploration:
     """Epsilon-greedy with random actions repeated for a Zipf time (Dabney et al. 2021)."""
 
+    seekers_share = 0.25  # of their epsilons; a burst of random actions undoes a long way
+
     def __init__(
         self, epsilons: np.ndarray, actions: Actions, rng: np.random.Generator, longest_repeat: int
     ) -> None:
@@ -54,6 +56,8 @@ class Exploration:
 
 class NoisyExploration(Exploration):
     """Adds Gaussian noise of size epsilon to continuous actions. It drifts, or it would cancel."""
+
+    seekers_share = 1.0
 
     def choose(self, greedy: np.ndarray | None, masks: np.ndarray | None = None) -> np.ndarray:
         if greedy is None:

@@ -2,12 +2,20 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
+
+from sfdist.agent.inference import checked_steps
 from sfdist.agent.model import ModelSpec, build_model
 from sfdist.agent.saved import Snapshot
+from sfdist.base.errors import InputError
+from sfdist.base.paths import Location
 from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import Config
-from sfdist.data.transitions import Transitions
+from sfdist.data.sets.exorl import ExorlReader
+from sfdist.data.sets.formats import reader_for
+from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.judge import Findings, Judge
 from sfdist.learning.method import Run
@@ -19,7 +27,7 @@ _STEPS_PER_KEPT = 10  # neighbouring steps are too alike to cover an environment
 
 
 class FreshlyLabelled(Judge):
-    """Infers each w from steps of the environment, where a replay's rewards are not its own."""
+    """Infers each w from other steps than the replay's, which lack the environment's rewards."""
 
     def __init__(self, judge: Judge, collect: Callable[[Snapshot], Transitions]) -> None:
         self._judge, self._collect = judge, collect
@@ -31,6 +39,21 @@ class FreshlyLabelled(Judge):
 
     def close(self) -> None:
         self._judge.close()
+
+
+def relabelled(path: Location, env: EnvSpec, factory: EnvFactory, count: int) -> Transitions | None:
+    """Steps of ExORL's, with what the environment pays in the stored states of its simulator."""
+    if not (isinstance(reader := reader_for(path), ExorlReader) and reader.has_physics):
+        return None
+    obs, action, next_obs, physics = zip(*reader.steps_with_physics(count), strict=True)
+    with contextlib.closing(factory.make()) as made:
+        rewards_at = made.gym_env.get_wrapper_attr("rewards_at")
+        try:
+            paid = np.array(list(map(rewards_at, physics, action)), np.float32)
+        except ValueError as error:
+            raise InputError(f"data.path: its physics is not of {factory.id}: {error}") from None
+    steps = replace(checked_steps(env, obs, action, next_obs), cumulants=paid)
+    return steps[stream(0, "relabelled").permutation(len(steps))]
 
 
 def collect_labelled(

@@ -7,11 +7,17 @@ from sfdist.base.errors import InputError
 from sfdist.config.schema import TASK_KEYS, Config, DataConfig, EnvConfig
 from sfdist.data.sampling import Windows
 from sfdist.data.sets.dataset import Dataset
+from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.suite import Suite
 from sfdist.training.comparison import Extent, pays_otherwise
+from sfdist.training.labelled import relabelled
+from sfdist.training.probe import World
 
 _HELD_OUT_EVERY = 20  # steps
+_TRIES = 50  # that support an action where `data.support` is a half
+_MOST_REGIONS = 100  # of states, over each of which a network is taken to generalise
+_LEAST_CHANCE = 0.005  # a network may give this much to an action that was never taken
 
 
 def held_out_steps(config: Config, data: Dataset) -> int:
@@ -48,25 +54,48 @@ def _is_held_out(config: Config, data: Dataset) -> np.ndarray:
     return steps
 
 
-def compare(
-    config: Config, data: Dataset, factory: EnvFactory, suite: Suite, may_refuse: bool
-) -> tuple[list[str], bool]:
-    """Warnings on where the data and the environment differ, and whether the rewards do."""
-    uses_rewards = suite.weights is not None or not is_reward_free(config.features)
-    compares_rewards = uses_rewards and data.has_rewards
-    mismatches = Extent.of(data).mismatches(factory, data.spec, rewards_too=False)
-    for each in mismatches:
+def least_chance(config: Config, data: Dataset) -> float:
+    """An action that the data takes this often was tried enough in a typical region of states."""
+    if (share := config.data.support) in (0, 1):
+        return 1
+    states = set[bytes]()
+    for rows in data.transitions():
+        states.update(each.tobytes() for each in np.unique(rows.obs)[:_MOST_REGIONS])
+        if len(states) >= _MOST_REGIONS:
+            break
+    tries, regions = _TRIES * share / (1 - share), min(len(states), _MOST_REGIONS)
+    return min(max(tries * regions / data.steps, _LEAST_CHANCE), 1)
+
+
+def mismatches(data: Dataset, factory: EnvFactory, may_refuse: bool) -> list[str]:
+    """Warnings on where the data's observations and the environment's differ."""
+    found = Extent.of(data).mismatches(factory, data.spec, rewards_too=False)
+    for each in found:
         if each.is_certain and may_refuse:
             raise InputError(f"data.path: {data.path} cannot be from env.id, as {each.text}")
-    warnings = [each.text for each in mismatches]
+    return [each.text for each in found]
+
+
+def other_rewards(config: Config, data: Dataset, world: World) -> str | None:
+    """A warning, if the run would use stored rewards that the environment does not pay."""
+    uses_rewards = world.suite.weights is not None or not is_reward_free(config.features)
     assert data.sample is not None
-    if compares_rewards and pays_otherwise(data.sample, factory, data.spec.observations):
-        outcome = "The agent learns the stored ones, and is scored on the environment's"
-        if is_reward_free(config.features):
-            outcome = "So each w is inferred from fresh steps of the environment"
-        differ = f"the data's rewards are not those that {factory.id} pays for like steps"
-        return [*warnings, f"{differ}. {outcome}"], True
-    return warnings, False
+    if not (uses_rewards and data.has_rewards):
+        return None
+    if not pays_otherwise(data.sample, world.factory, data.spec.observations):
+        return None
+    outcome = "The agent learns the stored ones, and is scored on the environment's"
+    if is_reward_free(config.features):
+        outcome = "So each w is inferred from fresh steps of the environment"
+    differ = f"the data's rewards are not those that {world.factory.id} pays for like steps"
+    return f"{differ}. {outcome}"
+
+
+def labelled_by_physics(config: Config, data: Dataset, world: World) -> Transitions | None:
+    count = world.suite.labelled_steps
+    if not (count and world.has_physics and is_reward_free(config.features)):
+        return None
+    return relabelled(data.path, data.spec, world.factory, count)
 
 
 def require_fitting_keys(config: Config) -> None:

@@ -17,7 +17,7 @@ from sfdist.data.sampling import Windows
 from sfdist.data.sets.dataset import Dataset
 from sfdist.data.sets.stored import StoredReplay, stored_bytes
 from sfdist.data.steps import Steps
-from sfdist.data.transitions import EnvSpec, Weights
+from sfdist.data.transitions import EnvSpec, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.inspection import inspect_or_refuse
 from sfdist.evaluation.held_out import HeldOutJudge
@@ -48,6 +48,8 @@ from sfdist.training.saved_replay import ReplayWriter
 from sfdist.training.saved_run import Progress, SavedRun, shard_part
 
 _HELD_OUT_ROWS = 4096
+_LANDMARKS = 512  # routes need psi for every pair of them
+_SUPPORT_MODES = 3
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
 
@@ -70,6 +72,7 @@ class Plan:
     left_out: list[str]  # the parts of an observation that cannot be encoded
     warnings: list[str]  # on the data and the environment
     relabels: bool  # whether w is inferred from fresh steps, as the data's rewards are others
+    labelled: Transitions | None  # in place of those fresh steps, if the data has its physics
 
     @classmethod
     def check(cls, config: Config, saved: SavedRun | None = None) -> Self:
@@ -78,21 +81,26 @@ class Plan:
         probe = Probe.of(config, saved.spec.env if saved else None)
         resolved, data = Resolved.of(config, probe, saved), probe.data
         config, env = resolved.config, resolved.env
-        checks.require_fitting_discount(config, env, method_class(resolved.method).landmarks > 0)
+        checks.require_reward_free(config)
         checks.require_fitting_memory(config, env)
         if config.learner.count > config.learner.batch_size:
             raise InputError("learner.count: may not exceed learner.batch_size, which they divide")
         world = probe.world(config)
         suite = world.suite if world else None
-        if data:
+        labelled = offline.labelled_by_physics(config, data, world) if data and world else None
+        if data and labelled is None:
             offline.require_rewards(config, data, suite)
-        warnings, pays_otherwise = list[str](), False
+        warnings, pays_otherwise = list[str](), labelled is not None
         if data and world:
-            warnings, pays_otherwise = offline.compare(
-                config, data, world.factory, world.suite, may_refuse=not saved
-            )
+            warnings = offline.mismatches(data, world.factory, may_refuse=not saved)
+            if not pays_otherwise and (warning := offline.other_rewards(config, data, world)):
+                warnings, pays_otherwise = [*warnings, warning], True
 
-        spec = replace(saved.spec, settings=resolved.settings) if saved else _spec(resolved, suite)
+        spec = (
+            replace(saved.spec, settings=resolved.settings)
+            if saved
+            else _spec(resolved, suite, data)
+        )
         (footprint := Footprint.of(spec)).require_room_to_plan()
         spec = with_region(spec, config)
         checks.require_whole_state(spec, env.observations.examples(4))
@@ -130,6 +138,7 @@ class Plan:
             left_out=probe.env.observations.left_out,
             warnings=warnings,
             relabels=pays_otherwise and is_reward_free(config.features),
+            labelled=labelled,
         )
 
     @property
@@ -212,6 +221,8 @@ class Plan:
             from sfdist.rllib.evaluator import RLlibEvaluator  # RLlib takes seconds to import
 
             judge = RLlibEvaluator(self.spec, self.factory, self.suite)
+            if (labelled := self.labelled) is not None:
+                return FreshlyLabelled(judge, lambda _: labelled)
             collect = partial(collect_labelled, self.config, self.spec, self.factory)
             collect = partial(collect, count=self.suite.labelled_steps)
             return FreshlyLabelled(judge, collect) if self.relabels else judge
@@ -237,7 +248,7 @@ class Plan:
         return self.world
 
 
-def _spec(resolved: Resolved, suite: Suite | None) -> ModelSpec:
+def _spec(resolved: Resolved, suite: Suite | None, data: Dataset | None) -> ModelSpec:
     config, env, method = resolved.config, resolved.env, method_class(resolved.method)
     features = config.features
     if features.is_learned:
@@ -252,10 +263,14 @@ def _spec(resolved: Resolved, suite: Suite | None) -> ModelSpec:
         training_tasks=[[1.0] * (features.dim or env.num_cumulants)],  # until they are drawn
         baseline=config.baseline,
         support=config.data.support if config.data.path else 0,
-        landmarks=method.landmarks if is_reward_free(features) else 0,
+        landmarks=_LANDMARKS if is_reward_free(features) else 0,
+        plans=is_reward_free(features),
+        least_chance=offline.least_chance(config, data) if data else 1,
+        support_modes=_SUPPORT_MODES,
         psi_gamma=config.learner.psi_gamma,
         method=resolved.method,
         settings=resolved.settings,
+        explore="epsilon" if config.data.path else config.collectors.explore,
     )
     Footprint.of(spec).require_room_to_plan()
     tasks = method.training_tasks(config, build_model(spec), suite.weights if suite else None)

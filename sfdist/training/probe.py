@@ -13,6 +13,7 @@ from sfdist.data.sets.formats import locate
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.episodes import terminates_after
 from sfdist.envs.factory import EnvFactory
+from sfdist.envs.own_tasks import OwnTasks
 from sfdist.evaluation.suite import Suite
 from sfdist.training.source import features_of
 
@@ -24,6 +25,7 @@ class World:
     factory: EnvFactory
     suite: Suite
     step_s: float  # how long its first step took
+    has_physics: bool  # as in `OwnTasks`
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,9 @@ class Probe:
         if self.first_step is None:
             return None
         factory, step, step_s = self.first_step
-        (suite := Suite.for_run(config, self.env, factory.time_limit)).try_rewards(step)
-        return World(factory, suite, step_s)
+        own = OwnTasks.of(factory)
+        (suite := Suite.for_run(config, self.env, factory.time_limit, own)).try_rewards(step)
+        return World(factory, suite, step_s, own.has_physics)
 
 
 def _reading(config: Config, factory: EnvFactory | None) -> Reading:

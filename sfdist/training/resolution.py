@@ -8,7 +8,7 @@ not given, which `inputs.match_earlier_run` has seen to. The result is frozen.
 from dataclasses import dataclass
 from typing import Any, Self
 
-from sfdist.agent.features.phi import learned_kind
+from sfdist.agent.features.phi import is_reward_free, learned_kind
 from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError
 from sfdist.base.watchdog import watchdog
@@ -35,7 +35,7 @@ _FOR_CONTINUOUS_ACTIONS = {
     "learner.value_loss_weight": 1.0,
     "evaluation.goal_tolerance": 0.05,
 }
-_FOR_CONTINUOUS_DATA = {"data.support": 0.1}  # any higher would cut the ends off uniform actions
+_FOR_CONTINUOUS_DATA = {"data.support": 0.18}  # any higher would cut the ends off uniform actions
 # The sphere is then 1 and -1, so half of the run would seek the worst return.
 _FOR_A_SCALAR_REWARD = {"tasks.kind": "simplex"}
 _STACKED, _UNROLLED = 4, 32  # steps of memory
@@ -93,6 +93,8 @@ def _with_defaults(config: Config, env: EnvSpec, method: str) -> tuple[Config, d
         found |= _FOR_CONTINUOUS_ACTIONS | (_FOR_CONTINUOUS_DATA if config.data.path else {})
     if env.num_cumulants == 1 and features.is_learned and learned_kind(features).needs_rewards:
         found |= _FOR_A_SCALAR_REWARD
+    if env.is_continuous and is_reward_free(features):  # `trusted` would be the same
+        found["gpi.candidates"] = "task"
     with users_method(method) as kind:
         found |= kind.defaults(config, env)
     settings = {k.removeprefix(_SETTING): found.pop(k) for k in [*found] if k.startswith(_SETTING)}

@@ -10,7 +10,7 @@ import numpy as np
 
 from sfdist.agent import upgrade
 from sfdist.agent.model import Model, ModelSpec
-from sfdist.agent.saved import AGENT_FILES, unpack_agent, write_agent
+from sfdist.agent.saved import AGENT_FILES, STEPS, unpack_agent, write_agent
 from sfdist.base.errors import InputError, NotFinite
 from sfdist.base.paths import Location
 from sfdist.base.state import State, from_bytes, to_bytes
@@ -100,6 +100,8 @@ class SavedRun:
         state = upgrade.learner_state(self.part(LEARNER), learner.model, self.weights, optimiser)
         learner.model.load_weights(self.weights)
         learner.load_state_dict(state)
+        if self.has(STEPS):
+            learner.recent.earlier = Transitions(**self.part(STEPS))
 
     def require_fit(self, model: Model) -> None:
         try:
@@ -124,6 +126,8 @@ def write_learner(draft: checkpoint.Draft, learner: Learner, env_steps: int) -> 
     if any(np.isnan(each).any() for each in snapshot.weights.values()):  # ahead of any loss
         raise NotFinite(f"a weight became NaN by update {learner.updates}, so it was not saved")
     write_agent(draft, learner.model.spec, snapshot)
+    if len(steps := learner.recent.rows()):
+        write_part(draft, STEPS, vars(steps))
     return write_part(draft, LEARNER, learner.state_dict())
 
 

@@ -18,7 +18,8 @@ _BUILT_IN = {
     "laplacian": "sfdist.agent.features.reward_free:LaplacianFeatures",
     "hilp": "sfdist.agent.features.reward_free:HilpFeatures",
     "random": "sfdist.agent.features.reward_free:RandomFeatures",
-    "fb": "sfdist.methods.fb:Backward",
+    "fb": "sfdist.agent.features.reward_free:SphereFeatures",
+    "td_jepa": "sfdist.agent.features.reward_free:SphereFeatures",
 }
 
 
@@ -76,10 +77,16 @@ class LearnedPhi(nn.Module):
         """The unit `w` of each task. Without rewards, tasks are drawn in phi's own space."""
         return functional.normalize(tasks @ self.task_map, dim=-1) if self.has_tasks else tasks
 
-    def goal_weights(self, phi: Tensor) -> Tensor:
-        """The least-squares `w`, up to scale, of a reward for the one step that has this phi."""
+    def inverse_moment(self) -> Tensor:
+        """Of phi. It takes one step's phi to the least-squares `w` of a reward for that step."""
         whitening = self.whitening.double()
-        return phi @ inverse_power(whitening @ self.moment @ whitening, 1, floor=1e-3)
+        return inverse_power(whitening @ self.moment @ whitening, 1, floor=1e-3)
+
+    def observe(self, phi: Tensor, share: float) -> None:
+        """These rows make up that share of the second moment."""
+        whitened, undoing = phi.double(), self.whitening.double().inverse()
+        moment = undoing @ (whitened.T @ whitened / len(phi)) @ undoing
+        self.moment.lerp_(moment, min(share, 1))
 
     def whiten(self) -> None:
         """The symmetric root turns the features least, so psi has the least to relearn."""

@@ -7,7 +7,9 @@ from sfdist.agent.features.base import FeatureBatch, Features, FeatureSpec, Goal
 from sfdist.base.errors import InputError
 from sfdist.data.tensors import Observations
 from sfdist.losses import hilp_loss, laplacian_loss
+from sfdist.nets.towers import sphere_head
 
+_WIDEST = 256  # the papers keep the features' network this narrow beside any psi
 _STRANGER_SHARE = 0.375  # of goals; these come from other episodes
 _MOST_GAMMA = 0.99  # undiscounted, a goal out of reach would be infinitely far
 
@@ -58,10 +60,37 @@ class HilpFeatures(StateFeatures):
         self._gamma, self._expectile = min(spec.gamma, _MOST_GAMMA), expectile
 
     def loss(self, batch: GoalBatch) -> Tensor:
+        return self.distance_loss(batch, self.states)
+
+    def distance_loss(self, batch: GoalBatch, target: nn.Module) -> Tensor:
         strangers = int(_STRANGER_SHARE * len(batch.action))
         goal = [torch.cat([g[:strangers].roll(1, 0), g[strangers:]]) for g in batch.later_obs]
         equal = [(s == g).reshape(len(s), -1) for s, g in zip(batch.obs, goal, strict=True)]
         with torch.no_grad():
-            next_f = self.states(batch.next_obs)
-        f, goal_f, arrived = self.states(batch.obs), self.states(goal), torch.cat(equal, 1).all(1)
-        return hilp_loss(f, next_f, goal_f, arrived, self._gamma, self._expectile)
+            next_distance = (target(batch.next_obs) - target(goal)).norm(dim=-1)
+        distance = (self.states(batch.obs) - self.states(goal)).norm(dim=-1)
+        arrived = torch.cat(equal, 1).all(1)
+        return hilp_loss(distance, next_distance, arrived, self._gamma, self._expectile)
+
+
+class SphereFeatures(Features):
+    """Of length sqrt(d), as FB's B and TD-JEPA's task encoder are. Their method trains them."""
+
+    default_dim = 50
+    reads_only_next_obs = True
+
+    def __init__(self, spec: FeatureSpec, orthonormality: float = 5.0) -> None:
+        if not (isinstance(orthonormality, int | float) and orthonormality > 0):
+            raise InputError(
+                f"features.kwargs: orthonormality must be above 0, not {orthonormality}"
+            )
+        super().__init__(spec)
+        self.orthonormality = orthonormality
+        width = min(spec.width, _WIDEST)
+        self.states = nn.Sequential(spec.encoder(width), sphere_head(width, spec.dim))
+
+    def forward(self, obs: Observations, action: Tensor, next_obs: Observations) -> Tensor:
+        return self.states(next_obs)
+
+    def loss(self, batch: FeatureBatch) -> Tensor:
+        raise InputError("features.kind: this kind has no loss apart from that of its method")

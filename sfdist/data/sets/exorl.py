@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from sfdist.base.errors import InputError
 from sfdist.data.sets.ends.marks import flags_in
 from sfdist.data.sets.episodic import Episode, EpisodicReader
@@ -27,6 +29,28 @@ class ExorlReader(EpisodicReader):
                 except InputError as error:
                     raise InputError(f"{file.name}: {error}") from None
             yield episode
+
+    @property
+    def has_physics(self) -> bool:
+        with arrays_in(self.files[0]) as arrays:
+            return "physics" in arrays and "observation" in arrays
+
+    def steps_with_physics(self, count: int) -> Iterator[tuple[np.ndarray, ...]]:
+        """A fixed sample, as observation, action, next observation and the simulator's state."""
+        rng = np.random.default_rng(0)
+        shares = rng.multinomial(count, [1 / len(self.files)] * len(self.files))
+        for index in np.flatnonzero(shares):
+            with arrays_in(file := self.files[index]) as arrays:
+                try:
+                    length = checked_array(arrays, "action").shape[0]
+                    obs, action, physics = (
+                        checked_array(arrays, name, length)[:]
+                        for name in ("observation", "action", "physics")
+                    )
+                except InputError as error:
+                    raise InputError(f"data.path: {file}: {error}") from None
+            for row in rng.integers(1, length, shares[index]) if length > 1 else ():
+                yield obs[row - 1], action[row], obs[row], physics[row]
 
     def least_bytes(self) -> int:
         size = 0

@@ -38,9 +38,10 @@ FAMILIES = "goals", "smooth", "mixed"
 
 
 class Maze(gym.Env):
-    """It pays nothing, and any cell may be the first."""
+    """It pays nothing, and any cell may be the first unless one is named."""
 
-    def __init__(self, plan="rooms", moves=5):
+    def __init__(self, plan="rooms", moves=5, start=None):
+        self._start = start
         cells = np.argwhere(np.array([list(line) for line in PLANS[plan].split()]) == ".")
         index = {tuple(cell): i for i, cell in enumerate(cells)}
         self.next = np.array(
@@ -52,7 +53,9 @@ class Maze(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self._cell = self.np_random.integers(len(self.places))
+        self._cell = (
+            self.np_random.integers(len(self.places)) if self._start is None else self._start
+        )
         return self.places[self._cell], {}
 
     def step(self, action):

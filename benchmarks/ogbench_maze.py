@@ -1,4 +1,4 @@
-"""OGBench's medium point maze: exploratory data in its format, and its own test of success."""
+"""OGBench's medium point maze: exploratory data in its format."""
 
 import gymnasium as gym
 import numpy as np
@@ -28,19 +28,3 @@ def write_data(path, episodes, seed):
             obs, *_ = env.step(action)
     columns = (np.array(each, np.float32) for each in zip(*rows, strict=True))
     np.savez(path, **dict(zip(("observations", "actions", "terminals"), columns, strict=True)))
-
-
-def reached(agent, episodes):
-    """The share of the episodes that reach the goal, for each of the maze's five tasks."""
-    env = make(seed=10_000)
-
-    def play(task):
-        obs, info = env.reset(options={"task_id": task})
-        episode = agent.episode(agent.goal_task(info["goal"]))
-        for _ in range(STEPS):
-            obs, *_, info = env.step(episode.act(obs))
-            if info["success"]:
-                return True
-        return False
-
-    return [np.mean([play(task + 1) for _ in range(episodes)]) for task in range(env.num_tasks)]

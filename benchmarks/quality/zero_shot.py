@@ -9,8 +9,11 @@ from contextlib import redirect_stdout
 from itertools import product
 from pathlib import Path
 
+import gymnasium as gym
 import minari
 import numpy as np
+import torch
+from scipy.stats import entropy
 
 import sfdist
 from benchmarks import exact, measured, ogbench_maze
@@ -40,17 +43,18 @@ def evaluated(run_dir, *settings):
 
 
 def family_scores(agent, maze, rewards):
-    """For each family, the agent's mean score and that of exact planning on the fitted reward."""
+    """For each family, the mean score of `trusted`, of `task` and of exact planning."""
     rng, found = np.random.default_rng(0), []
-    phi = np.array([agent.features(place, 0, place) for place in maze.places])
+    phi = agent._model.summed(torch.tensor(agent.features(next_obs=maze.places))).numpy()
     for family in FAMILIES:
         scores = []
         for reward in [maze.reward(family, rng) for _ in range(rewards)]:
             cells = rng.integers(len(phi), size=LABELS)
             w = agent.fit_task(next_obs=maze.places[cells], reward=reward[cells]).w
-            policies = agent.act_batch(maze.places, w), maze.best_actions(phi @ w, GAMMA)
+            policies = [agent.act_batch(maze.places, w, each) for each in ("trusted", "task")]
+            policies.append(maze.best_actions(phi @ w, GAMMA))
             scores.append([maze.score(actions, reward, GAMMA) for actions in policies])
-        found.append("{:.1%} ({:.1%})".format(*np.mean(scores, axis=0)))
+        found.append("{:.1%} / {:.1%} / {:.1%}".format(*np.mean(scores, axis=0)))
     return found
 
 
@@ -73,19 +77,74 @@ def maze(asked, plan):
 
 def point_maze(asked):
     """200,000 steps of data, and then 20 episodes for each of the maze's five tasks."""
-    table = Table("point-maze", "Seed", "Reached", "In each task", "CPU s", seeds=asked.seeds)
+    headings = "Seed", "With `routes`", "In each task", "With `task`", "CPU s"
+    table = Table("point-maze", *headings, seeds=asked.seeds)
     for seed in asked.seeds:
         with tempfile.TemporaryDirectory() as folder:
             ogbench_maze.write_data(f"{folder}/data.npz", episodes=200, seed=seed)
-            settings = "features.kind=fb", f"gamma={GAMMA}", "total_updates=50_000"
+            settings = "features.kind=fb", f"gamma={GAMMA}", "gpi.candidates=routes"
             cpu_s = trained(asked, seed, folder, *settings, data="data.npz")
-            shares = ogbench_maze.reached(sfdist.load(f"{folder}/run"), episodes=20)
-            table.row(seed, f"{np.mean(shares):.0%}", listed(shares, ".0%"), f"{cpu_s:.0f}")
+            found = evaluated(f"{folder}/run", "env.id=ogbench:pointmaze-medium-v0")
+            each = listed((row["success_rate"] for row in exact.own_rows(found)), ".0%")
+            routed, alone = (f"{found[f'eval/{c}/success_rate']:.0%}" for c in ("routes", "task"))
+            table.row(seed, routed, each, alone, f"{cpu_s:.0f}")
+
+
+def frozen_lake(asked):
+    """The slippery lake, from random steps. The policy for its reward is solved exactly."""
+    headings = "Features", "Seed", "Score", "With `task`", "Predicted", "Return", "Optimum"
+    table = Table("frozen-lake", *headings, seeds=asked.seeds)
+    for kind, seed in product(asked.kinds, asked.seeds):
+        with tempfile.TemporaryDirectory() as folder:
+            env = "env.id=FrozenLake-v1"
+            quietly(collect, None, [f"out={folder}/data", "steps=100_000", f"seed={seed}", env])
+            trained(asked, seed, folder, f"features.kind={kind}")
+            agent = sfdist.load(f"{folder}/run")
+            w = agent.infer_task(reward=lambda obs, action, next_obs: next_obs == 15)
+            ours, own, best = (lake_value(agent, w, each) for each in ("trusted", "task", None))
+            values = (f"{each:.3f}" for each in (agent.predicted_returns(0, w) @ w, ours, best))
+            table.row(f"`{kind}`", seed, f"{ours / best:.1%}", f"{own / best:.1%}", *values)
+
+
+def lake_value(agent, w, candidates):
+    """From the start, by the lake's own table. With no candidates, that of the best policy."""
+    outcomes, values = gym.make("FrozenLake-v1").unwrapped.P, np.zeros(16)
+    taken = agent.act_batch(range(16), w, candidates)
+    for _ in range(500):
+        q = np.zeros((16, 4))
+        for state, action in np.ndindex(q.shape):
+            for chance, after, reward, ends in outcomes[state][action]:
+                q[state, action] += chance * (reward + agent.gamma * values[after] * (not ends))
+        values = q[range(16), taken] if candidates else q.max(1)
+    return values[0]
+
+
+def exploration(asked):
+    """100,000 steps of `sfdist collect`. In the mazes, episodes of 100 steps begin in a corner."""
+    headings = "Explorer", "Seed", "Rooms: cells, exp(entropy)", "Corridors", "Flags"
+    table = Table("exploration", *headings, seeds=asked.seeds)
+    corner = "env.id=benchmarks.mazes:GridMaze-v0", "env.max_episode_steps=100"
+
+    def episodes(*settings):
+        with tempfile.TemporaryDirectory() as folder:
+            quietly(collect, None, [f"out={folder}/data", "steps=100_000", *settings])
+            return list(minari.MinariDataset(f"{folder}/data/data"))
+
+    def spread(plan, *settings):
+        own = episodes(*corner, f"env.kwargs={{plan: {plan}, moves: 4, start: 0}}", *settings)
+        places = np.concatenate([each.observations[1:] for each in own])
+        visits = np.unique(places, axis=0, return_counts=True)[1]
+        return f"{len(visits)} of {len(Maze(plan).places)}, {np.exp(entropy(visits)):.0f}"
+
+    for (name, explore), seed in product({"None": "epsilon", "`rnd`": "rnd"}.items(), asked.seeds):
+        own = f"collectors.explore={explore}", f"seed={seed}"
+        flags = sum(each.terminations[-1] for each in episodes("env.id=mo-mountaincar-v0", *own))
+        table.row(name, seed, spread("rooms", *own), spread("corridors", *own), flags)
 
 
 def kinds(asked):
     """The sweep that compares the kinds of features, on every goal of the grid."""
-    table = Table("kinds", "Features", "With routes", "Without", seeds=asked.seeds)
+    table = Table("kinds", "Features", "`trusted`", "`task`", seeds=asked.seeds)
     with tempfile.TemporaryDirectory() as folder:
         quietly(collect, "four-rooms-grid", [f"out={folder}/data", "steps=200_000"])
         settings = f"data.path={folder}/data", f"seeds={asked.seeds}", "evaluation.every_steps=1e9"
@@ -152,7 +211,7 @@ def data_return(folder, task, gamma):
 
 
 if __name__ == "__main__":
-    words = parser(__doc__, mazes, kinds, point_maze, orchard, narrow)
+    words = parser(__doc__, mazes, kinds, point_maze, frozen_lake, exploration, orchard, narrow)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--plans", nargs="+", default=["rooms", "corridors"])
     words.add_argument("--rewards", type=int, default=200, help="of each family")

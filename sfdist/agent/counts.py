@@ -90,7 +90,8 @@ class Counts(nn.Module):
         np.add.at(counts, (index[len(old) :], _is_held_out(place).astype(int)), 1)
         records = seen[np.sort(first)].view(np.uint8).reshape(len(first), -1)
         sizes = np.array([len(first), len(codes), max(int(self.sizes[2]), place.max() + 1)])
-        for buffer, array in zip(self.buffers(), (records, codes, counts, sizes), strict=False):
+        arrays: list[np.ndarray] = [records, codes, counts, sizes]
+        for buffer, array in zip(self.buffers(), arrays, strict=False):
             buffer[: len(array)] = torch.from_numpy(array)
 
     def _used(self) -> tuple[np.ndarray, np.ndarray]:

@@ -161,7 +161,11 @@ class Model(nn.Module):
 
     def goal_tasks(self, phi: Tensor) -> Tensor:
         """The w, up to scale, of a reward for each step that has this reward-free phi."""
-        return phi @ self.features.inverse_moment()
+        return phi @ self.inverse_moment()
+
+    def inverse_moment(self) -> Tensor:
+        assert isinstance(self.features, LearnedPhi)
+        return self.features.inverse_moment()
 
     def goal_task(self, record: np.ndarray) -> np.ndarray:
         """The unit w of a reward for being at this one observation."""

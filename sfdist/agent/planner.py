@@ -75,7 +75,13 @@ class Planner(OwnPolicy):
         mixed, theirs = (each.double() @ self._mixture for each in (keys, self._keys))
         state = (mixed[:, None] - theirs).abs().argmin(1)
         values, defers, psi = self._look_up(state, w)
-        allowed = self._tried[state] if mask is None else self._tried[state] & mask
+        allowed = self._tried[state]
+        if mask is not None:  # it may bar the best action for good, so waiting must not count on it
+            stays = (self._discount[state] * (self._following[state] == state[:, None, None])).sum(
+                2
+            )
+            values = (values - stays * values.amax(1, keepdim=True)) / (1 - stays)
+            allowed = allowed & mask
         action = values.where(allowed, -math.inf).argmax(1)
         forecast = psi(action)
         planned = Choice(action, torch.zeros_like(action), forecast, (forecast * w).sum(1))

@@ -139,7 +139,8 @@ class Episodes:
 class Evaluator(Judge):
     def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
         self._model, self._factory, self._suite = build_model(spec), factory, suite
-        others: list[CandidateChoice] = ["training", "both", "trusted"][: 3 if spec.region else 2]
+        others: list[CandidateChoice] = ["training", "both"]
+        others += ["trusted"] if spec.region else []
         if spec.env.is_continuous or spec.plans:  # they are slow to play, and seldom better
             others = []
         self.choices = list(dict.fromkeys(["task", *others, spec.candidates]))

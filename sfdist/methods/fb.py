@@ -26,11 +26,11 @@ class FbModel(TowerModel):
 
         That is the paper's mean over them if they are spread as the data is, and right if not.
         """
-        moment = self.features.inverse_moment().double().inverse().numpy()
+        moment = self.inverse_moment().double().inverse().numpy()
         return [replace(fit, w=fit.w @ moment) for fit in super().fit_tasks(phi, rewards)]
 
     def summed(self, phi: Tensor) -> Tensor:
-        return phi @ self.features.inverse_moment()
+        return phi @ self.inverse_moment()
 
     def goal_tasks(self, phi: Tensor) -> Tensor:
         return phi

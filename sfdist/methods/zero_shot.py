@@ -32,8 +32,9 @@ _DEFAULTS = {  # sizes and rates that suit a CPU
     "features.learning_rate": 5e-4,
     "features.warmup_steps": 0,
 }
+_FOR_PLANS = {"features.dim": 128}  # a plan is only as good as the features' fit of the reward
 _SCHEDULES = {"falling": FallingRate, "constant": ConstantRate}
-_MOMENT_ROWS = 16_384  # that the features' second moment is of
+_MOMENT_ROWS, _MOMENT_SHARE = 16_384, 0.2  # the features' second moment is of the latest rows
 
 
 class ZeroShot(Method):
@@ -49,7 +50,7 @@ class ZeroShot(Method):
         updates_per_batch: Count = 4  # whose targets come from one pass
         schedule: Literal["falling", "constant"] = "falling"  # of every learning rate
         output_scale: Positive = 5.0  # psi's last layer is multiplied by it
-        waves: Natural = 0  # pairs of Fourier features, beside an observation of a few floats
+        waves: Natural = 32  # pairs of Fourier features, beside an observation of a few floats
 
     trains_features = True
     compares_rows = True
@@ -74,14 +75,15 @@ class ZeroShot(Method):
 
     @classmethod
     def defaults(cls, config: Config, env: EnvSpec) -> dict[str, Any]:
-        return _DEFAULTS | ({"data.support": 0.0} if config.data.path else {})
+        found = _DEFAULTS | ({"data.support": 0.0} if config.data.path else {})
+        return found if env.is_continuous else found | _FOR_PLANS
 
     @classmethod
     def model_class(cls, spec: ModelSpec) -> type[Model]:
         return cls.models[spec.env.is_continuous]
 
     def before_block(self, updates: range) -> None:
-        self._updates = updates
+        self.rows_seen = updates.stop * self.config.learner.batch_size
 
     def draw_z(self, batch: Batch) -> Tensor:
         others = batch.phi[torch.rand_like(batch.weight).argsort()]
@@ -116,9 +118,8 @@ class ZeroShot(Method):
         return -(twins * lengthened(batch.z)).sum(-1).amin(0).mean()
 
     def after_block(self, batch: Batch) -> dict[str, float]:
-        if self._updates.start < self.schedule.freeze_updates:
-            rows_seen = self._updates.stop * self.config.learner.batch_size
-            self.model.features.observe(batch.phi, len(batch) / min(rows_seen, _MOMENT_ROWS))
+        memory = min(_MOMENT_SHARE * self.rows_seen, _MOMENT_ROWS)
+        self.model.features.observe(batch.phi, len(batch) / memory)
         return {}
 
     def _noisy_action(self, state: Tensor, z: Tensor) -> Tensor:
@@ -155,7 +156,7 @@ class SuccessorFeatures(ZeroShot):
 
     def before_block(self, updates: range) -> None:
         super().before_block(updates)
-        if self.settings.whitens:
+        if self.settings.whitens and updates.start < self.schedule.freeze_updates:
             self.model.features.whiten()
         self.goal_map.copy_(self.model.features.inverse_moment())
 

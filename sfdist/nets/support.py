@@ -20,6 +20,7 @@ from sfdist.nets.actor_critic import Perceptron
 from sfdist.nets.psi import ScaledPsi
 
 _LEAST_STD = 0.01
+_JOINED_STDS = 2  # Gaussians that lie no farther apart have no gap between them
 _SAME_ACTION = 0.1  # as a std; tries within about this of an action count as tries of it
 
 
@@ -88,7 +89,7 @@ class DiscreteSupport(LearnedSupport):
 class BoxSupport(LearnedSupport):
     """A mixture of Gaussians, so the supported actions are a box around each of their means.
 
-    Boxes that overlap are one mode, and give way to the box around them.
+    Gaussians that overlap are one mode, whose box is that of their joint mean and spread.
     """
 
     offsets: Tensor  # of the means, so that they begin apart
@@ -124,20 +125,28 @@ class BoxSupport(LearnedSupport):
 
     @torch.no_grad()
     def _boxes(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        """As [..., modes, entries]. A Gaussian that is too rare repeats the likeliest's box."""
-        mean, std, log_share = self._moments(state)
-        low, high = ((mean + side * self._reach * std).clamp(-1, 1) for side in (-1, 1))
-        best, likeliest = log_share.max(-1, keepdim=True)
-        log_tried = log_share + (_SAME_ACTION / std).clamp(max=1).log().sum(-1)
-        is_kept = log_share - best >= math.log(self._rule.threshold)
-        is_kept |= log_tried > math.log(self._rule.least_chance)
+        """As [..., modes, entries]. A mode that is too rare repeats the likeliest's box."""
+        mean, std, share = self._modes(*self._moments(state))
+        best, likeliest = share.max(-1, keepdim=True)
+        tried = share * (_SAME_ACTION / std).clamp(max=1).log().sum(-1).exp()
+        is_kept = (share >= self._rule.threshold * best) | (tried > self._rule.least_chance)
         own = torch.arange(self._rule.modes, device=state.device).where(is_kept, likeliest)
-        low, high = (each.gather(-2, own[..., None].expand_as(each)) for each in (low, high))
-        for _ in range(self._rule.modes - 1):
-            lows, highs = low[..., None, :, :], high[..., None, :, :]
-            meets = ((low[..., None, :] <= highs) & (lows <= high[..., None, :])).all(-1, True)
-            low, high = lows.where(meets, 1).amin(-2), highs.where(meets, -1).amax(-2)
-        return low, high
+        mean, std = (each.gather(-2, own[..., None].expand_as(each)) for each in (mean, std))
+        return (mean - self._reach * std).clamp(-1, 1), (mean + self._reach * std).clamp(-1, 1)
+
+    def _modes(self, mean: Tensor, std: Tensor, log_share: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each Gaussian, the mean, the std and the share of the mode that it is a part of."""
+        apart = (mean[..., None, :] - mean[..., None, :, :]).abs()
+        reach = _JOINED_STDS * (std[..., None, :] + std[..., None, :, :])
+        meets = (apart <= reach).all(-1).float()  # [..., modes, modes]
+        is_joined = (meets[..., None] * meets[..., None, :, :]).sum(-2) > 0  # through a third
+        shares = is_joined * log_share.exp()[..., None, :].clamp(min=1e-30)
+        weights = (shares / shares.sum(-1, keepdim=True))[..., None]
+        centre = (weights * mean[..., None, :, :]).sum(-2)
+        squares = (
+            std[..., None, :, :].square() + (mean[..., None, :, :] - centre[..., None, :]).square()
+        )
+        return centre, (weights * squares).sum(-2).sqrt(), shares.sum(-1)
 
     def _moments(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Two of [..., modes, entries], and the logs of the modes' shares."""

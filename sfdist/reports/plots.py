@@ -140,14 +140,16 @@ def intervals(standings: Sequence[Standing]) -> Figure | None:
 def candidates(standings: Sequence[Standing], name: str) -> Figure | None:
     """`name` is a metric of each choice, such as score."""
     figure, axes = _rows(standings)
+    latest = [run.latest for each in standings for run in each.counted]
+    choices = [c for c in CANDIDATE_CHOICES if any(f"eval/{c}/{name}" in each for each in latest)]
     for row, each in enumerate(standings):
-        for place, choice in enumerate(CANDIDATE_CHOICES):
+        for place, choice in enumerate(choices):
             of_choice = standing(each.setting, each.runs, f"eval/{choice}/{name}")
-            _mark(axes, row + 0.2 * (place - 1.5), of_choice, COLOURS[place])
+            _mark(axes, row + 0.8 * ((place + 0.5) / len(choices) - 0.5), of_choice, COLOURS[place])
     if not axes.lines:
         return None
     label_metric(axes.xaxis, name)
-    legend(figure, CANDIDATE_CHOICES)
+    legend(figure, choices)
     return figure
 
 

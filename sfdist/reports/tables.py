@@ -50,7 +50,7 @@ def task_tables(study: Study) -> dict[str, str]:
 
 
 def _has_results(run: Run) -> bool:
-    return run.status is Status.FINISHED and bool(run.latest.get("candidates"))
+    return run.status is Status.FINISHED and "eval/return" in run.latest
 
 
 def _values(run: Run, choice: str, figure: str) -> list[float]:

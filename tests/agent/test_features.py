@@ -1,10 +1,9 @@
 """Each kind's loss by hand arithmetic."""
 
 import pytest
-import torch
 from torch import tensor
 
-from sfdist.agent.features.reward_free import hilp_loss, laplacian_loss
+from sfdist.agent.features.reward_free import laplacian_loss
 from sfdist.agent.features.rewarded import by_action, reward_loss, successor_loss
 
 
@@ -36,15 +35,3 @@ def test_laplacian_loss():
     # The steps have squared lengths 1 and 4. At s', the product is 3 and the squares 5 and 9.
     f, next_f = tensor([[1.0, 1.0], [0.0, 1.0]]), tensor([[2.0, 1.0], [0.0, 3.0]])
     assert laplacian_loss(f, next_f).item() == pytest.approx((1 + 4) / 2 + 3**2 - (5 + 9))
-
-
-def test_hilp_loss_and_its_fixed_target():
-    # Distances to the goal, from s and from s': 5 and 2, then 1 and 6, then 0 and 7 (arrived).
-    f = tensor([[3.0, 4.0], [1.0, 0.0], [0.0, 0.0]], requires_grad=True)
-    next_f = tensor([[0.0, 2.0], [6.0, 0.0], [7.0, 0.0]], requires_grad=True)
-    arrived = tensor([False, False, True])
-    loss = hilp_loss(f, next_f, torch.zeros(3, 2), arrived, gamma=0.5, expectile=0.9)
-    assert loss.item() == pytest.approx((0.9 * (5 - 2) ** 2 + 0.1 * (1 - 4) ** 2 + 0) / 3)
-    loss.backward()
-    assert next_f.grad is None
-    assert f.grad.isfinite().all()

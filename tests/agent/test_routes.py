@@ -60,6 +60,7 @@ def train(folder, *settings, end=None, moves=NEXT):
     path = stored.write_flat(folder / "a.npz", arrays)
     own = f"data.path={path}", "env.id=null", f"gamma={GAMMA}", f"features.dim={CELLS}"
     own += "features.kind=random", "total_updates=1500", f"run_dir={folder}/run"
+    own += "gpi.candidates=routes", "method.kwargs.near_share=1"
     return sfdist.load(sfdist.train(runs.small(*own, *settings)).run_dir)
 
 
@@ -96,7 +97,9 @@ def one_way(tmp_path_factory):
     """Cell 4 can only be left to the right, nothing leads back to it, and the last cell ends."""
     moves = NEXT.copy()
     moves[4], moves[5, 0] = 5, 5
-    return train(tmp_path_factory.mktemp("door"), end=CELLS - 1, moves=moves)
+    return train(
+        tmp_path_factory.mktemp("door"), "learner.psi_gamma=0.85", end=CELLS - 1, moves=moves
+    )
 
 
 def test_what_is_out_of_reach_neither_lures_nor_is_forecast(one_way):

@@ -59,25 +59,18 @@ def test_goals_are_reached_with_no_reward_seen(trained, kind):
     assert reached > 0.6 * 144  # chance gives a twelfth
 
 
-@pytest.mark.parametrize(
-    ("settings", "psi_gamma"),
-    [
-        (["features.kind=hilp"], 0.85),
-        (["features.kind=hilp", "learner.psi_gamma=1"], 1),
-        (["features.kind=hilp", "gpi.candidates=task"], 1),
-        (["features.kind=laplacian"], 1),
-        (["features.kind=laplacian", "learner.psi_gamma=0.5"], 0.5),
-    ],
-)
-def test_which_runs_train_for_near_goals(settings, psi_gamma):
-    plan = runs.plan(*RING, *settings)
-    assert plan.spec.psi_gamma == psi_gamma
-    assert plan.config.features.freeze_after_steps == (400 if psi_gamma < 1 else None)
-
-
-def test_a_method_without_routes_refuses_a_lower_discount():
-    with pytest.raises(sfdist.SfdistError, match="this method takes no routes"):
-        runs.plan(*RING, "features.kind=fb", "learner.psi_gamma=0.5")
+@pytest.mark.parametrize("kind", ["hilp", "random"])
+def test_neither_routes_nor_a_discount_of_psi_changes_another_setting(kind):
+    plain = runs.plan(*RING, f"features.kind={kind}")
+    other = runs.plan(
+        *RING, f"features.kind={kind}", "learner.psi_gamma=0.3", "gpi.candidates=routes"
+    )
+    assert plain.spec.discount == plain.config.gamma
+    assert other.spec.discount == 0.3
+    assert (other.spec.settings, other.schedule) == (plain.spec.settings, plain.schedule)
+    assert other.config.learner.model_copy(update={"psi_gamma": 1}).model_dump() == (
+        plain.config.learner.model_dump()
+    )
 
 
 @pytest.mark.parametrize("kind", ["reward", "model", "laplacian", "hilp"])
@@ -180,7 +173,7 @@ def test_a_source_that_does_not_fit_is_refused(trained, setting, message):
 def test_a_scalar_reward_is_the_test_task(env_id, tmp_path):
     settings = (f"env.id={env_id}", "env.max_episode_steps=10", "total_steps=300")
     result = sfdist.train(runs.small(*settings, "features.kind=hilp", f"run_dir={tmp_path}"))
-    assert [row["task"] for row in result.summary["tasks"]] == 4 * [[1]]
+    assert [row["task"] for row in result.summary["tasks"]] == 2 * [[1]]
 
 
 def test_the_same_seed_gives_the_same_weights(trained, tmp_path):

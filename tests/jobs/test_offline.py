@@ -202,11 +202,35 @@ def one_step_episodes(path, actions, rewards):
 
 
 def test_a_rare_action_is_left_out_unless_the_key_allows_it(tmp_path):
-    actions = np.random.default_rng(0).choice(3, 1000, p=[0.7, 0.28, 0.02])
+    actions = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [700, 297, 3]))
     path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])
-    for support, best in ((0, 2), (0.1, 1), (0.9, 0)):
+    for support, best in ((0, 2), (0.3, 1), (0.9, 0)):
         train(path, tmp_path / str(support), f"data.support={support}", "total_updates=600")
         assert sfdist.load(tmp_path / str(support)).act([0], [1, 0]) == best
+
+
+def test_an_action_that_was_tried_often_is_allowed_however_likely_another_was(tmp_path):
+    actions = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [9500, 497, 3]))
+    path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])
+    train(path, tmp_path / "run", "total_updates=600")
+    assert sfdist.load(tmp_path / "run").act([0], [1, 0]) == 1
+
+
+@pytest.mark.parametrize("entries", [1, 2])
+def test_the_gap_between_two_ways_of_acting_is_not_supported(tmp_path, entries):
+    """All entries of an action have one sign and a size of 0.6 to 1, and the smallest pay most."""
+    rng = np.random.default_rng(0)
+    actions = rng.choice([-1, 1], (4000, 1), p=[0.8, 0.2]) * rng.uniform(0.6, 1, (4000, entries))
+    rewards = np.c_[-np.abs(actions).sum(1), actions[:, 0]]
+    train(
+        one_step_episodes(tmp_path / "a.npz", actions, rewards),
+        tmp_path / "run",
+        "total_updates=600",
+    )
+    smallest, largest = (sfdist.load(tmp_path / "run").act([0], w) for w in np.eye(2))
+    assert np.abs(smallest).min() > 0.55
+    assert abs(np.sign(smallest).sum()) == entries
+    assert largest[0] > 0.9
 
 
 def test_continuous_actions_stay_within_the_likelihood_that_the_key_names(tmp_path):
@@ -296,45 +320,27 @@ def test_the_sweep_over_kinds_runs_once_on_one_data_set(tmp_path):
     words = "sweep", str(runs.ROOT / "configs/sweeps/zero-shot.yaml"), f"run_dir={tmp_path}/sweep"
     assert main([*words, *tiny, "wandb.mode=disabled"]) == 0
     study = Study.of_folder(tmp_path / "sweep")
-    assert [run.status for run in study.runs] == [Status.FINISHED] * 4
+    assert [run.status for run in study.runs] == [Status.FINISHED] * 5
     assert study.metric[0] == "eval/score"
 
 
 def test_only_routes_have_a_forecast_when_psi_has_a_discount_of_its_own(tmp_path):
     collect("four-rooms-grid", [f"out={tmp_path}/data", "steps=600"])
     grid = "env.id=sfdist/FourRoomsGrid-v0", "evaluation.goals=all", "evaluation.episodes=1"
-    grid += ("gamma=0.95",)
+    grid += "gamma=0.95", "learner.psi_gamma=0.85", "gpi.candidates=routes"
     own = f"data.path={tmp_path}/data", "features.kind=random", "features.dim=4", "total_updates=40"
     config = runs.small(*own, *grid, "env.max_episode_steps=3", f"run_dir={tmp_path}/run")
     summary = sfdist.train(config).summary
     assert "eval/value_gap" in summary
     assert "eval/task/value_gap" not in summary
     rows = summary["tasks"]
-    assert all((r["predicted_value"] is None) == (r["candidates"] != "trusted") for r in rows)
+    assert all((r["predicted_value"] is None) == (r["candidates"] != "routes") for r in rows)
 
 
-@pytest.mark.parametrize(
-    ("actions", "kind", "message"),
-    [([0, 1], "given", "reward-free features"), ([0.5, 1.5], "fb", "discrete actions")],
-)
-def test_a_discount_of_psi_is_refused_where_no_route_would_make_up_for_it(
-    tmp_path, actions, kind, message
-):
-    path = one_step_episodes(tmp_path / "a.npz", np.tile(actions, 20), np.ones((40, 2)))
-    with pytest.raises(InputError, match=f"learner.psi_gamma: is only for {message}"):
-        train(path, tmp_path / "run", f"features.kind={kind}", "learner.psi_gamma=0.8")
-
-
-def test_a_short_sighted_psi_cannot_pass_for_one_without_routes(tmp_path):
-    path = one_step_episodes(tmp_path / "a.npz", np.tile([0, 1], 20), np.ones((40, 2)))
-    with pytest.raises(InputError, match=r"Set learner\.psi_gamma=1"):
-        train(
-            path,
-            tmp_path / "run",
-            "features.kind=random",
-            "learner.psi_gamma=0.8",
-            "gpi.candidates=task",
-        )
+@pytest.mark.parametrize("setting", ["learner.psi_gamma=0.8", "gpi.candidates=routes"])
+def test_keys_for_reward_free_features_are_refused_with_others(setting):
+    with pytest.raises(InputError, match=f"{setting.partition('=')[0]}: .*reward"):
+        runs.plan(setting)
 
 
 @pytest.mark.parametrize("kind", ["fb", "random"])
@@ -358,7 +364,9 @@ def test_a_continuous_goal_is_reached_from_a_data_set(tmp_path, kind):
     )
     agent = sfdist.load(tmp_path / "run")
     for goal in -0.6, 0.5:
-        episode, place = agent.episode(agent.goal_task([goal])), np.array([-goal])
+        # A few features cannot tell a goal from its neighbours, so the reward is a broad one.
+        paid = lambda obs, action, after: -abs(after[0] - goal)  # noqa: B023, E731
+        episode, place = agent.episode(agent.infer_task(reward=paid)), np.array([-goal])
         for _ in range(30):
             place += 0.1 * episode.act(place)
         assert place == pytest.approx(goal, abs=0.2)

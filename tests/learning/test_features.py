@@ -12,11 +12,12 @@ from sfdist.learning.metrics import spread
 from sfdist.methods.features import chances
 
 KINDS = ["reward", "model", "laplacian", "hilp"]
+USFA = "method.kind=sfdist.methods.usfa:Usfa"  # beside which every kind follows its own loss
 
 
 def start(kind, *settings, device="cpu"):
     """A learner, and the replay of a random policy."""
-    return learners.start(f"features.kind={kind}", *settings, steps=1000, device=device)
+    return learners.start(f"features.kind={kind}", USFA, *settings, steps=1000, device=device)
 
 
 def learn(learner, blocks):
@@ -49,7 +50,7 @@ def test_the_cumulants_matter_only_through_the_played_reward(kind):
     """The task weighs the first cumulant alone. Without rewards, neither may matter."""
     fixed, seen = ("tasks.kind=fixed", "tasks.fixed=[[1, 0]]"), []
     replay, feeds = start(kind, *fixed)[1], (Feed("cpu"), Feed("cpu"))
-    learner, twin = map(runs.plan(f"features.kind={kind}", *fixed).learner, feeds)
+    learner, twin = map(runs.plan(f"features.kind={kind}", USFA, *fixed).learner, feeds)
     loss = learner.model.features.kind.loss
     learner.model.features.kind.loss = lambda batch: seen.append(batch) or loss(batch)
     for _ in range(4):

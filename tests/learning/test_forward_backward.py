@@ -14,6 +14,10 @@ from sfdist.losses import independent_pairs, measure_loss
 
 CELLS, GAMMA = 5, 0.85
 NEXT = (np.arange(CELLS)[:, None] + [-1, 0, 1]).clip(0, CELLS - 1)
+AS_PUBLISHED = (
+    "learner.value_loss_weight=0",
+    "method.kwargs={pessimism: 0, schedule: constant, output_scale: 1, action_noise: 0}",
+)
 
 
 def exact_measure(goal):
@@ -40,8 +44,8 @@ def test_the_exact_measure_is_where_the_loss_is_least():
 @pytest.mark.parametrize("case", ["fb", "fb with actor"])
 def test_the_whole_loss_is_the_papers_sum_over_pairs(case, tmp_path):
     """The targets differ from the online networks, so it shows which is read where."""
-    own = "learner.batch_size=6", "method.kwargs.action_noise=0", "features.kwargs.orthonormality=3"
-    learner, replay = learners.start(*learners.settings_of(case, tmp_path), *own)
+    own = "learner.batch_size=6", "features.kwargs.orthonormality=3"
+    learner, replay = learners.start(*learners.settings_of(case, tmp_path), *own, *AS_PUBLISHED)
     method, model = learner.method, learner.model
     torch.manual_seed(0)
     for weight in method.parameters():
@@ -50,14 +54,14 @@ def test_the_whole_loss_is_the_papers_sum_over_pairs(case, tmp_path):
     batch = replace(replay.sample(6), z=z, terminated=torch.arange(6) == 2)
 
     with torch.no_grad():
-        target, next_state = method.target_forward, method.target_forward.next_state(batch)
+        target, next_state = method.target_psi, method.target_psi.next_state(batch)
         if case == "fb":
             values = (target.of_choices(next_state, z) * z[:, None]).sum(-1)
         next_action = values.argmax(1) if case == "fb" else model.act(next_state, z)
         next_forward = target.of_twins(next_state, z, next_action).mean(0)
         forward = model.psi.of_twins(model.psi.state(batch), z, batch.action)
         backward, slow_backward = model.features(batch), method.target_backward(batch)
-        found = float(method.fb_loss(batch)[0])
+        found = float(method.fb_loss(method.targets(learner._with_phi(batch)))[0])
     wanted = 0
     for i, j in np.ndindex(6, 6):
         following = 0.5 * (i != 2) * next_forward[i] @ slow_backward[j]
@@ -102,7 +106,9 @@ def agent(tmp_path_factory):
     quick = "learner.target_rate=0.1", "learner.optimiser=soap", "learner.learning_rate=2e-3"
     steady = "features.kwargs.orthonormality=10", "features.learning_rate=2e-4"
     size = "total_updates=2000", "learner.batch_size=128"
-    return train(tmp_path_factory.mktemp("fb"), "features.kind=fb", *quick, *steady, *size)
+    return train(
+        tmp_path_factory.mktemp("fb"), "features.kind=fb", *quick, *steady, *size, *AS_PUBLISHED
+    )
 
 
 @pytest.mark.parametrize("goal", range(CELLS))
@@ -116,7 +122,7 @@ def test_forward_times_backward_is_the_successor_measure(agent, goal):
 def moves_for(agent, reward):
     cells = np.arange(50) % CELLS
     w = agent.infer_task(next_obs=cells, reward=np.take(reward, cells))
-    return agent.act_batch(range(CELLS), w).tolist()
+    return agent.act_batch(range(CELLS), w, "task").tolist()
 
 
 def test_it_walks_to_the_best_cell_and_stays(agent):
@@ -124,24 +130,19 @@ def test_it_walks_to_the_best_cell_and_stays(agent):
     assert moves_for(agent, [-3, -1, -2, -3, -4]) == [2, 1, 0, 0, 0]
 
 
-def test_by_routes_a_nearer_goal_wins_if_the_discount_says_so(tmp_path):
-    agent = train(tmp_path, "features.kind=laplacian", "total_updates=2000")
-    assert moves_for(agent, [0, 0, 0, 1, 0]) == [2, 2, 2, 1, 0]
-    assert moves_for(agent, [0, 1, 0, 0, 1.02])[:4] == [2, 1, 0, 2]
-    assert moves_for(agent, [-3, -1, -2, -3, -4]) == [2, 1, 0, 0, 0]
-
-
-def test_a_task_is_the_mean_of_the_rewards_times_b(tmp_path):
-    agent = train(tmp_path, "features.kind=fb", "total_updates=8")
-    backward, cells = np.array([agent.features(0, 1, s) for s in range(CELLS)]), [0, 3, 3, 4] * 9
-    w = agent.fit_task(next_obs=cells, reward=[2, 1, 1, -4] * 9).w
-    np.testing.assert_allclose(w, (backward[0] + backward[3]) / 2 - backward[4], atol=1e-5)
+def test_a_task_is_the_mean_of_the_rewards_times_b_over_the_data(agent):
+    """However the labelled states are spread. The data has each cell about as often."""
+    backward, reward = agent.features(next_obs=range(CELLS)), np.array([2, 0, 1, 1, -4])
+    for cells in [0, 1, 2, 3, 4] * 9, [0, 0, 0, 0, 1, 2, 3, 3, 4] * 9:
+        w = agent.infer_task(next_obs=cells, reward=reward[cells])
+        assert np.linalg.norm(w - reward @ backward / CELLS) < 0.06 * np.linalg.norm(w)
     np.testing.assert_allclose(agent.goal_task(3), backward[3] / CELLS**0.5, atol=1e-5)
 
 
 def test_features_that_are_frozen_early_are_white(tmp_path):
     frozen = "total_updates=800", "features.freeze_after_steps=400", "features.warmup_steps=200"
-    agent = train(tmp_path, "features.kind=laplacian", *frozen)
+    usfa = "method.kind=sfdist.methods.usfa:Usfa"
+    agent = train(tmp_path, "features.kind=laplacian", usfa, *frozen)
     phi = np.array([agent.features(cell, 1, cell) for cell in range(CELLS)])
     np.testing.assert_allclose(np.linalg.eigvalsh(phi.T @ phi / CELLS), 1, atol=0.12)
 

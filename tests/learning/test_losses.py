@@ -120,7 +120,8 @@ def test_the_hilp_loss_by_hand():
     # The errors are 5 - 1 - 2 / 2 = 3, then 1 - 1 - 4 / 2 = -2, and 2 for one who has arrived.
     f, goal_f = tensor([[4.0, 5], [1, 2], [3, 1]], requires_grad=True), torch.ones(3, 2)
     next_f = tensor([[1.0, 3], [5, 1], [9, 9]], requires_grad=True)
-    loss = losses.hilp_loss(f, next_f, goal_f, tensor([False, False, True]), 0.5, expectile=0.9)
+    distances = ((each - goal_f).norm(dim=1) for each in (f, next_f))
+    loss = losses.hilp_loss(*distances, tensor([False, False, True]), 0.5, expectile=0.9)
     assert loss.item() == pytest.approx((0.9 * 9 + 0.1 * 4 + 0.9 * 4) / 3)
     loss.backward()
     assert next_f.grad is None

@@ -28,10 +28,17 @@ def stored_batch(pin):
     return replace(batch, follows=as_tensor(follows), weight=weight, window=len(batch), **extra)
 
 
+def as_released(*settings):
+    """With the method and the parts that a run of that release goes on with."""
+    is_usfa = {"features.kind=hilp", "features.kind=laplacian"} & set(settings)
+    plan = runs.plan(*settings, *["method.kind=sfdist.methods.usfa:Usfa"] * bool(is_usfa))
+    return replace(plan, spec=replace(plan.spec, plans=False, least_chance=1, support_modes=1))
+
+
 @pytest.mark.parametrize("path", PINNED, ids=lambda path: path.stem)
 def test_losses_and_gradients_are_the_pinned_ones(path):
     pin, data = from_bytes(path.read_bytes()), str(path).replace(".npz", "-data.npz")
-    learner = runs.plan(*(s.replace("{data}", data) for s in pin["settings"])).learner(None)
+    learner = as_released(*(s.replace("{data}", data) for s in pin["settings"])).learner(None)
     model, main = learner.model, learner.method
     model.load_weights(pin["weights"])
     main.target.load_state_dict(as_tensors(pin["target"]))

@@ -4,11 +4,12 @@ import json
 
 import runs
 
-from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.storage import run_folder
 from sfdist.storage.sweep_folder import Entry, Listing
 
 STEPS = 300
+
+CHOICES = "task", "training", "both", "trusted"
 
 
 def write_run(folder, seed, scores, *settings):
@@ -18,12 +19,12 @@ def write_run(folder, seed, scores, *settings):
     rows, evaluations = [], []
     for count, score in enumerate(scores, start=1):
         row = {"env_steps": 100 * count, "snapshot_steps": 100 * count}
-        for prefix in ("eval", *(f"eval/{choice}" for choice in CANDIDATE_CHOICES)):
+        for prefix in ("eval", *(f"eval/{choice}" for choice in CHOICES)):
             row |= {f"{prefix}/score": score, f"{prefix}/return": 2 * score}
         returns = dict.fromkeys(("return", "undiscounted_return", "predicted_value"), 2 * score)
         tasks = [
             {"index": index, "task": task, "candidates": choice, "optimum": 2} | returns
-            for choice in CANDIDATE_CHOICES
+            for choice in CHOICES
             for index, task in enumerate([[1, 0], [-1, 1]])
         ]
         rows.append(row)

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import runs
 import stored
@@ -17,6 +18,7 @@ KIT = "env.id=kit:Kit-v0", "total_steps=800", "evaluation.tasks=[[1, 0]]", "netw
 BOX, FREE = "env.kwargs.actions=box", ("features.dim=4", "features.warmup_steps=0")
 MASKS = "env.kwargs={masked: true, actions: factored}", "env.action_mask=info:legal"
 DATA = "data.path={data}", "env.id=null", "evaluation.tasks=null", "total_updates=200"
+ZERO_SHOT = "fb", "hilp", "laplacian", "td_jepa"
 METHODS = {
     "usfa": [],
     "adam": ["learner.optimiser=adam", "tasks.kind=simplex"],
@@ -31,10 +33,14 @@ METHODS = {
     "actor with gru": [BOX, "network.memory=gru", "network.memory_steps=8"],
     **{kind: [f"features.kind={kind}"] for kind in ("reward", "model")},
     "frozen model": ["features.kind=model", "features.freeze_after_steps=40"],
-    **{kind: [f"features.kind={kind}", *FREE] for kind in ("laplacian", "hilp", "random", "fb")},
+    **{kind: [f"features.kind={kind}", *FREE] for kind in (*ZERO_SHOT, "random")},
+    **{f"{kind} with actor": [f"features.kind={kind}", *FREE, BOX] for kind in ZERO_SHOT},
+    "td_jepa with gru": ["features.kind=td_jepa", *FREE, "network.memory=gru"],
+    "rnd": ["collectors.explore=rnd", *MASKS],
+    "rnd with actor": ["collectors.explore=rnd", BOX],
     "fb with masks": ["features.kind=fb", *FREE, *MASKS],
-    "fb with actor": ["features.kind=fb", *FREE, BOX],
-    "support": [*DATA, "features.kind=laplacian", *FREE],
+    "support": [*DATA, "features.kind=random", *FREE],
+    "support of a box": [*DATA, "features.kind=random", *FREE],
     **{name: [f"baseline={name}"] for name in ("uvfa", "printed", "per_task")},
     **{name: [f"baseline={name}"] for name in ("best_at_start", "test_task")},
     "uvfa with actor": ["baseline=uvfa", BOX],
@@ -45,7 +51,10 @@ def settings_of(name, folder):
     """With a data set in the folder, if the case needs one."""
     path = folder / "steps.npz"
     if DATA[0] in METHODS[name]:
-        stored.write_flat(path, stored.d4rl_arrays(stored.episodes([40] * 21)))
+        arrays = stored.d4rl_arrays(stored.episodes([40] * 21))
+        if "box" in name:
+            arrays["actions"] = np.random.default_rng(0).normal(size=(len(arrays["actions"]), 2))
+        stored.write_flat(path, arrays)
     return [*KIT, *(each.replace("{data}", str(path)) for each in METHODS[name])]
 
 

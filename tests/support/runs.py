@@ -42,8 +42,8 @@ def plan(*overrides):
 def random_snapshot(spec, seed=0):
     """An untrained agent whose actions still depend on everything."""
     weights, rng = build_model(spec, seed).weights(), np.random.default_rng(seed)
-    head = weights["psi.head.weight"]
-    head[:] = rng.normal(size=head.shape)
+    if (head := weights.get("psi.head.weight")) is not None:  # it starts at zero
+        head[:] = rng.normal(size=head.shape)
     return Snapshot(weights, env_steps=123)
 
 

@@ -135,6 +135,8 @@ def test_one_item_of_a_list_can_be_swept(trials):
 def test_each_shipped_sweep_passes_its_checks(path, trials, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     collect("four-rooms-grid", ["out=data/grid", "steps=100"])
+    if "walker" in path.name:
+        collect("walker", ["out=data/walker", "steps=640"])
     found = trials(path.read_text())
     assert len(check_trials(found, validates="asha" in path.read_text())) >= 12
 

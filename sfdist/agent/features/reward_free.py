@@ -9,7 +9,7 @@ from sfdist.data.tensors import Observations
 from sfdist.losses import hilp_loss, laplacian_loss
 from sfdist.nets.towers import sphere_head
 
-_WIDEST = 256  # the papers keep the features' network this narrow beside any psi
+_WIDTH = 256  # the papers' features have this beside a psi of any size
 _STRANGER_SHARE = 0.375  # of goals; these come from other episodes
 _MOST_GAMMA = 0.99  # undiscounted, a goal out of reach would be infinitely far
 
@@ -86,8 +86,7 @@ class SphereFeatures(Features):
             )
         super().__init__(spec)
         self.orthonormality = orthonormality
-        width = min(spec.width, _WIDEST)
-        self.states = nn.Sequential(spec.encoder(width), sphere_head(width, spec.dim))
+        self.states = nn.Sequential(spec.encoder(_WIDTH), sphere_head(_WIDTH, spec.dim))
 
     def forward(self, obs: Observations, action: Tensor, next_obs: Observations) -> Tensor:
         return self.states(next_obs)

@@ -23,6 +23,8 @@ nav:
       - continuous.md
       - memory.md
       - features.md
+      - zero-shot.md
+      - exploration.md
       - data.md
       - clusters.md
       - kubernetes.md
@@ -34,6 +36,10 @@ nav:
   - Method and results:
       - method.md
       - fb.md
+      - hilp.md
+      - laplacian.md
+      - td-jepa.md
+      - planning.md
       - baselines.md
       - results.md
       - performance.md

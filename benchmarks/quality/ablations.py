@@ -17,7 +17,6 @@ import psutil
 import sfdist
 from benchmarks.common import parser
 from benchmarks.results import Table
-from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.data.actions import DiscreteActions
 from sfdist.jobs.train import train_in
 from sfdist.methods.usfa import Usfa
@@ -29,6 +28,7 @@ ASKED = words.parse_args()
 IS_TINY = ASKED.tiny
 SEEDS = range(1 if IS_TINY else 3)
 RANDOM_STEPS = 1000 if IS_TINY else 100_000
+CHOICES = "task", "training", "both", "trusted"
 LENGTHS = {"four-room": 150_000, "deep-sea-treasure": 50_000}
 
 
@@ -70,7 +70,7 @@ def scores(preset, name, seed):
         run = f"seed={seed}", f"total_steps={steps}", f"run_dir={run_dir}"
         config = sfdist.load_config(preset, *settings, *quiet, *few, *run)
         summary = train_in(Path(run_dir), config)
-    choices = {choice: summary[f"eval/{choice}/score"] for choice in CANDIDATE_CHOICES}
+    choices = {choice: summary[f"eval/{choice}/score"] for choice in CHOICES}
     return choices | {None: summary["eval/score"]}
 
 
@@ -111,7 +111,7 @@ def main():
         }
         for name in names:
             table.row(name, *(cell(runs.get((preset, name), [])) for preset in LENGTHS))
-        for choice in CANDIDATE_CHOICES:
+        for choice in CHOICES:
             table.row(
                 f"`gpi.candidates={choice}`", *(cell(runs[p, "Nothing"], choice) for p in LENGTHS)
             )

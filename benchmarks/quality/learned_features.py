@@ -97,18 +97,19 @@ def goals():
             for ws in (inferred(summary)[1], by_goal)
         ]
         phi = np.array([agent.features(cell, 4, cell) for cell in observations])
-        return *scores, planned(phi, run_dir), seconds
+        return *scores, summary["eval/task/score"], planned(phi, run_dir), seconds
 
     table = Table(
         "features-for-goals",
         "Features",
         "Agent, w inferred",
         "Agent, `goal_task`",
+        "With `task`",
         "Exact planning",
         "Slowest run",
         seeds=asked.seeds,
     )
-    for (kind,), results in each_seed(measure, ("laplacian", "hilp")):
+    for (kind,), results in each_seed(measure, asked.kinds):
         *scores, seconds = zip(*results, strict=True)
         table.row(f"`{kind}`", *map(percents, scores), f"{max(seconds):.0f} s")
     eigenvectors = np.linalg.eigh(sum(grid.transitions).toarray())[1]
@@ -116,10 +117,10 @@ def goals():
         "Exact eigenvectors": lambda dim, seed: eigenvectors[:, -dim:],
         "Random": lambda dim, seed: np.random.default_rng(seed).normal(size=(len(cells), dim)),
     }
-    for kind, (name, phi) in product(("laplacian", "hilp"), baselines.items()):
+    for kind, (name, phi) in product(asked.kinds[:1], baselines.items()):
         dim = sfdist.load(FOLDER / f"grid-{kind}-{asked.seeds[0]}").dim
         scores = (planned(phi(dim, seed), FOLDER / f"grid-{kind}-{seed}") for seed in asked.seeds)
-        table.row(f"{name}, as many as `{kind}` has ({dim})", "", "", percents(scores), "")
+        table.row(f"{name}, as many as `{kind}` has ({dim})", "", "", "", percents(scores), "")
 
 
 def blocks():
@@ -171,6 +172,7 @@ def blocks():
 words = parser(__doc__, rewards, goals, blocks)
 words.add_argument("--folder", type=Path, required=True, help="keeps the runs")
 words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+words.add_argument("--kinds", nargs="+", default=["laplacian", "hilp"], help="for goals")
 words.add_argument("--at-once", type=int, default=1, help="runs, each on a core")
 asked = words.parse_args()
 FOLDER = asked.folder.resolve()

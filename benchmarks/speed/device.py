@@ -34,6 +34,7 @@ WALKER_SIZED = {  # 24 observed numbers and 6 entries of an action
     "action_costs": [np.eye(6).tolist()],
 }
 PUBLISHED = "network.hidden=[1024, 1024]", "learner.batch_size=1024", "features.dim=100"
+KINDS = "fb", "hilp", "laplacian", "td_jepa", "random"
 METHODS = {
     "USFA on four-room": [],
     "With a stack": ["network.memory=stack"],
@@ -41,7 +42,8 @@ METHODS = {
     "On a data set": ["data.path={data}", "env.id=four-room-v0"],
     "Actor and critics": [*LQR],
     **{f"`{k}`": [f"features.kind={k}", "features.warmup_steps=0"] for k in ("reward", "model")},
-    **{f"`{k}`": [f"features.kind={k}", *GRID] for k in ("laplacian", "hilp", "random", "fb")},
+    **{f"`{k}`": [f"features.kind={k}", *GRID] for k in KINDS},
+    "With `rnd`": ["collectors.explore=rnd"],
     "`fb` with an actor": ["features.kind=fb", *LQR],
     "`fb` at the published size": [
         *("features.kind=fb", *LQR, f"env.kwargs={WALKER_SIZED}", *PUBLISHED)

@@ -30,7 +30,7 @@ class ActorModel(Model):
 
     def build_psi(self, env: EnvSpec) -> Critics:
         encoder = state_encoder(env, self.spec.network, self.spec.waves)
-        return Critics(env, self.features.dim, self._psi_dim, self.spec.network, *encoder)
+        return Critics(env, self.features.dim, self._psi_dim, self.spec.network, encoder)
 
     def build_actor(self) -> nn.Module:
         """A module from a state and z to an action before its tanh."""

@@ -7,24 +7,23 @@ from torch import nn
 from sfdist.agent.continuous import ActorModel
 from sfdist.agent.model import Model
 from sfdist.data.transitions import EnvSpec
-from sfdist.nets.actor_critic import state_encoder
+from sfdist.nets.actor_critic import Encoded, state_encoder
 from sfdist.nets.own_psi import PsiSpec
 from sfdist.nets.towers import ContinuousTowers, DiscreteTowers, tower_actor
 
 
 class TowerModel(Model):
     def build_psi(self, env: EnvSpec) -> Any:
-        return self.build_towers(self.features.dim, *self.build_encoder(env))
+        return self.build_towers(self.features.dim, self.build_encoder(env))
 
-    def build_encoder(self, env: EnvSpec) -> tuple[nn.Module, int]:
-        """With the width of the state that it gives."""
+    def build_encoder(self, env: EnvSpec) -> Encoded:
         return state_encoder(env, self.spec.network, self.spec.settings["waves"])
 
-    def build_towers(self, dim: int, encoder: nn.Module, width: int) -> Any:
+    def build_towers(self, dim: int, encoder: Encoded) -> Any:
         """Twins that predict a discounted sum of `dim` numbers."""
         env, network = self.spec.env, self.spec.network
         kind = ContinuousTowers if env.is_continuous else DiscreteTowers
-        towers = kind(env, self.features.dim, dim, network, encoder, width)
+        towers = kind(env, self.features.dim, dim, network, encoder)
         towers.scale.fill_(self.spec.settings["output_scale"])
         return towers
 

@@ -1,4 +1,4 @@
-"""TD-JEPA (Bagatella et al. 2025): two encoders that predict each other's discounted sums.
+"""TD-JEPA (arXiv 2510.00739): two encoders that predict each other's discounted sums.
 
 The state encoder f is that of psi and the actor, and the task encoder is the agent's phi. psi
 predicts the sum of phi from f, and a second pair of twins the sum of f from phi.
@@ -46,7 +46,7 @@ class TdJepa(ZeroShot):
 
     def own_steps(self) -> list[Step]:
         model = self.model
-        self.predictor = model.build_towers(model.psi.width, nn.Identity(), model.features.dim)
+        self.predictor = model.build_towers(model.psi.width, (nn.Identity(), model.features.dim))
         self.target_predictor = self.slow_copy(self.predictor)
         self.target_features = self.slow_copy(model.features)
         return [

@@ -20,6 +20,7 @@ from sfdist.nets.psi import ScaledPsi
 from sfdist.nets.standardiser import Standardiser
 
 TWINS = 2
+Encoded = tuple[nn.Module, int]  # an encoder, and the width of the state that it gives
 _MOST_WAVED_ENTRIES = 8  # in more dimensions, so few waves would only be noise
 _FREQUENCY = 3.5  # a wave's typical radians for one standard deviation
 
@@ -92,12 +93,11 @@ class Critics(ScaledPsi):
         z_dim: int,
         dim: int,
         config: NetworkConfig,
-        encoder: nn.Module,
-        width: int,
+        encoder: Encoded | None = None,
     ) -> None:
         super().__init__(dim)
         self.register_buffer("can_end", torch.tensor(False))
-        self.encoder, self.width = encoder, width
+        self.encoder, self.width = encoder or state_encoder(spec, config)
         sizes = PsiSpec(self.width, z_dim, dim, spec.actions.size, is_continuous=True)
         self.twins = nn.ModuleList(self.build_twin(sizes, config) for _ in range(TWINS))
 
@@ -124,8 +124,8 @@ class Critics(ScaledPsi):
         return Perceptron(spec.width + spec.z_dim + spec.num_actions, config.hidden, spec.dim)
 
 
-def state_encoder(spec: EnvSpec, config: NetworkConfig, waves: int = 0) -> tuple[nn.Module, int]:
-    """With its width. Beside continuous actions, vectors of floats are only standardised."""
+def state_encoder(spec: EnvSpec, config: NetworkConfig, waves: int = 0) -> Encoded:
+    """Beside continuous actions, vectors of floats are only standardised."""
     # A GRU needs a wider state than a few floats to work in.
     keeps_floats = spec.is_continuous and config.memory != "gru"
     layout = spec.observations

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sfdist.config.schema import NetworkConfig
 from sfdist.data.transitions import EnvSpec
-from sfdist.nets.actor_critic import TWINS, Critics
+from sfdist.nets.actor_critic import TWINS, Critics, Encoded, state_encoder
 from sfdist.nets.own_psi import CheckedPsi, PsiSpec
 from sfdist.nets.precision import Trunk
 from sfdist.nets.psi import DiscretePsi, of_action
@@ -45,12 +45,11 @@ class DiscreteTowers(DiscretePsi):
         z_dim: int,
         dim: int,
         config: NetworkConfig,
-        encoder: nn.Module,
-        width: int,
+        encoder: Encoded | None = None,
     ) -> None:
         super().__init__(dim)
-        self.encoder, self.width = encoder, width
-        spec = PsiSpec(width, z_dim, dim, env.actions.size, is_continuous=False)
+        self.encoder, self.width = encoder or state_encoder(env, config)
+        spec = PsiSpec(self.width, z_dim, dim, env.actions.size, is_continuous=False)
         self.twins = nn.ModuleList(_twin(spec, config) for _ in range(TWINS))
 
     def of_twins(self, state: Tensor, z: Tensor, action: Tensor) -> Tensor:

@@ -34,9 +34,9 @@ SETTINGS = {  # a heading stands for each of its lines
     "`gru`": [["network.memory=gru"]],
     "Your own ψ": [["network.psi=kit:Bilinear"]],
     "Images": [["env.wrappers=[gymnasium.wrappers:RecordEpisodeStatistics]", "env.kwargs.side=18"]],
-    "Features of kind `reward`, `laplacian`, `hilp`, `fb`": [
+    "Features of kind `reward`, `laplacian`, `hilp`, `fb`, `td_jepa`": [
         [f"features.kind={kind}", "features.dim=2"]
-        for kind in ("reward", "laplacian", "hilp", "fb")
+        for kind in ("reward", "laplacian", "hilp", "fb", "td_jepa")
     ],
     "Features of kind `model`": [["features.kind=model"]],
     "The baselines `uvfa` and `printed`": [["baseline=uvfa"], ["baseline=printed"]],

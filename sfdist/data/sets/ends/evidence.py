@@ -135,6 +135,8 @@ class Stretch:
 
     def interleaving(self) -> int | None:
         """The number of environments, if each row goes on from the one so many before."""
+        if len(self._obs) < 2:
+            return None
         obs = self._obs[:_INTERLEAVED_ROWS] / (self._obs.std(0) + 1e-300)
         lags = range(1, min(len(obs) // 16, _MOST_INTERLEAVED) + 1)
         changes = np.array([np.abs(obs[lag:] - obs[:-lag]).mean() for lag in lags])

@@ -216,7 +216,11 @@ class Agent:
             raise InputError(
                 "reward: no steps were saved with this agent, so give some with their rewards"
             )
-        return self._steps
+        if (counted := self._model.planned_steps()) is None:
+            return self._steps
+        unpaid = np.zeros((len(counted), self._env.num_cumulants), np.float32)
+        counted = replace(counted, cumulants=unpaid, task=unpaid)  # so that no rare one is missed
+        return Transitions.concatenate([self._steps, counted])
 
     def _phi(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
         """What is not given is made up, which is sound only if the features do not read it."""

@@ -56,6 +56,13 @@ class Counts(nn.Module):
         return Edges(state, action, next_state, terminated == 1, counts)
 
     @property
+    def steps(self) -> Transitions:
+        """One for each edge. They have no cumulants."""
+        states, edges = self.states, self.edges
+        columns = states[edges.state], edges.action, states[edges.next_state]
+        return Transitions.of_steps(*columns, np.zeros((len(edges.action), 1), np.float32))
+
+    @property
     def predicted_share(self) -> float:
         """Of the held-out steps, those that the other rows had shown to be possible."""
         others, held_out = self._used()[1].T

@@ -21,6 +21,7 @@ _ROUNDING = 1e-6  # of float32, so a weaker direction of the features is none
 _LITTLE_EXPLAINED = 0.25
 _LEAST_ROWS_PER_FEATURE = 2
 _MOST_STEPS = 0.8
+_MOST_LEVERAGE = 2  # a labelled row has at most 1
 Reward = Callable[[Any, Any, Any], Any]  # of an observation, an action and the next observation
 
 
@@ -57,6 +58,14 @@ def fit_tasks(
             doubt = _why_undetermined(phi)
         fits.append(TaskFit(w / np.where(sizes > 0, sizes, np.inf), explained, doubt))
     return fits
+
+
+def undetermined(phi: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The other rows whose fitted reward would be far less sure than one label is."""
+    phi, others = phi.astype(np.float64), others.astype(np.float64)
+    gram = phi.T @ phi
+    inverse = np.linalg.pinv(gram + _RIDGE * np.diag(gram.diagonal()), hermitian=True)
+    return others[((others @ inverse) * others).sum(1) > _MOST_LEVERAGE]
 
 
 def _doubt(reward: np.ndarray, explained: float, learned_rank: int, has_tasks: bool) -> str | None:

@@ -13,9 +13,9 @@ from sfdist.agent import upgrade
 from sfdist.agent.counts import Counts
 from sfdist.agent.features.phi import LearnedPhi, build_features
 from sfdist.agent.features.rewarded import SampledModelFeatures
-from sfdist.agent.inference import TaskFit, fit_tasks
+from sfdist.agent.inference import TaskFit, fit_tasks, undetermined
 from sfdist.agent.landmarks import Landmarks
-from sfdist.agent.planner import OwnPolicy, build_planner
+from sfdist.agent.planner import OwnPolicy, build_planner, why_not_planned
 from sfdist.agent.policy import Choice, policy_for, unit
 from sfdist.agent.region import TrainedRegion, trust
 from sfdist.agent.router import Router, build_router
@@ -153,7 +153,18 @@ class Model(nn.Module):
 
     def fit_tasks(self, phi: np.ndarray, rewards: np.ndarray) -> list[TaskFit]:
         """The w of each reward. phi: [rows, d], rewards: [rows, tasks]"""
-        return fit_tasks(phi, rewards, self.spec.features.is_learned, self.features.has_tasks)
+        fits = fit_tasks(phi, rewards, self.spec.features.is_learned, self.features.has_tasks)
+        if (steps := self.planned_steps()) is None:
+            return fits
+        # A plan would seek out any step whose fitted reward is high for want of a label.
+        unlabelled = np.unique(undetermined(phi, self.phi(steps)), axis=0)
+        usual = np.tile(np.median(rewards, axis=0), (len(unlabelled), 1))
+        guessed = fit_tasks(np.vstack([phi, unlabelled]), np.vstack([rewards, usual]), True)
+        return [replace(fit, w=other.w) for fit, other in zip(fits, guessed, strict=True)]
+
+    def planned_steps(self) -> Transitions | None:
+        """One of each distinct step, if the agent can plan."""
+        return None if self.counts is None or why_not_planned(self.counts) else self.counts.steps
 
     def summed(self, phi: Tensor) -> Tensor:
         """What psi is the discounted sum of. Its product with a task's w is the reward."""

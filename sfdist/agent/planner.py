@@ -18,7 +18,6 @@ from sfdist.agent.branches import may_be_any
 from sfdist.agent.counts import Counts
 from sfdist.agent.policy import Choice
 from sfdist.data.tensors import Observations, mask_tensor, to_tensors
-from sfdist.data.transitions import Transitions
 
 if TYPE_CHECKING:
     from sfdist.agent.model import Model
@@ -28,6 +27,7 @@ _MOST_OUTCOMES = 2**20  # states times actions times the most outcomes of one ac
 _MOST_GAMMA = 0.999  # with no discount, waiting for ever would tie with going to the goal
 _LEFT_OUT, _MOST_SWEEPS = 1e-3, 1000  # the first is the weight of the steps beyond the sweeps
 _ROWS_PER_ACTION = 5  # in a state with fewer, an action may be untried by mere chance
+_FEW_ROWS, _RARE_SHARE = 10, 0.05  # of an action, and of the rows of its state's likeliest
 _DOUBLINGS = 3  # psi's own policy is followed for 2^3 steps
 _KEPT_PLANS = 64
 
@@ -38,7 +38,7 @@ def why_not_planned(counts: Counts | None) -> str | None:
     if counts.is_full:
         return "its observations, or the steps between them, are too many to count"
     if (share := counts.predicted_share) < _LEAST_PREDICTED:
-        return f"its counts of the steps predict only {share:.0%} of those that were held out"
+        return f"only {share:.0%} of the held-out steps had been counted before"
     if len(_keys(to_tensors(states := counts.states)).unique(dim=0)) < len(states):
         return "it has seen one observation with several masks, or two that float32 takes for one"
     edges = counts.edges
@@ -106,22 +106,20 @@ class Planner(OwnPolicy):
             edges.next_state,
             self._gamma * chance * ~edges.terminated,
         )
-        steps = states[edges.state], edges.action, states[edges.next_state]
-        rows = Transitions.of_steps(*steps, np.zeros((len(pair), 1), np.float32))
-        phi = model.summed(torch.tensor(model.phi(rows))).double().numpy()
+        phi = model.summed(torch.tensor(model.phi(counts.steps))).double().numpy()
         mean_phi = (
             sparse.csr_array((chance, (pair, np.arange(len(pair)))), (len(tries), len(pair))) @ phi
         )
         # What follows a state that was never left is unknown, so it pays as the average step does.
-        tried = (tries > 0).reshape(shape)
+        tried = _is_tried(rows := tries.reshape(shape) / counts.samples_per_row)
         is_last = np.repeat(~tried.any(1), shape[1])
         mean_phi[is_last] = samples @ phi / samples.sum() / (1 - self._gamma)
         self._following = torch.tensor(following).unflatten(0, shape)
         self._discount = torch.tensor(discount).unflatten(0, shape)
         self._phi = torch.tensor(mean_phi).unflatten(0, shape)
         self._tried = torch.tensor(tried)
-        self._barred = torch.tensor(np.where((tries > 0) | is_last, 0, -np.inf)).view(shape)
-        is_thin = tries.reshape(shape).sum(1) < _ROWS_PER_ACTION * shape[1] * counts.samples_per_row
+        self._barred = torch.tensor(np.where(tried.ravel() | is_last, 0, -np.inf)).view(shape)
+        is_thin = rows.sum(1) < _ROWS_PER_ACTION * shape[1]
         is_left = np.isin(np.arange(len(states)), edges.next_state[~edges.terminated]) | tried.any(
             1
         )
@@ -136,7 +134,8 @@ class Planner(OwnPolicy):
         """For each row: its actions' values, whether it defers, and the forecast of an action."""
         rows = torch.arange(len(w))
         if torch.compiler.is_exporting():  # a file can keep no plans, and gives no forecast
-            return self._values(w)[rows, state], self._defers(w)[rows, state], lambda _: w
+            values = self._values(w)
+            return values[rows, state], self._defers(w, values)[0][rows, state], lambda _: w
         tasks, which = w.unique(dim=0, return_inverse=True)
         values = self._phi.new_empty(len(w), self._phi.shape[1])
         defers, later = (
@@ -152,14 +151,16 @@ class Planner(OwnPolicy):
         return values, defers, lambda action: later[rows, action]
 
     def _new_plan(self, task: tuple[float, ...]) -> tuple[Tensor, Tensor, Tensor]:
-        """With the exact successor features [states, d] of the planned policy."""
-        values = self._values(w := torch.tensor([task]))[0]
-        taken = torch.arange(count := len(values)), values.argmax(1)
-        following, discount = self._following[taken].numpy(), self._discount[taken].numpy()
-        place = np.indices(following.shape)[0].ravel(), following.ravel()
-        moves = sparse.csc_array((discount.ravel(), place), (count, count))
-        psi = splu(sparse.eye_array(count, format="csc") - moves).solve(self._phi[taken].numpy())
-        return values, self._defers(w)[0], torch.tensor(psi).float()
+        """With its successor features [states, d], which are psi's own wherever it defers."""
+        values = self._values(w := torch.tensor([task]))
+        defers, own = (each[0] for each in self._defers(w, values))
+        taken = torch.arange(count := len(defers)), values[0].argmax(1)
+        following, discount = self._following[taken], self._discount[taken] * ~defers[:, None]
+        place = np.indices(following.shape)[0].ravel(), following.numpy().ravel()
+        moves = sparse.csc_array((discount.numpy().ravel(), place), (count, count))
+        phi = own.double().where(defers[:, None], self._phi[taken]).numpy()
+        psi = splu(sparse.eye_array(count, format="csc") - moves).solve(phi)
+        return values[0], defers, torch.tensor(psi).float()
 
     def _values(self, w: Tensor) -> Tensor:
         """[tasks, d] -> [tasks, states, actions]"""
@@ -169,24 +170,35 @@ class Planner(OwnPolicy):
             values = reward + (discount * values.amax(1)[self._following]).sum(2)
         return values.permute(2, 0, 1)
 
-    def _defers(self, w: Tensor) -> Tensor:
-        """Whether psi's own policy soon takes an action that the data has missed by chance.
+    def _defers(self, w: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether psi promises more than the plan, by way of an action that the data has missed.
 
-        The counts then cannot show that the plan is any better. [tasks, d] -> [tasks, states]
+        The counts cannot refute that. It gives [tasks, states], and psi as [tasks, states, d].
         """
         states = torch.arange(count := len(self._keys))
+        z = w[:, None].expand(-1, count, -1)
         if not self._has_gaps:
-            return w.new_zeros(len(w), count, dtype=torch.bool)
-        encoded, every = self._model.psi.encode(self._states), states.repeat(len(w))
+            return w.new_zeros(len(w), count, dtype=torch.bool), z
+        every = states.repeat(len(w))
         legal = None if self._legal is None else self._legal[every]
-        z = w[:, None].expand(-1, count, -1).flatten(0, 1)
-        action = self._model.act(encoded[every], z, legal).view(-1, count)
+        own = self._model.gpi(
+            [leaf[every] for leaf in self._states], z.flatten(0, 1), "task", legal
+        )
+        action, promises_more = (
+            own.action.view(-1, count),
+            own.value.view(-1, count) > values.amax(2),
+        )
         likeliest = self._following.gather(2, self._discount.argmax(2, keepdim=True))[..., 0]
         likeliest = likeliest.where(self._discount.sum(2) > 0, states[:, None])
         defers, ahead = self._is_open[states, action], likeliest[states, action]
         for _ in range(_DOUBLINGS):
             defers, ahead = defers | defers.gather(1, ahead), ahead.gather(1, ahead)
-        return defers
+        return defers & promises_more, own.psi.view(-1, count, w.shape[1])
+
+
+def _is_tried(rows: np.ndarray) -> np.ndarray:
+    """A few tries of an action that the data avoids may have been lucky. rows: [states, actions]"""
+    return (rows > 0) & ((rows >= _FEW_ROWS) | (rows >= _RARE_SHARE * rows.max(1, keepdims=True)))
 
 
 def _keys(obs: Observations) -> Tensor:

@@ -248,8 +248,9 @@ class Evaluator(Judge):
         if (obstacle := why_not_planned(counts)) or counts is None:
             return [f"trusted is the same as task here, as {obstacle}."]
         return [
-            f"trusted plans over {len(counts.states):,} counted states, and those counts predict "
-            f"{counts.predicted_share:.0%} of the held-out steps. task is the method's own policy."
+            f"trusted plans on the steps between {len(counts.states):,} states that were counted "
+            f"in training, which include {counts.predicted_share:.0%} of the held-out ones. The "
+            "method's own policy is task."
         ]
 
     def _drowned(self, played: Played) -> str | None:

@@ -104,7 +104,7 @@ def _by_task(rows: list[dict[str, Any]], unplanned: list[dict[str, Any]]) -> Tab
     }
     if unplanned != rows:
         heading, form = columns[first := next(iter(columns))]
-        cells[f"{heading} with task"] = [_cell(row[first], form) for row in unplanned]
+        cells[f"{heading}, candidates=task"] = [_cell(row[first], form) for row in unplanned]
     table = new_table("task", *cells)
     for row, *own in zip(rows, *cells.values(), strict=True):
         table.add_row(name_of(row), *own)

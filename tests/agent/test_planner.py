@@ -74,7 +74,7 @@ def test_steps_that_never_recur_are_not_planned_on(tmp_path):
     rng = np.random.default_rng(0)
     place = rng.normal(size=(1000, 1))
     agent = train(tmp_path, place, rng.integers(2, size=1000), place + 1)
-    assert "predict only 0%" in why_not_planned(agent._model.counts)
+    assert "only 0% of the held-out" in why_not_planned(agent._model.counts)
     w = agent.goal_task([0.5])
     assert (agent.act_batch(place, w) == agent.act_batch(place, w, "task")).all()
 
@@ -98,8 +98,31 @@ def test_psi_keeps_its_way_where_that_meets_an_action_that_was_missed_by_chance(
     w = task(agent, [1, 0, 0])
     for own, wanted in (0, [0, 0]), (1, [1, 1]):
         model._wrappers.clear()
-        model.psi.of_choices = lambda state, z, own=own: torch.eye(2)[own][:, None] * z[:, None]
+        model.psi.of_choices = lambda state, z, own=own: (
+            99 * torch.eye(2)[own][:, None] * z[:, None]
+        )
         assert agent.act_batch([0, 1], w).tolist() == wanted
+
+
+def test_one_lucky_try_is_no_sure_thing(tmp_path):
+    """Action 0 led to state 1 in all of 2,000 tries, and action 1 to state 2 in its only one."""
+    state, action = np.r_[0, np.tile([0, 1, 2], 2000)], np.r_[1, np.zeros(6000, int)]
+    agent = train(tmp_path, state, action, np.where(state, state, 1 + action))
+    assert agent.act(0, task(agent, [0, 1, 2])) == 0
+
+
+def test_a_state_that_the_sampled_steps_miss_gets_no_made_up_reward(tmp_path):
+    """Only 30 of the 40,030 steps lead to the states 2 and 3."""
+    rng = np.random.default_rng(0)
+    state, action = np.r_[np.full(30, 2), rng.integers(2, size=40_000)], np.arange(40_030) % 2
+    following = np.where(state == 2, 2 + action, action)
+    agent = train(
+        tmp_path, state, action, following, following == 3, "evaluation.labelled_steps=99"
+    )
+    phi = agent.features(next_obs=range(4))
+    assert phi @ task(agent, [1, 2, 0, -20]) == pytest.approx([1, 2, 0, -20], abs=0.5)
+    w = agent.infer_task(next_obs=[0, 0, 1] * 30, reward=[1, 1, 2] * 30)
+    assert phi @ w == pytest.approx([1, 2, 1, 1], abs=0.05)
 
 
 @pytest.mark.slow

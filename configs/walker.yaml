@@ -6,7 +6,7 @@ env:
   kwargs: {domain: walker}
 features:
   kind: fb
-  dim: 24
+  learning_rate: 1.0e-4 # a faster B spends its features on the ways of lying still
 collectors:
   explore: rnd
   envs: 32

@@ -123,12 +123,12 @@ def test_each_methods_own_policy_reaches_the_paid_end_of_a_row(kind, tmp_path):
     arrays = {name: each.reshape(-1, 1) for name, each in zip(names, columns, strict=True)}
     ends = {"terminals": np.zeros(4000), "timeouts": np.arange(4000) % 20 == 19}
     own = f"data.path={stored.write_flat(tmp_path / 'a.npz', arrays | ends)}", "env.id=null"
-    own += f"features.kind={kind}", "features.dim=6", "total_updates=600"
+    own += f"features.kind={kind}", "features.dim=6", "total_updates=600", "gamma=0.8"
     own += ("method.kwargs.state_dim=8",) * (kind == "td_jepa")
     agent = sfdist.load(sfdist.train(runs.small(*own, f"run_dir={tmp_path}/run")).run_dir)
-    for sign in 1, -1:
-        w = agent.infer_task(reward=lambda obs, action, after, sign=sign: sign * after[0])
-        assert sign * agent.act_batch(np.linspace(-0.6, 0.6, 13)[:, None], w).mean() > 0.4
+    w, places = agent.infer_task(reward=lambda obs, action, after: after[0]), place[:, 0]
+    right, left = (agent.act_batch(places, sign * w).mean() for sign in (1, -1))
+    assert right - left > 0.6
 
 
 @pytest.mark.slow

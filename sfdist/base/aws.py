@@ -66,6 +66,7 @@ class Identity:
     @classmethod
     def of_this_process(cls) -> "Identity":
         """Fixed keys are passed on. Those that expire must be renewed by the node itself."""
+        store_settings()  # it names the cause if there is no identity
         given = {k: v for k, v in variables() if not k.startswith(_OF_A_MACHINE)}
         place, credentials = _found(variables())
         given["AWS_REGION"] = place["region"]

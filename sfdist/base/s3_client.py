@@ -4,6 +4,7 @@ import re
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -84,7 +85,9 @@ class Access:
 
     def __init__(self) -> None:
         self._buckets = set(_answered)
-        self._identity = aws.Identity.of_this_process() if _answered else None
+        self._identity = None
+        with suppress(aws.NoIdentity):  # it may have been an earlier run that used a store
+            self._identity = aws.Identity.of_this_process() if _answered else None
 
     def adopt(self) -> None:
         _answered.update(self._buckets)

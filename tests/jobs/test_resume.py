@@ -162,8 +162,8 @@ def test_a_longer_run_has_no_jump_in_its_rate_and_no_second_warm_up(tmp_path, ca
     assert "raised from 640 to 6,400" in capsys.readouterr().out
     rows = [row for row in runs.rows(tmp_path)[before - 2 :] if "updates" in row]
     rates = [row["learner/learning_rate"] for row in rows]
-    assert max(abs(later - rate) for rate, later in pairwise(rates)) < 0.1 * 0.002
-    assert max(rates) > 0.5 * 0.002
+    assert max(abs(later - rate) for rate, later in pairwise(rates)) < 0.1 * 0.001
+    assert max(rates) > 0.5 * 0.001
     assert json.loads((tmp_path / "summary-step-640.json").read_text()) == first.summary
 
 

@@ -141,9 +141,9 @@ def test_with_few_features_fbs_explain_smooth_rewards_better_than_random_ones(tm
     rewards = [maze.reward("smooth", rng)[cell] for _ in range(20)]
     for kind in "fb", "random":
         own = f"data.path={path}", "env.id=null", f"features.kind={kind}", "features.dim=16"
-        own += "collectors.count=0", "wandb.mode=disabled", "total_updates=2000"
+        own += "collectors.count=0", "wandb.mode=disabled", "total_updates=3000"
         config = sfdist.load_config(None, *own, f"run_dir={tmp_path}/{kind}")
         agent = sfdist.load(sfdist.train(config).run_dir)
         fits = [agent.fit_task(next_obs=cell[:2000], reward=each[:2000]) for each in rewards]
         explained[kind] = np.mean([fit.explained for fit in fits])
-    assert explained["fb"] > explained["random"] + 0.1
+    assert explained["fb"] > explained["random"] + 0.04

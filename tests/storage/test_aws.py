@@ -106,3 +106,10 @@ def test_a_roles_keys_are_renewed_though_the_service_falters(monkeypatch):
         given = aws.Identity.of_this_process().given
         sts.shutdown()
     assert (given["AWS_PROFILE"], "AWS_ACCESS_KEY_ID" in given) == ("admin", False)
+
+
+def test_a_run_on_disk_needs_no_identity_after_one_on_a_store(monkeypatch):
+    monkeypatch.setattr(s3_client, "_answered", {"bucket"})
+    before = dict(os.environ)
+    s3_client.Access().adopt()
+    assert dict(os.environ) == before

@@ -1,5 +1,7 @@
 """A data set as a replay. It never changes, so it needs no links and takes little more room."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +24,6 @@ class EpisodeOrder(Order):
     def __init__(self, lengths: np.ndarray, device: str) -> None:
         self._count = int(lengths.sum())
         self._last_steps = torch.from_numpy(lengths.cumsum() - 1).to(device)
-        self._is_first = torch.zeros(self._count, dtype=torch.bool, device=device)
-        self._is_first[(self._last_steps + 1) % self._count] = True
 
     def __len__(self) -> int:
         return self._count
@@ -38,7 +38,8 @@ class EpisodeOrder(Order):
         return self._last_steps.index_select(0, self._draw(len(self._last_steps), count))
 
     def before(self, slot: Tensor) -> Tensor:
-        return slot.where(self._is_first.index_select(0, slot), slot - 1)
+        earlier = (slot - 1).clamp(min=0)
+        return earlier.where(self._episode(earlier) == self._episode(slot), slot)
 
     def after(self, slot: Tensor) -> Tensor:
         return self._or_last(slot, slot + 1)
@@ -47,18 +48,21 @@ class EpisodeOrder(Order):
         return self._or_last(slot, slot + steps)
 
     def _or_last(self, slot: Tensor, later: Tensor) -> Tensor:
-        episode = torch.searchsorted(self._last_steps, slot.contiguous())
+        episode = self._episode(slot)
         return later.where(
             later <= self._last_steps.index_select(0, episode), self._count + episode
         )
 
+    def _episode(self, slot: Tensor) -> Tensor:
+        return torch.searchsorted(self._last_steps, slot.contiguous())
+
     def _draw(self, stop: int, count: int) -> Tensor:
-        return draw_ranks(stop, count, self._is_first.device).long()
+        return draw_ranks(stop, count, self._last_steps.device).long()
 
 
 def stored_bytes(data: Dataset) -> int:
     obs, episodes = data.spec.observations.dtype.itemsize, len(data.lengths)
-    return data.steps * (obs + _step_dtype(data).itemsize + 1) + episodes * (obs + 8)
+    return data.steps * (obs + _step_dtype(data).itemsize) + episodes * (obs + 8)
 
 
 def _step_dtype(data: Dataset) -> np.dtype:
@@ -67,6 +71,12 @@ def _step_dtype(data: Dataset) -> np.dtype:
     fields: list[Any] = [("action", actions.stored_dtype, actions.shape)]
     fields += [("terminated", bool)] * bool(data.terminations)
     return np.dtype(fields + [("cumulants", np.float32, (data.reward_size,))] * data.has_rewards)
+
+
+def _release_freed_memory() -> None:
+    """glibc would keep what the checks of the data have freed, which is much for narrow rows."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class StoredReplay(Steps):
@@ -80,15 +90,16 @@ class StoredReplay(Steps):
         draw_tasks: Callable[[int], np.ndarray] | None = None,
     ) -> None:
         """Files do not say which tasks were played, so the steps take drawn ones in turn."""
-        super().__init__(data.spec, EpisodeOrder(data.lengths, device), windows, device)
+        super().__init__(data.spec, EpisodeOrder(lengths := data.lengths, device), windows, device)
         self._dtype, dim = _step_dtype(data), data.spec.num_cumulants
         count = min(len(self), _MOST_TASK_WEIGHTS // dim)
         tasks = draw_tasks(count) if draw_tasks else np.zeros((1, dim))
         self._tasks = self._moved(tasks.astype(np.float32))
+        _release_freed_memory()
         self._obs, self._steps = (
             torch.empty((rows, dtype.itemsize), dtype=torch.uint8, device=device)
             for rows, dtype in [
-                (len(self) + len(data.lengths), data.spec.observations.dtype),
+                (len(self) + len(lengths), data.spec.observations.dtype),
                 (len(self), self._dtype),
             ]
         )

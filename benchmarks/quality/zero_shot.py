@@ -77,17 +77,17 @@ def maze(asked, plan):
 
 def point_maze(asked):
     """200,000 steps of data, and then 20 episodes for each of the maze's five tasks."""
-    headings = "Seed", "With `routes`", "In each task", "With `task`", "CPU s"
+    headings = "Features", "Seed", "With `routes`", "In each task", "With `task`", "CPU s"
     table = Table("point-maze", *headings, seeds=asked.seeds)
-    for seed in asked.seeds:
+    for kind, seed in product(asked.kinds, asked.seeds):
         with tempfile.TemporaryDirectory() as folder:
             ogbench_maze.write_data(f"{folder}/data.npz", episodes=200, seed=seed)
-            settings = "features.kind=fb", f"gamma={GAMMA}", "gpi.candidates=routes"
+            settings = f"features.kind={kind}", f"gamma={GAMMA}", "gpi.candidates=routes"
             cpu_s = trained(asked, seed, folder, *settings, data="data.npz")
             found = evaluated(f"{folder}/run", "env.id=ogbench:pointmaze-medium-v0")
             each = listed((row["success_rate"] for row in exact.own_rows(found)), ".0%")
             routed, alone = (f"{found[f'eval/{c}/success_rate']:.0%}" for c in ("routes", "task"))
-            table.row(seed, routed, each, alone, f"{cpu_s:.0f}")
+            table.row(f"`{kind}`", seed, routed, each, alone, f"{cpu_s:.0f}")
 
 
 def frozen_lake(asked):

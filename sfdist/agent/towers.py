@@ -2,17 +2,26 @@
 
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from sfdist.agent.continuous import ActorModel
-from sfdist.agent.model import Model
+from sfdist.agent.model import Model, ModelSpec
 from sfdist.data.transitions import EnvSpec
 from sfdist.nets.actor_critic import Encoded, state_encoder
 from sfdist.nets.own_psi import PsiSpec
 from sfdist.nets.towers import ContinuousTowers, DiscreteTowers, tower_actor
 
+_RECENT_Z = 256
+
 
 class TowerModel(Model):
+    recent_z: Tensor  # some that were trained lately, for collectors to play; zero at first
+
+    def __init__(self, spec: ModelSpec, seed: int = 0) -> None:
+        super().__init__(spec, seed)
+        self.register_buffer("recent_z", torch.zeros(_RECENT_Z, self.features.dim))
+
     def build_psi(self, env: EnvSpec) -> Any:
         return self.build_towers(self.features.dim, self.build_encoder(env))
 

@@ -17,9 +17,11 @@ from sfdist.base.errors import InputError, user_code_failed
 from sfdist.base.seeding import draw_seed, seeded_globals, stream
 from sfdist.config.schema import Config, TasksConfig
 from sfdist.config.values import Distribution
+from sfdist.data.tensors import Observations
 
 _POOL = 4096  # of a user's tasks, drawn afresh for each block
 _CENTRES = 256  # draws that stand for a distribution of unknown shape
+_REWARDED_ENTRIES, _STEEPEST = 3, 3.0
 
 
 class TaskSampler:
@@ -141,6 +143,20 @@ def relabel(
         near = near.where(played.amin() < 0, near.abs())
     is_near = torch.rand_like(played[:, :1]) < near_share
     return _normalised(near).where(is_near, anywhere)
+
+
+def random_rewards(obs: Observations) -> Tensor:
+    """As many rewards as rows, as [rewards, rows]. Each grows with a mixture of a few entries.
+
+    Most rewards that people write are of this kind (Frans et al. 2024), and few z on a sphere are.
+    """
+    entries = torch.cat([leaf.reshape(len(leaf), -1).float() for leaf in obs], dim=1).T
+    entries = functional.layer_norm(entries, entries.shape[1:], eps=1e-12)
+    rows = entries.shape[1]
+    chosen = torch.randint(len(entries), (rows, _REWARDED_ENTRIES), device=entries.device)
+    slope, offset = entries.new_empty(2, rows, 1).uniform_()
+    weights = _STEEPEST * slope * _normalised(torch.randn_like(chosen, dtype=entries.dtype))
+    return (entries[chosen] * weights[..., None]).sum(1).softmax(1) - offset / rows
 
 
 def trained_region(

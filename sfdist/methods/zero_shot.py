@@ -6,6 +6,7 @@ The papers' z has length sqrt(d). The agent's has length one, so the networks sc
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -20,6 +21,7 @@ from sfdist.data.batch import Batch
 from sfdist.data.transitions import EnvSpec
 from sfdist.learning.method import Loss, Method, Run, Step
 from sfdist.learning.schedules import ConstantRate, FallingRate
+from sfdist.learning.tasks import random_rewards
 from sfdist.nets.towers import lengthened
 
 _DEFAULTS = {  # sizes and rates that suit a CPU
@@ -42,7 +44,8 @@ class ZeroShot(Method):
 
     @dataclass(frozen=True)
     class Settings:
-        goal_share: Probability = 0.5  # of the z, which are of a state; the rest lie anywhere
+        reward_share: Probability = 0.0  # of the z, which are of a random reward
+        goal_share: Probability = 0.5  # of the others, which are of a state; the rest lie anywhere
         action_noise: NonNegative = 0.2
         noise_clip: NonNegative = 0.3
         pessimism: Probability = 0.25  # of a target, from the twins' mean to the lower one
@@ -87,9 +90,19 @@ class ZeroShot(Method):
 
     def draw_z(self, batch: Batch) -> Tensor:
         others = batch.phi[torch.rand_like(batch.weight).argsort()]
-        is_goal = torch.rand_like(batch.weight)[:, None] < self.settings.goal_share
-        goals = functional.normalize(self.goal_z(others), dim=1)
-        return goals.where(is_goal, self.z_tasks(len(batch)))
+        z = self._mixed(others, self.z_tasks(len(batch)), self.settings.goal_share)
+        if share := self.settings.reward_share:
+            return self._mixed(random_rewards(batch.next_obs) @ batch.phi, z, share)
+        return z
+
+    def prepare(self, batch: Batch) -> Batch:
+        batch, recent = super().prepare(batch), self.model.recent_z
+        recent.copy_(batch.z[torch.arange(len(recent), device=recent.device) % len(batch)])
+        return batch
+
+    def candidates(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        recent = self.model.recent_z.numpy()
+        return rng.choice(recent, tasks.shape[:2]) if recent.any() else tasks
 
     def goal_z(self, phi: Tensor) -> Tensor:
         return phi
@@ -121,6 +134,11 @@ class ZeroShot(Method):
         memory = min(_MOMENT_SHARE * self.rows_seen, _MOMENT_ROWS)
         self.model.features.observe(batch.phi, len(batch) / memory)
         return {}
+
+    def _mixed(self, phi: Tensor, others: Tensor, share: float) -> Tensor:
+        """In that share of the rows, the z of a reward that comes with this phi."""
+        z = functional.normalize(self.goal_z(phi), dim=1)
+        return z.where(torch.rand_like(z[:, :1]) < share, others)
 
     def _noisy_action(self, state: Tensor, z: Tensor) -> Tensor:
         """The gradient passes straight through the clamp."""

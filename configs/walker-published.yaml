@@ -10,7 +10,14 @@ features:
   learning_rate: 1.0e-4
   kwargs: {orthonormality: 1}
 method:
-  kwargs: {schedule: constant, actor_every: 1, updates_per_batch: 1, pessimism: 0, output_scale: 1, waves: 0}
+  kwargs:
+    schedule: constant
+    actor_every: 1
+    updates_per_batch: 1
+    pessimism: 0
+    output_scale: 1
+    waves: 0
+    reward_share: 0
 network:
   hidden: [1024, 1024]
 collectors:

@@ -6,7 +6,8 @@ env:
   kwargs: {domain: walker}
 features:
   kind: fb
-  learning_rate: 1.0e-4 # a faster B spends its features on the ways of lying still
+  dim: 32
+  learning_rate: 3.0e-4
 collectors:
   explore: rnd
   envs: 32

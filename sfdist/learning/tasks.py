@@ -21,7 +21,7 @@ from sfdist.data.tensors import Observations
 
 _POOL = 4096  # of a user's tasks, drawn afresh for each block
 _CENTRES = 256  # draws that stand for a distribution of unknown shape
-_REWARDED_ENTRIES, _STEEPEST = 3, 3.0
+_REWARDED_ENTRIES, _STEEPEST = 3, 2.0
 
 
 class TaskSampler:
@@ -145,18 +145,18 @@ def relabel(
     return _normalised(near).where(is_near, anywhere)
 
 
-def random_rewards(obs: Observations) -> Tensor:
-    """As many rewards as rows, as [rewards, rows]. Each grows with a mixture of a few entries.
+def random_rewards(obs: Observations, count: int) -> Tensor:
+    """[count, rows]. Each has a mean of zero, and grows with a mixture of a few observed entries.
 
-    Most rewards that people write are of this kind (Frans et al. 2024), and few z on a sphere are.
+    Many rewards that people write are of this kind (Frans et al. 2024), and few z on a sphere are.
     """
     entries = torch.cat([leaf.reshape(len(leaf), -1).float() for leaf in obs], dim=1).T
     entries = functional.layer_norm(entries, entries.shape[1:], eps=1e-12)
-    rows = entries.shape[1]
-    chosen = torch.randint(len(entries), (rows, _REWARDED_ENTRIES), device=entries.device)
-    slope, offset = entries.new_empty(2, rows, 1).uniform_()
-    weights = _STEEPEST * slope * _normalised(torch.randn_like(chosen, dtype=entries.dtype))
-    return (entries[chosen] * weights[..., None]).sum(1).softmax(1) - offset / rows
+    chosen = torch.randint(len(entries), (count, _REWARDED_ENTRIES), device=entries.device)
+    weights = _normalised(torch.randn_like(chosen, dtype=entries.dtype))
+    weights *= _STEEPEST * torch.rand_like(weights[:, :1])
+    rewards = (entries[chosen] * weights[..., None]).sum(1).softmax(1)
+    return rewards - rewards.mean(1, keepdim=True)
 
 
 def trained_region(

@@ -37,6 +37,7 @@ _DEFAULTS = {  # sizes and rates that suit a CPU
 _FOR_PLANS = {"features.dim": 128}  # a plan is only as good as the features' fit of the reward
 _SCHEDULES = {"falling": FallingRate, "constant": ConstantRate}
 _MOMENT_ROWS, _MOMENT_SHARE = 16_384, 0.2  # the features' second moment is of the latest rows
+_REWARDS = 128  # random ones for a batch; one for each row would cost a sixth of an update
 
 
 class ZeroShot(Method):
@@ -79,6 +80,9 @@ class ZeroShot(Method):
     @classmethod
     def defaults(cls, config: Config, env: EnvSpec) -> dict[str, Any]:
         found = _DEFAULTS | ({"data.support": 0.0} if config.data.path else {})
+        is_flat = all(len(leaf.shape) <= 1 for leaf in env.observations.leaves)
+        if env.is_continuous and is_flat and not config.data.path:  # it pays by what is played
+            found["method.kwargs.reward_share"] = 0.7
         return found if env.is_continuous else found | _FOR_PLANS
 
     @classmethod
@@ -92,12 +96,13 @@ class ZeroShot(Method):
         others = batch.phi[torch.rand_like(batch.weight).argsort()]
         z = self._mixed(others, self.z_tasks(len(batch)), self.settings.goal_share)
         if share := self.settings.reward_share:
-            return self._mixed(random_rewards(batch.next_obs) @ batch.phi, z, share)
+            sums = random_rewards(batch.next_obs, _REWARDS) @ batch.phi
+            return self._mixed(_cycled(sums, len(batch)), z, share)
         return z
 
     def prepare(self, batch: Batch) -> Batch:
         batch, recent = super().prepare(batch), self.model.recent_z
-        recent.copy_(batch.z[torch.arange(len(recent), device=recent.device) % len(batch)])
+        recent.copy_(_cycled(batch.z, len(recent)))
         return batch
 
     def candidates(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -191,3 +196,7 @@ class SuccessorFeatures(ZeroShot):
             "value_loss": value_loss,
             "mean_value": (twins.detach() * batch.z).sum(-1).mean(),
         }
+
+
+def _cycled(rows: Tensor, count: int) -> Tensor:
+    return rows[torch.arange(count, device=rows.device) % len(rows)]

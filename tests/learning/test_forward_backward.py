@@ -96,8 +96,8 @@ def test_the_z_of_a_random_reward_is_the_mean_of_r_b(tmp_path, monkeypatch):
     settings = *learners.settings_of("fb", tmp_path), "method.kwargs.reward_share=0.75"
     learner, replay = learners.start(*settings)
     batch = learner._with_phi(replay.sample(2000))
-    rewards = torch.zeros(2000, 2000).index_fill(1, torch.arange(700), 1)
-    monkeypatch.setattr("sfdist.methods.zero_shot.random_rewards", lambda obs: rewards)
+    rewards = torch.zeros(1, 2000).index_fill(1, torch.arange(700), 1)
+    monkeypatch.setattr("sfdist.methods.zero_shot.random_rewards", lambda obs, count: rewards)
     mean = batch.phi[:700].mean(0)
     distance = (learner.method.draw_z(batch) - mean / mean.norm()).norm(dim=1)
     assert (distance < 1e-4).float().mean() == pytest.approx(0.75, abs=0.05)
@@ -106,7 +106,7 @@ def test_the_z_of_a_random_reward_is_the_mean_of_r_b(tmp_path, monkeypatch):
 def test_a_random_reward_rises_or_falls_with_an_entry_of_any_scale():
     torch.manual_seed(0)
     varying, constant = torch.linspace(0, 1e-3, 200), torch.full((200, 2), 255, dtype=torch.uint8)
-    slopes = random_rewards([constant, varying]).diff()
+    slopes = random_rewards([constant, varying], 200).diff()
     assert ((slopes >= -1e-8).all(1) | (slopes <= 1e-8).all(1)).all()
     assert (slopes.sum(1) > 1e-3).sum() > 30 and (slopes.sum(1) < -1e-3).sum() > 30
 
@@ -116,7 +116,8 @@ def test_collectors_play_the_z_that_were_trained(tmp_path):
     method, rng = learner.method, np.random.default_rng(0)
     tasks = method.tasks.sample(rng, 12).reshape(3, 4, -1)
     np.testing.assert_allclose(method.candidates(tasks, rng), tasks)
-    trained = method.prepare(learner._with_phi(replay.sample(9))).z.tolist()
+    with torch.no_grad():
+        trained = method.prepare(learner._with_phi(replay.sample(9))).z.tolist()
     assert all(z in trained for each in method.candidates(tasks, rng).tolist() for z in each)
 
 

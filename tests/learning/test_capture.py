@@ -26,7 +26,7 @@ def trained(settings, recorder=None):
         learner.capture_with(recorder)
     learner.updates = 100  # when an actor has begun to learn
     metrics = []
-    for _ in range(REPLAYS + 2):  # one block warms up, and one is recorded and checked
+    for _ in range(REPLAYS + 6):  # each of up to three graphs has a block to warm up, and a check
         metrics.append(learner.train(4))
         if collector:
             replay.add(collector.collect(10)[0])

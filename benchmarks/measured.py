@@ -48,6 +48,7 @@ def main(preset, *settings):
     import sfdist.rllib.evaluator
     from benchmarks.quality.morl import judge
 
+    sys.path.append(str(ROOT / "examples"))  # for the orchard
     config = sfdist.load_config(preset or None, *settings)
     began, cpu = time.time(), time.process_time()
     run_dir = sfdist.train(config).run_dir

@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import gettempdir
 
 import psutil
 
@@ -54,7 +55,7 @@ def _origin():
     changed = git("status", "--porcelain", "sfdist", "configs", "examples", "benchmarks/*.py")
     cpu = dict(re.findall(r"^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     return {
-        "command": shlex.join(["python", *sys.orig_argv[1:]]),
+        "command": shlex.join(["python", *sys.orig_argv[1:]]).replace(f" {gettempdir()}/", " "),
         "commit": git("rev-parse", "--short", "HEAD").strip() + "-dirty" * bool(changed),
         "cpu": f"{cpu.get('model name', platform.machine())}, family {cpu.get('cpu family')}",
         "cores": psutil.cpu_count(),

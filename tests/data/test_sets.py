@@ -264,7 +264,7 @@ def test_a_stored_replay_gives_the_windows_frames_and_goals_of_its_episodes(tmp_
 def test_a_replay_takes_hardly_more_room_than_the_files(tmp_path):
     path = stored.write_ogbench(tmp_path / "a.npz", stored.episodes([99] * 10))
     assert least_bytes(path) == 1000 * (12 + 8)
-    assert stored_bytes(check(path)) == 990 * (12 + 8 + 1) + 10 * (12 + 8)
+    assert stored_bytes(check(path)) == 990 * (12 + 8) + 10 * (12 + 8)
 
 
 def test_a_file_that_an_external_link_leads_to_is_a_part_of_the_data(tmp_path):

@@ -64,7 +64,7 @@ def mazes(asked):
 
 
 def maze(asked, plan):
-    headings = "Features", "Seed", *map(str.capitalize, FAMILIES), "CPU s"
+    headings = "Maze", "Features", "Seed", *map(str.capitalize, FAMILIES), "CPU s"
     table = Table(f"maze-{plan}", *headings, seeds=asked.seeds)
     for kind, seed in product(asked.kinds, asked.seeds):
         with tempfile.TemporaryDirectory() as folder:
@@ -72,7 +72,7 @@ def maze(asked, plan):
             quietly(collect, None, [f"out={folder}/data", "steps=200_000", f"seed={seed}", *env])
             cpu_s = trained(asked, seed, folder, f"features.kind={kind}", f"gamma={GAMMA}")
             scores = family_scores(sfdist.load(f"{folder}/run"), Maze(plan), asked.rewards)
-            table.row(f"`{kind}`", seed, *scores, f"{cpu_s:.0f}")
+            table.row(plan.capitalize(), f"`{kind}`", seed, *scores, f"{cpu_s:.0f}")
 
 
 def point_maze(asked):

@@ -150,9 +150,12 @@ def random_rewards(obs: Observations, count: int) -> Tensor:
 
     Many rewards that people write are of this kind (Frans et al. 2024), and few z on a sphere are.
     """
-    entries = torch.cat([leaf.reshape(len(leaf), -1).float() for leaf in obs], dim=1).T
-    entries = functional.layer_norm(entries, entries.shape[1:], eps=1e-12)
-    chosen = torch.randint(len(entries), (count, _REWARDED_ENTRIES), device=entries.device)
+    entries = torch.cat([leaf.reshape(len(leaf), -1).double() for leaf in obs], dim=1).T
+    entries = _normalised(entries - entries[:, :1])  # so that a constant one is exactly zero
+    varies = entries.any(1)
+    ranks = torch.rand(count, _REWARDED_ENTRIES, device=entries.device) * varies.sum()
+    chosen = varies.byte().argsort(descending=True, stable=True)[ranks.long()]
+    entries = functional.layer_norm(entries.float(), entries.shape[1:], eps=1e-12)
     weights = _normalised(torch.randn_like(chosen, dtype=entries.dtype))
     weights *= _STEEPEST * torch.rand_like(weights[:, :1])
     rewards = (entries[chosen] * weights[..., None]).sum(1).softmax(1)

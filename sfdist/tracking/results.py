@@ -78,9 +78,8 @@ def _show_tasks(summary: dict[str, Any], unit: str) -> None:
             f"and {summary['eval/worst_psi_error']:.1%} in its worst component."
         )
     if "eval/explained" in summary:
-        say(
-            f"w was inferred, and the features explain {summary['eval/explained']:.1%} of a reward."
-        )
+        share = summary["eval/explained"]
+        say(f"w was inferred, and on average the features explain {share:.1%} of a reward.")
 
 
 def _by_candidates(summary: dict[str, Any]) -> Table:

@@ -62,8 +62,9 @@ def collect_labelled(
     """Fresh steps to infer a `w` from, played as a collector would play them."""
     rng, kept = stream(config.seed, "labelled"), []
     method = build_method(build_model(spec), Run(config, Schedule(total_updates=1)))
+    method.model.load_weights(snapshot.weights)  # they may choose the collector's first tasks
     collector = build_collector(method, factory, index=0, rng=rng)
-    collector.load_weights(snapshot.weights, version=1)
+    collector.weights_version = 1
     with repeatable_torch(config.seed, threads=1), contextlib.closing(collector):
         for start in range(0, count, config.collectors.envs):
             wanted = min(config.collectors.envs, count - start)

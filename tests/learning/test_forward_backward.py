@@ -103,12 +103,15 @@ def test_the_z_of_a_random_reward_is_the_mean_of_r_b(tmp_path, monkeypatch):
     assert (distance < 1e-4).float().mean() == pytest.approx(0.75, abs=0.05)
 
 
-def test_a_random_reward_rises_or_falls_with_an_entry_of_any_scale():
+@pytest.mark.parametrize("low, high", [(0, 1e-3), (1e9, 1e9 + 1), (-1e20, 1e20)])
+def test_a_random_reward_rises_or_falls_with_an_entry_of_any_scale(low, high):
     torch.manual_seed(0)
-    varying, constant = torch.linspace(0, 1e-3, 200), torch.full((200, 2), 255, dtype=torch.uint8)
+    varying = torch.linspace(low, high, 200, dtype=torch.float64)
+    constant = torch.full((200, 9), 255, dtype=torch.uint8)
     slopes = random_rewards([constant, varying], 200).diff()
     assert ((slopes >= -1e-8).all(1) | (slopes <= 1e-8).all(1)).all()
-    assert (slopes.sum(1) > 1e-3).sum() > 30 and (slopes.sum(1) < -1e-3).sum() > 30
+    assert (slopes.sum(1) > 1e-4).sum() > 80 and (slopes.sum(1) < -1e-4).sum() > 80
+    assert slopes.any(1).all()  # a flat reward would have no z
 
 
 def test_collectors_play_the_z_that_were_trained(tmp_path):

@@ -59,7 +59,8 @@ def fixed_settings(description: State, recorded: State | None) -> State:
         keys = description.keys() & {"gamma", "baseline", "network"}
         recorded = dict(dotted({key: description[key] for key in keys}))
     # Where the key did not exist yet, today's default for it must not change the run.
-    return {"learner.psi_gamma": description.get("psi_gamma", 1.0)} | recorded
+    earlier = {"learner.psi_gamma": description.get("psi_gamma", 1.0), "env.batched": False}
+    return earlier | recorded
 
 
 def method_settings(method: str, hyperparameters: State) -> State:

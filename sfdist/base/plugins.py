@@ -166,5 +166,8 @@ def text_arguments(path: str, is_env: bool) -> dict[str, bool]:
 
 
 def _creator(registered: EnvSpec) -> Callable[..., Any]:
-    entry = registered.entry_point
-    return entry if callable(entry) else load_env_creator(str(entry))
+    return creator_at(registered.entry_point or registered.vector_entry_point)
+
+
+def creator_at(entry_point: Any) -> Callable[..., Any]:
+    return entry_point if callable(entry_point) else load_env_creator(str(entry_point))

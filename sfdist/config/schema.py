@@ -95,6 +95,7 @@ class EnvConfig(Section):
     max_episode_steps: Count | None = None
     cumulants: Annotated[Name, AfterValidator(_cumulant_source)] = "reward"
     action_mask: Annotated[str, AfterValidator(_mask_source)] | None = None
+    batched: bool = True
     single_instance: bool = False
     may_change: bool = False
 

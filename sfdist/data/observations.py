@@ -103,6 +103,18 @@ class ObservationLayout:
             return leaves
         return *leaves, np.ones(self.mask_size, bool) if mask is None else mask
 
+    def records(self, batch: Any, count: int) -> np.ndarray:
+        """Copies of a batch that has the space's structure. Any masks allow every action."""
+        records = np.ones(count, self.dtype)
+        try:
+            for field, value, leaf in zip(self.fields, self.split(batch), self.leaves, strict=True):
+                records[field] = _copy_leaf(value, leaf, count)
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"the observations do not fit the space {self.space!s:.200}: {error}"
+            ) from None
+        return records
+
     def pack(self, observations: Iterable[Any]) -> np.ndarray:
         return np.array([self.record(obs) for obs in observations], dtype=self.dtype)
 
@@ -183,13 +195,13 @@ def _fill(space: spaces.Space[Any], leaves: Iterator[Any]) -> Any:
     return next(leaves)
 
 
-def _copy_leaf(value: Any, leaf: spaces.Space[Any]) -> np.ndarray:
-    given = np.asarray(value)
+def _copy_leaf(value: Any, leaf: spaces.Space[Any], *batch: int) -> np.ndarray:
+    given, shape = np.asarray(value), (*batch, *(leaf.shape or ()))
     copy = given.astype(leaf.dtype)
     if copy.dtype != given.dtype and copy.dtype.kind != "f" and (copy != given).any():
         raise ValueError(f"its values change when stored as {leaf.dtype}")
-    if copy.shape == leaf.shape:
+    if copy.shape == shape:
         return copy
-    if copy.squeeze().shape != tuple(side for side in leaf.shape or () if side != 1):
-        raise ValueError(f"its shape is {copy.shape}, not {leaf.shape}")
-    return copy.reshape(leaf.shape or ())
+    if copy.squeeze().shape != tuple(side for side in shape if side != 1):
+        raise ValueError(f"its shape is {copy.shape}, not {shape}")
+    return copy.reshape(shape)

@@ -24,7 +24,7 @@ from sfdist.envs.layers import layers
 Record = tuple[np.ndarray, ...]
 
 _MOST_CUMULANTS = 10_000
-_LARGEST = float(np.finfo(np.float32).max)  # as the replay holds cumulants
+LARGEST_CUMULANT = float(np.finfo(np.float32).max)  # as the replay holds cumulants
 
 
 class Step(NamedTuple):
@@ -131,6 +131,8 @@ class CumulantEnv:
             if _is_ours_or_gymnasiums(error):
                 form = "(observation, reward, terminated, truncated, info)"
                 raise self._slip(f"step must return {form}: {error!r}") from None
+            if isinstance(error, InputError):  # from a batch of one
+                raise self._slip(str(error)) from None
             raise user_code_failed(f"{self._name}, {self._where()},", error) from None
         finally:
             clock.end()
@@ -222,7 +224,7 @@ class CumulantEnv:
                 )
         if cumulants.shape != (self.num_cumulants,):
             raise SfdistError(f"{self._gave(given)}, not a vector of {self.num_cumulants} numbers")
-        if not math.hypot(*cumulants.tolist()) < _LARGEST:
+        if not math.hypot(*cumulants.tolist()) < LARGEST_CUMULANT:
             cause = "too large a" if np.isfinite(cumulants).all() else "a NaN or infinite"
             raise SfdistError(f"{self._gave(given)}: {cause} reward")
         return cumulants

@@ -1,32 +1,28 @@
 """Plays a suite's episodes, several at a time, and scores them. A subclass picks the actions."""
 
-import random
 from abc import abstractmethod
-from collections import deque
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from sfdist.agent.model import Model, ModelSpec, build_model
+from sfdist.agent.model import ModelSpec, build_model
 from sfdist.agent.planner import why_not_planned
 from sfdist.agent.policy import unit
 from sfdist.agent.region import is_outside
 from sfdist.agent.saved import Snapshot
-from sfdist.base.seeding import GlobalRandomness, repeatable_torch, stream
+from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import CandidateChoice
 from sfdist.data.observations import masks_of
-from sfdist.data.tally import Tally
-from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.data.transitions import Transitions
-from sfdist.envs.adapter import CumulantEnv, Record
+from sfdist.envs.batch import EnvBatch
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.inspection import is_random
 from sfdist.envs.optima import solvable_mdp
 from sfdist.evaluation.accuracy import psi_check
 from sfdist.evaluation.ceiling import exact_gpi_returns
 from sfdist.evaluation.diagnosis import drowned_tasks, why_not_learned
+from sfdist.evaluation.episodes import Episodes
 from sfdist.evaluation.judge import Judge
 from sfdist.evaluation.scores import Evaluation, Front, Played, scores
 from sfdist.evaluation.suite import Attempt, Suite, suite_optima
@@ -35,105 +31,6 @@ from sfdist.methods.baselines import PerTaskModel
 _MOST_ENVS = 50
 _MOST_BYTES = 2**27  # of the observations in the episodes that are under way
 _RANDOM_EPISODES = 50  # enough to tell an agent from chance
-
-
-@dataclass
-class _Episode:
-    place: tuple[int, int]  # the task's index and the episode's
-    randomness: GlobalRandomness
-    observations: list[Record]
-    actions: list[Any] = field(default_factory=list)
-    cumulants: list[np.ndarray] = field(default_factory=list)
-
-
-class Episodes:
-    """An environment that ends an episode begins the next in the list, and idles when none is left.
-
-    So every episode is played to its end. Taking the first n that end would favour short ones.
-    """
-
-    def __init__(
-        self,
-        envs: list[CumulantEnv],
-        model: Model,
-        suite: Suite,
-        attempts: list[Attempt],
-        choice: CandidateChoice,
-        count: int,
-    ) -> None:
-        self._envs, self._model, self._suite = envs, model, suite
-        self._attempts, self.candidates, self._weights = attempts, choice, suite.weights
-        self.carry = model.blank(len(envs))  # whoever picks the actions updates it in place
-        self.obs = np.zeros(len(envs), model.spec.env.observations.dtype)
-        self.w = np.zeros((len(envs), model.features.dim), np.float32)
-        shape, dim = (len(attempts), count), model.spec.env.num_cumulants
-        self.played = Played.unknown(shape, dim)
-        self._fence = GlobalRandomness.numpy_alone  # until a step draws from Python's generator
-        self._running: dict[int, _Episode] = {}  # by environment
-        self.tally: Tally | None = None  # only for tasks that weigh the cumulants
-
-    @property
-    def is_over(self) -> bool:
-        return not self._running
-
-    def start(self) -> None:
-        self._waiting = deque(np.ndindex(self.played.predicted.shape))
-        for index in range(len(self._envs)):
-            self._begin(index)
-
-    def step(self, actions: np.ndarray) -> None:
-        """One for each environment, as `Actions` holds them."""
-        python_state = random.getstate()
-        for index, episode in list(self._running.items()):
-            with self._fence(episode.randomness):
-                step = self._envs[index].step(actions[index])
-            self.obs[index] = step.obs
-            episode.observations.append(step.obs)
-            episode.actions.append(actions[index].copy())
-            episode.cumulants.append(step.cumulants)
-            if step.terminated or step.truncated:
-                self._score(self._running.pop(index), step.terminated)
-                if self._attempts[episode.place[0]].options:
-                    self.played.succeeded[episode.place] = self._envs[index].info["success"]
-                self._begin(index)
-        if self._fence is GlobalRandomness.numpy_alone and random.getstate() != python_state:
-            self._fence = GlobalRandomness.active  # the episodes shared it, so they begin again
-            self.start()
-
-    def _begin(self, index: int) -> None:
-        if not self._waiting:
-            return
-        task, number = self._waiting.popleft()
-        randomness = GlobalRandomness(seed := self._suite.reset_seed(task, number))
-        attempt, env = self._attempts[task], self._envs[index]
-        with randomness.active():
-            self.obs[index] = first = env.reset(seed, **attempt.options)
-        self._running[index] = _Episode((task, number), randomness, [first])
-        for part in self.carry.values():
-            part[index] = 0
-        w, obs, model = attempt.w, self.obs[index : index + 1], self._model
-        if attempt.options:
-            w = model.goal_task(np.array([env.layout.record(env.info["goal"])], obs.dtype))
-        self.w[index] = unit(w)
-        direction, mask = torch.tensor(self.w[index : index + 1]), mask_tensor(obs)
-        choice, _ = model.step(to_tensors(obs), direction, model.blank(1), self.candidates, mask)
-        if not attempt.options:  # a goal's w is in no unit of reward
-            self.played.predicted[task, number] = choice.value.item() * np.linalg.norm(w)
-
-    def _score(self, episode: _Episode, terminated: bool) -> None:
-        obs, cumulants = np.array(episode.observations, self.obs.dtype), np.array(episode.cumulants)
-        rows = Transitions.of_steps(obs[:-1], np.array(episode.actions), obs[1:], cumulants)
-        with episode.randomness.active():
-            rewards = np.asarray(self._attempts[episode.place[0]].pay(rows), np.float64)
-        discounts = self._model.spec.gamma ** np.arange(len(rewards))
-        self.played.discounted[episode.place] = rewards @ discounts
-        self.played.undiscounted[episode.place] = rewards.sum()
-        self.played.cumulants[episode.place] = discounts @ cumulants
-        if self._weights is not None:
-            age, task = np.arange(len(rewards)) + 1, self._weights[episode.place[0]]
-            self.tally = Tally.of(cumulants, task, (age == age[-1]) & terminated, age).plus(
-                self.tally
-            )
 
 
 class Evaluator(Judge):
@@ -157,9 +54,11 @@ class Evaluator(Judge):
         affordable = _MOST_BYTES // (spec.env.observations.dtype.itemsize * factory.time_limit)
         most = 1 if factory.config.single_instance else _MOST_ENVS
         count = min(most, max(affordable, 1), len(suite.labels) * suite.episodes)
-        self._envs = [factory.make() for _ in range(count)]
-        for env in self._envs:
-            env.num_cumulants = spec.env.num_cumulants
+        self._envs: EnvBatch = (  # single ones give each episode the start that its optimum is for
+            factory.make_list(spec.env, count)
+            if factory.has_single_form
+            else factory.make_batch(spec.env, count, suite.reset_seed(0, 0))
+        )
 
     @abstractmethod
     def _play(self, episodes: Episodes) -> None:
@@ -202,8 +101,7 @@ class Evaluator(Judge):
         )
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        self._envs.close()
 
     def _episodes(self, attempts: list[Attempt], choice: CandidateChoice, count: int) -> Episodes:
         return Episodes(self._envs, self._model, self._suite, attempts, choice, count)

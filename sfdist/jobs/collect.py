@@ -3,9 +3,10 @@
 import fcntl
 import os
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +27,10 @@ from sfdist.data.sets.formats import data_files_in
 from sfdist.data.sets.minari import METADATA
 from sfdist.data.sets.writing import write_minari
 from sfdist.data.tensors import mask_tensor, to_tensors
-from sfdist.data.transitions import EnvSpec, Transitions
-from sfdist.envs.episodes import play_episode
+from sfdist.data.transitions import EnvSpec, Rollout, Transitions
+from sfdist.envs.batch import EnvBatch
 from sfdist.envs.factory import EnvFactory
-from sfdist.learning.tasks import TaskSampler
+from sfdist.envs.rollouts import Player, Rollouts, episodes_of
 from sfdist.methods.choice import method_class
 from sfdist.storage.disk import DiskStore
 from sfdist.tracking.console import heartbeat, say
@@ -38,44 +39,60 @@ from sfdist.training.hosting import host
 
 _WITH_NO_RUN = "env.", "seed=", "collectors.explore=", "collectors.envs=", "collectors.epsilon="
 _FOR_AN_AGENT = "env.", "seed=", "tasks.", "gpi.candidates="
+_ROUNDS = 64  # of steps, in a rollout
 
 
 class RandomPlayer:
-    def __init__(self, spec: EnvSpec, rng: np.random.Generator) -> None:
-        self._actions, self._rng = spec.actions, rng
+    def __init__(self, spec: EnvSpec, rng: np.random.Generator, signals: HeldSignals) -> None:
+        self._actions, self._rng, self._signals = spec.actions, rng, signals
 
-    def begin(self) -> None:
-        """An episode."""
+    def begin(self, envs: np.ndarray) -> None:
+        pass
 
     def act(self, obs: np.ndarray) -> np.ndarray:
-        """From one record, for one step."""
-        return self._actions.random_legal(self._rng, 1, masks_of(obs))[0]
+        return self._actions.random_legal(self._rng, len(obs), masks_of(obs))
+
+    def observe(self, envs: np.ndarray, rows: Transitions, age: np.ndarray) -> None:
+        if self._signals.is_asked:
+            self._signals.leave()
 
 
-@dataclass
-class AgentPlayer:
+class AgentPlayer(RandomPlayer):
     """Plays a task of its own in each episode."""
 
-    model: Model
-    tasks: TaskSampler
-    config: Config
-    epsilon: float
-    rng: np.random.Generator
+    def __init__(
+        self,
+        model: Model,
+        config: Config,
+        epsilon: float,
+        count: int,
+        rng: np.random.Generator,
+        signals: HeldSignals,
+    ) -> None:
+        super().__init__(model.spec.env, rng, signals)
+        self._model, self._epsilon, self._candidates = model, epsilon, config.gpi.candidates
+        self._tasks = method_class(model.spec.method).played_tasks(config, model)
+        self._w, self._carry = torch.zeros(count, model.features.dim), model.blank(count)
 
-    def begin(self) -> None:
-        task = torch.tensor(unit(self.tasks.sample(self.rng, 1)))
-        self._w, self._carry = self.model.features.directions(task).detach(), self.model.blank(1)
+    def begin(self, envs: np.ndarray) -> None:
+        tasks = torch.tensor(unit(self._tasks.sample(self._rng, len(envs))))
+        self._w[envs] = self._model.features.directions(tasks).detach()
+        for part in self._carry.values():
+            part[envs] = 0
 
     def act(self, obs: np.ndarray) -> np.ndarray:
-        model, candidates = self.model, self.config.gpi.candidates
-        choice, carry = model.step(
-            to_tensors(obs), self._w, self._carry, candidates, mask_tensor(obs)
-        )
-        action = choice.action.numpy()
-        if self.rng.random() < self.epsilon:
-            action = model.spec.env.actions.random_legal(self.rng, 1, masks_of(obs))
-        self._carry = model.psi.memory.with_action(carry, torch.from_numpy(action))
-        return action[0]
+        model, leaves, mask = self._model, to_tensors(obs), mask_tensor(obs)
+        choice, carry = model.step(leaves, self._w, self._carry, self._candidates, mask)
+        actions = choice.action.numpy()
+        if (is_random := self._rng.random(len(obs)) < self._epsilon).any():
+            actions[is_random] = super().act(obs[is_random])
+        self._next_carry = model.psi.memory.with_action(carry, torch.from_numpy(actions))
+        return actions
+
+    def observe(self, envs: np.ndarray, rows: Transitions, age: np.ndarray) -> None:
+        super().observe(envs, rows, age)
+        for name, part in self._next_carry.items():
+            self._carry[name][envs] = part[envs]
 
 
 def collect(source: str | None, overrides: Sequence[str]) -> None:
@@ -95,7 +112,7 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
     _require_known(settings, asked, is_run)
     factory, rng = EnvFactory(config.env, takes_scalar=True), stream(config.seed, "collect")
     with watchdog(config.timeout_s), repeatable_torch(config.seed, threads=1), heartbeat():
-        player: RandomPlayer | AgentPlayer = RandomPlayer(spec := factory.first_step()[0], rng)
+        spec, model = factory.first_step()[0], None
         if run_dir and is_run:
             agent, snapshot = read_agent(run_dir, asked.step)
             factory, spec, _ = host(run_dir, factory, agent)
@@ -104,16 +121,24 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
             )
             if not model.features.has_tasks and any(s.startswith("tasks.") for s in settings):
                 raise InputError("tasks: this agent knows no reward, so it plays a random w")
-            tasks = method_class(agent.method).played_tasks(config, model)
-            player = AgentPlayer(model, tasks, config, asked.epsilon, rng)
-        policy = f"the sfdist agent of {source}" if is_run else "uniformly random actions"
-        with GlobalRandomness(draw_seed(rng)).active(), HeldSignals(lambda: None) as signals:
-            episodes = _episodes(factory, player, asked.steps, rng, signals)
+        # One single environment leaves only one episode unfinished, and more would be no faster.
+        copies = config.collectors.envs if factory.is_batched else 1
+        with (
+            GlobalRandomness(seed := draw_seed(rng)).active(),
+            HeldSignals(lambda: None) as signals,
+        ):
+            policy, player = "uniformly random actions", RandomPlayer(spec, rng, signals)
+            if model:
+                policy = f"the sfdist agent of {source}"
+                player = AgentPlayer(model, config, asked.epsilon, copies, rng, signals)
+            make = partial(factory.make_batch, spec, copies, seed)
+            rollouts = _rollouts(make, player, asked.steps, rng)
             if config.collectors.explore == "rnd" and not is_run:
-                policy, episodes = "an RND explorer", explore(config, factory, spec, asked.steps)
-            with _draft(out) as folder, closing(episodes):
+                policy, rollouts = "an RND explorer", explore(config, factory, spec, asked.steps)
+            with _draft(out) as folder, closing(rollouts):
                 metadata = {"dataset_id": _id(out), "algorithm_name": policy}
-                count = write_minari(folder, spec, _unless_stopped(episodes, signals), **metadata)
+                episodes = _unless_stopped(episodes_of(rollouts), signals)
+                count = write_minari(folder, spec, episodes, **metadata)
     say(f"Wrote {count:,} episodes of {asked.steps:,} steps in all, as a Minari data set.")
     say(f"To train on it, set data.path={out}")
 
@@ -130,25 +155,13 @@ def _require_known(settings: Sequence[str], asked: CollectConfig, is_run: bool) 
         raise InputError("epsilon and step: are for a run's agent, but no run's folder is given")
 
 
-def _episodes(
-    factory: EnvFactory,
-    player: RandomPlayer | AgentPlayer,
-    steps: int,
-    rng: np.random.Generator,
-    signals: HeldSignals,
-) -> Generator[Transitions, None, None]:
-    """The last is cut short where the steps run out."""
-
-    def is_cut(played: int) -> bool:
-        return played == steps or signals.is_asked
-
-    with closing(factory.make()) as env:
-        while steps:
-            seed = draw_seed(rng)
-            player.begin()
-            episode = play_episode(env, seed, player.act, is_cut)
-            steps -= len(episode)
-            yield episode
+def _rollouts(
+    make: Callable[[], EnvBatch], player: Player, steps: int, rng: np.random.Generator
+) -> Generator[Rollout, None, None]:
+    with closing(make()) as envs:
+        rollouts, most = Rollouts(envs, player, rng), _ROUNDS * len(envs)
+        for start in range(0, steps, most):
+            yield rollouts.take(min(most, steps - start))[0]
 
 
 def _unless_stopped(episodes: Iterator[Transitions], signals: HeldSignals) -> Iterator[Transitions]:

@@ -20,7 +20,8 @@ from sfdist.base.errors import SfdistError
 from sfdist.base.seeding import seeded_globals
 from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.envs.factory import EnvFactory
-from sfdist.evaluation.evaluator import Episodes, Evaluator
+from sfdist.evaluation.episodes import Episodes
+from sfdist.evaluation.evaluator import Evaluator
 from sfdist.evaluation.suite import Suite
 from sfdist.nets.memory import Carry
 from sfdist.rllib.module import GPIModule

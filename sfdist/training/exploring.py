@@ -1,11 +1,7 @@
-"""Episodes of an explorer that learns as it plays, with no agent beside it."""
+"""Rollouts of an explorer that learns as it plays, with no agent beside it."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
-
-import numpy as np
 
 from sfdist.agent.model import ModelSpec, build_model
 from sfdist.base.seeding import draw_seed, seeded_globals, stream
@@ -13,7 +9,7 @@ from sfdist.config.changes import changed
 from sfdist.config.schema import Config, FeaturesConfig, NetworkConfig
 from sfdist.data.replay import Replay, bytes_per_row
 from sfdist.data.sampling import Windows
-from sfdist.data.transitions import EnvSpec, Rollout, Transitions
+from sfdist.data.transitions import EnvSpec, Rollout
 from sfdist.envs.factory import EnvFactory
 from sfdist.learning.learner import Learner
 from sfdist.learning.method import Run
@@ -28,22 +24,7 @@ _MOST_REPLAY_BYTES = 2**30
 
 def explore(
     config: Config, factory: EnvFactory, env: EnvSpec, steps: int
-) -> Generator[Transitions, None, None]:
-    """Each episode as it ends, and at last those that the steps have run out in."""
-    begun = defaultdict[int, list[Transitions]](list)
-    for rollout in _rollouts(config, factory, env, steps):
-        rows, is_new_env = rollout.transitions, np.diff(rollout.env_id, prepend=-1) != 0
-        cuts = [*np.flatnonzero(rollout.is_first | is_new_env), len(rows)]
-        for first, stop in itertools.pairwise(cuts):
-            begun[env_id := int(rollout.env_id[first])].append(rows[first:stop])
-            if rows.terminated[stop - 1] or rows.truncated[stop - 1]:
-                yield Transitions.concatenate(begun.pop(env_id))
-    for parts in begun.values():
-        (episode := Transitions.concatenate(parts)).truncated[-1] = True
-        yield episode
-
-
-def _rollouts(config: Config, factory: EnvFactory, env: EnvSpec, steps: int) -> Iterator[Rollout]:
+) -> Generator[Rollout, None, None]:
     kind, rng = rnd_for(env), stream(config.seed, "explore")
     samples = _BATCH_SIZE / kind.steps_per_update
     pace = {"learner.batch_size": _BATCH_SIZE, "replay.samples_per_insert": samples}

@@ -68,13 +68,21 @@ def half_cheetah(asked):
     report(asked, "half-cheetah", styles)
 
 
+def half_cheetah_long(asked):
+    table = Table("half-cheetah-long", "Seed", "Mean return", "CPU minutes", seeds=asked.seeds)
+    for seed in asked.seeds:
+        run = train(asked, "half-cheetah-long", f"seed={seed}")
+        minutes = f"{run['cost']['cpu_s'] / 60:.1f}"
+        table.row(seed, f"{run['eval/task/undiscounted_return']:,.0f}", minutes)
+
+
 def hopper(asked):
     styles = {"undiscounted_return": ",.0f", "expected_utility": ".1f"}
     report(asked, "hopper", styles, compared="undiscounted_return")
 
 
 if __name__ == "__main__":
-    words = parser(__doc__, lqr, regulators, half_cheetah, hopper)
+    words = parser(__doc__, lqr, regulators, half_cheetah, half_cheetah_long, hopper)
     words.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     words.add_argument("--at-once", type=int, default=1, help="runs, each on a core")
     words.add_argument("--set", nargs="+", default=[], metavar="key=value")

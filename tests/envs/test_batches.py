@@ -212,7 +212,8 @@ def test_batched_cart_poles_follow_the_single_one(settings):
     env = gym.make("CartPole-v1", max_episode_steps=20)
     for episode in episodes[:-5]:
         env.reset()
-        assert np.abs(first := episode.obs["leaf0"][0]).max() <= 0.05
+        first = episode.obs["leaf0"][0]
+        assert np.abs(first).max() <= 0.05
         env.unwrapped.state = first.astype(float)
         obs, rewards, terminated, truncated, _ = zip(*map(env.step, episode.action), strict=True)
         assert episode.next_obs["leaf0"] == pytest.approx(np.array(obs), abs=1e-4)

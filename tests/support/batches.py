@@ -12,7 +12,7 @@ sizes = []  # of the batches that were made
 
 
 class Climb(gym.Env):
-    """Shows (episode's number, step, height). The number and the step say which action is barred."""
+    """Shows (episode's number, step, height). The first two say which action is barred."""
 
     observation_space = spaces.Box(0, 2**31, (3,), np.int64)
     action_space = spaces.Discrete(3, start=1)

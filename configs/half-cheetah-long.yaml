@@ -1,0 +1,17 @@
+# The cheetah under MORL-FB's protocol. Read the undiscounted return. It needs the extra `mujoco`.
+gamma: 0.99
+total_steps: 2_400_000
+env:
+  id: mo-halfcheetah-v4
+tasks:
+  kind: simplex
+network:
+  hidden: [256, 256]
+learner:
+  trace_steps: 1
+gpi:
+  candidates: task
+evaluation:
+  num_tasks: 100
+  episodes: 5
+  every_steps: 800_000

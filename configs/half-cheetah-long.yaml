@@ -1,12 +1,14 @@
 # The cheetah under MORL-FB's protocol. Read the undiscounted return. It needs the extra `mujoco`.
 gamma: 0.99
-total_steps: 2_400_000
+total_steps: 3_000_000
 env:
   id: mo-halfcheetah-v4
 tasks:
   kind: simplex
 network:
   hidden: [256, 256]
+replay:
+  samples_per_insert: 18
 learner:
   trace_steps: 1
 gpi:
@@ -14,4 +16,4 @@ gpi:
 evaluation:
   num_tasks: 100
   episodes: 5
-  every_steps: 800_000
+  every_steps: 1_000_000

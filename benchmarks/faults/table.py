@@ -28,7 +28,7 @@ from sfdist.base.s3_path import S3Path
 
 sys.path.append(str(ROOT / "tests/support"))
 from processes import Running, actor_pids, is_gone, wait_until
-from s3_server import BUCKET, s3_server
+from s3_server import BUCKET, seaweedfs
 from wandb_stub import WandbStub
 
 FOLDER = Path(tempfile.mkdtemp())
@@ -158,7 +158,7 @@ def s3():
         return score(name)
 
     rng = random.Random(0)
-    with s3_server(Path(tempfile.mkdtemp())) as store:
+    with seaweedfs(Path(tempfile.mkdtemp())) as store:
         os.environ.update(store.variables)
         for _ in range(10):
             with begin("s3-killed") as run:

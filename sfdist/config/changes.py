@@ -53,7 +53,8 @@ def continuing(config: Run, earlier: Run) -> Run:
     """A key that is not given keeps the run's value, so a newer default cannot change the run."""
     saved, given = (dict(dotted(given_settings(each))) for each in (earlier, config))
     count = given.get("collectors.count")
-    if count is not None and "replay.shards" in saved and not (count and saved.get("data.path")):
+    is_number = count not in (None, "auto")
+    if is_number and "replay.shards" in saved and not (count and saved.get("data.path")):
         saved["replay.shards"] = min(saved["replay.shards"], count or 1)  # each needs a collector
     if count == 0:
         saved.pop("learner.count", None)

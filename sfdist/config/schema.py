@@ -21,6 +21,7 @@ from sfdist.config.values import (
     TestTasks,
     Text,
     kind_of,
+    or_auto,
 )
 
 CandidateChoice = Literal["task", "training", "both", "trusted", "routes"]
@@ -181,7 +182,7 @@ class GpiConfig(Section):
 
 
 class CollectorsConfig(Section):
-    count: Annotated[Natural, Field(le=10_000)] = 1
+    count: Annotated[int | Literal["auto"], or_auto(Annotated[Natural, Field(le=10_000)])] = 1
     cpus: Cpus = 0.5
     envs: Annotated[Count, Field(le=10_000)] = 32
     explore: Literal["epsilon", "rnd"] = "epsilon"
@@ -364,8 +365,9 @@ class Config(RunConfig):
 
     @property
     def collector_count(self) -> int:
-        """With a data set, `collectors.count` only says whether to use Ray."""
-        return 0 if self.data.path else self.collectors.count
+        """At the start. With a data set, `collectors.count` only says whether to use Ray."""
+        count = self.collectors.count
+        return 0 if self.data.path else self.replay.shards if count == "auto" else count
 
     @property
     def trace_steps(self) -> int:
@@ -419,7 +421,7 @@ class Config(RunConfig):
     @model_validator(mode="after")
     def _every_shard_is_fed(self) -> Self:
         is_fed_by_files = self.data.path and self.collectors.count
-        if self.replay.shards > max(self.collectors.count, 1) and not is_fed_by_files:
+        if self.replay.shards > max(self.collector_count, 1) and not is_fed_by_files:
             raise ValueError(
                 f"replay.shards: {self.replay.shards} shards need as many collectors, "
                 f"but collectors.count is {self.collectors.count}"

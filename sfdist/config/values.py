@@ -14,6 +14,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
     ValidationError,
     WrapValidator,
     model_validator,
@@ -126,6 +127,12 @@ def _distribution_or_list(value: Any, as_list: Callable[[Any], Any]) -> Any:
             raise ValueError(f"must be sphere, simplex, a list of tasks or its file, not {value}")
         return value
     return as_list(value)
+
+
+def or_auto(kind: Any) -> PlainValidator:
+    """A union would give an error for each of its two sides."""
+    validate = TypeAdapter(kind).validate_python
+    return PlainValidator(lambda value: value if value == "auto" else validate(value))
 
 
 def kind_of(*built_in: str) -> AfterValidator:

@@ -7,6 +7,9 @@ a dead actor and be printed twice.
 import contextlib
 import os
 import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -14,6 +17,7 @@ import numpy as np
 import ray
 import torch
 from ray import cloudpickle
+from ray.exceptions import RayError
 
 from sfdist.agent.saved import Snapshot
 from sfdist.base import callables
@@ -23,7 +27,10 @@ from sfdist.base.watchdog import clock, watchdog
 from sfdist.data.batch import Batch
 from sfdist.data.replay import Replay
 from sfdist.data.transitions import Rollout, RolloutReport, Transitions
+from sfdist.distributed.sizing import RolloutCost
+from sfdist.evaluation.evaluator import Evaluator
 from sfdist.evaluation.judge import Findings
+from sfdist.evaluation.player import Outcome, Share
 from sfdist.storage.checkpoint import Digests, Draft
 from sfdist.training.plan import Plan
 
@@ -87,20 +94,28 @@ class CollectorActor:
     def start(
         self, pickled_plan: Pickled[Plan], index: int, after_steps: int, receivers: list[Handle]
     ) -> None:
-        plan = _watched(pickled_plan.load())
+        self._plan = plan = _watched(pickled_plan.load())
         self._collector = plan.collector(index, after_steps)
         self._receivers, self._timeout_s = receivers, plan.config.timeout_s
 
     def collect(
         self, key: RolloutKey, steps: int, version: int, snapshot: Snapshot | None
-    ) -> RolloutReport:
+    ) -> tuple[RolloutReport, RolloutCost]:
         """Returns once its receivers hold the steps, so no queue can grow between them."""
         if snapshot is not None:
             self._collector.load_weights(snapshot.weights, version)
+        began, cpu_began = time.perf_counter(), time.process_time()
         with watchdog(self._timeout_s):
             rollout, report = self._collector.collect(steps)
+        cost = RolloutCost(time.perf_counter() - began, time.process_time() - cpu_began)
         ray.get([each.receive.remote(key, rollout) for each in self._receivers])
-        return report
+        return report, cost
+
+    def play(self, share: Share) -> list[Outcome]:
+        """Once it has collected its last, its CPU serves the final evaluation."""
+        self._collector.close()
+        with watchdog(self._timeout_s), contextlib.closing(self._plan.player()) as player:
+            return player.play_for_another(share)
 
 
 class EvaluatorActor:
@@ -113,7 +128,11 @@ class EvaluatorActor:
         self._shards, self._labelled_steps = shards, plan.labelled_steps
         self._rng = stream(plan.config.seed, "labelled")
 
-    def evaluate(self, snapshot: Snapshot, final: bool, shard_sizes: list[int]) -> Findings:
+    def evaluate(
+        self, snapshot: Snapshot, final: bool, shard_sizes: list[int], helpers: Sequence[Handle]
+    ) -> Findings:
+        if isinstance(self._evaluator, Evaluator):
+            self._evaluator.helpers = [partial(_ask, each) for each in helpers]
         shares = shares_of(self._labelled_steps, self._shards, shard_sizes, self._rng)
         parts = ray.get([shard.peek.remote(n, self._rng.spawn(1)[0]) for shard, n in shares])
         labelled = None
@@ -121,6 +140,18 @@ class EvaluatorActor:
             labelled = Transitions.concatenate(parts)[self._rng.permutation(self._labelled_steps)]
         with watchdog(self._timeout_s):
             return self._evaluator.evaluate(snapshot, final, labelled)
+
+
+def _ask(collector: Handle, share: Share) -> Callable[[], list[Outcome] | None]:
+    played = collector.play.remote(share)
+
+    def wait() -> list[Outcome] | None:
+        """After any failure the evaluator plays the share itself, and meets what is to be met."""
+        with contextlib.suppress(RayError):
+            return ray.get(played)
+        return None
+
+    return wait
 
 
 def _watched(plan: Plan) -> Plan:

@@ -14,7 +14,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import services
+from ray._private import services, state
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
@@ -113,6 +113,11 @@ def present_nodes() -> list[Node]:
     return [Node(node.get("CPU", 0), node.get("GPU", 0)) for node in present]
 
 
+def free_cpus() -> list[float]:
+    """Of each node."""
+    return [free.get("CPU", 0) for free in state.available_resources_per_node().values()]
+
+
 def has_cpus() -> bool:
     """A cluster of a head alone may have none to reserve."""
     return any(node.cpus >= 1 for node in present_nodes()) or has_autoscaler()
@@ -156,10 +161,11 @@ def check_fit(config: Config, nodes: list[Node], resumes: bool = False) -> None:
         free[free.index(chosen)] -= learner.cpus
     wanted = min(config.collector_count, 1) if resumes else config.collector_count
     if collectors.cpus and wanted > (places := sum(map(room, free))):
+        reserved = config.collector_count * collectors.cpus + learner.count * learner.cpus
         raise InputError(
             f"collectors.count={collectors.count} at collectors.cpus={collectors.cpus:g} each, "
             f"with {learner.count} learner(s) at learner.cpus={learner.cpus:g}, reserves "
-            f"{collectors.count * collectors.cpus + learner.count * learner.cpus:g} CPUs. The "
+            f"{reserved:g} CPUs. The "
             f"cluster has {total:g} CPUs, with room for {places:g} such collectors. Lower one of "
             "these keys, or set collectors.count=0 to run in one process"
         )

@@ -15,17 +15,21 @@ from sfdist.base.errors import Fault
 from sfdist.base.paths import Location
 from sfdist.data.transitions import RolloutReport
 from sfdist.distributed import cluster
-from sfdist.distributed.actors import RolloutKey
+from sfdist.distributed.actors import Handle, RolloutKey
 from sfdist.distributed.calls import Calls, FaultLog, Timeouts
 from sfdist.distributed.learners import LearnerGroup
 from sfdist.distributed.pools import ActorPool, CollectorPool, RemoteEvaluator
 from sfdist.distributed.replays import InLearners, Replays, Shards, fits_in_learners
+from sfdist.distributed.sizing import Costs, RolloutCost
 from sfdist.evaluation.judge import Findings
+from sfdist.tracking.console import say
 from sfdist.training.plan import Plan
 from sfdist.training.recording import Recorder
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.saving import Saver, Stop
 from sfdist.training.trainer import LearnerReport
+
+_LONG_EVALUATION_S = 10  # a helper takes some seconds to begin
 
 
 class _Published(NamedTuple):
@@ -46,6 +50,9 @@ class Driver:
             cluster.needs_of(config, device, reserved_collectors), group
         )
         self._saved = self.pacer.steps, self.pacer.updates
+        self._costs, self._sizes = Costs(pool.plan.step_s), pool.plan.rollout_sizes
+        # A sweep's trial keeps to what it has reserved, as the other CPUs are its siblings'.
+        self._may_grow = config.collectors.count == "auto" and not (group or config.data.path)
 
     def start(self, run_dir: Location) -> None:
         """Returns when learning can begin. The evaluator and later collectors join when ready."""
@@ -67,6 +74,7 @@ class Driver:
         self._evaluator = RemoteEvaluator(pool, self._replays.holders)
         for index in range(1, collectors):
             self._collectors.add(index)
+        self._size_rollouts()
 
     def run(self, recorder: Recorder, saver: Saver, stop: Stop) -> tuple[Snapshot, Findings]:
         self._recorder, self._saver, self._stop = recorder, saver, stop
@@ -82,7 +90,8 @@ class Driver:
         final: list[Findings] = []
         while not final:
             if self._evaluator.is_idle:
-                self._evaluator.evaluate(snapshot, True, self._replays.sizes, final.append)
+                sizes, helpers = self._replays.sizes, self._helpers()
+                self._evaluator.evaluate(snapshot, True, sizes, final.append, helpers)
             self._calls.settle_one()
         return snapshot, final[0]
 
@@ -98,6 +107,33 @@ class Driver:
             learned = partial(self._on_learned, pacer.clock)
             self._learners.train(updates, self._replays.block(updates), self._has_reader(), learned)
         self._collectors.hand_out_work(weights, version, self._on_collected)
+
+    def _size_rollouts(self) -> None:
+        if collectors := len(self._collectors):
+            self.pacer.pace = self._sizes.pace(self.pacer.pace, collectors, self._costs.step_s)
+
+    def _add_collectors(self) -> None:
+        """For `collectors.count=auto`, once."""
+        costs, present, pace = self._costs, len(self._collectors), self.pacer.pace
+        needed = max(costs.collectors_needed(pace.total_updates / pace.total_steps), present)
+        room = costs.room(present, self._plan.config.collectors.cpus, cluster.free_cpus())
+        say(
+            f"Using {min(needed, room):,} collector(s). A step takes {1000 * costs.step_s:.3g} ms "
+            f"and an update {1000 * costs.update_s:.3g} ms, so the learner can use {needed:,}, "
+            f"and the cluster has room for {room:,}."
+        )
+        for index in range(present, min(needed, room)):
+            self._collectors.add(index)
+        self._may_grow = False
+        self._size_rollouts()
+
+    def _helpers(self) -> list[Handle]:
+        """The collectors, if the final evaluation may be long enough to gain from them."""
+        if not (idle := self._collectors.idle):
+            return []
+        suite = self._plan.suite
+        steps = len(suite.labels) * suite.episodes * self._plan.factory.time_limit
+        return idle if steps * self._costs.step_s > _LONG_EVALUATION_S else []
 
     def _has_reader(self) -> bool:
         """Whether anyone will read the weights after the block that has just been granted."""
@@ -122,13 +158,18 @@ class Driver:
         self._saved = progress.env_steps, progress.updates
         self._calls.excuse(time.monotonic() - started)
 
-    def _on_collected(self, key: RolloutKey, report: RolloutReport) -> None:
+    def _on_collected(self, key: RolloutKey, report: RolloutReport, cost: RolloutCost) -> None:
         self.pacer.steps += report.steps
+        self._costs.collected(cost, report.steps, has_weights=report.weights_version > 0)
+        self._size_rollouts()
+        if self._may_grow and self._costs.are_known:
+            self._add_collectors()
         self._replays.collected(key, report.steps)
         self._recorder.collected(report)
 
     def _on_learned(self, env_steps: int, weights: Any, report: LearnerReport) -> None:
         self.pacer.updates += report.updates
+        self._costs.learned(report)
         if weights is not None:
             self._published = _Published(weights, env_steps, self.pacer.updates)
 
@@ -155,7 +196,7 @@ class Supervisor:
         self.device = cluster.learner_device(plan.config)
         self._plan, self._run_dir, self._group = plan, run_dir, group
         self._timeouts = Timeouts(plan.config.timeout_s)
-        self._timeouts.foresee("rollout", plan.step_s * plan.pace.rollout_steps)
+        self._timeouts.foresee("rollout", plan.step_s * plan.config.collectors.envs)
         self._faults = FaultLog(plan.config.length)
         self._driver = self._new_driver()
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,12 +14,13 @@ from sfdist.data.transitions import RolloutReport
 from sfdist.distributed.actors import CollectorActor, EvaluatorActor, Handle, Pickled, RolloutKey
 from sfdist.distributed.calls import Calls, FaultLog, Timeouts
 from sfdist.distributed.cluster import Reservation
+from sfdist.distributed.sizing import RolloutCost
 from sfdist.evaluation.judge import Findings
 from sfdist.training.pacing import Pacer
 from sfdist.training.plan import Plan
 
 _WHO = "the evaluator"
-Collected = Callable[[RolloutKey, RolloutReport], None]
+Collected = Callable[[RolloutKey, RolloutReport, RolloutCost], None]
 
 
 class ActorPool:
@@ -81,6 +82,13 @@ class CollectorPool:
         self._idle: list[int] = []
         self._last_had_one = time.monotonic()
 
+    def __len__(self) -> int:
+        return len(self._actors)
+
+    @property
+    def idle(self) -> list[Handle]:
+        return [self._actors[index] for index in self._idle]
+
     def add(self, index: int) -> None:
         pool, who = self._pool, f"collector {index}"
         spread = {"num_cpus": pool.plan.config.collectors.cpus, "scheduling_strategy": "SPREAD"}
@@ -119,9 +127,9 @@ class CollectorPool:
         self._versions[index] = 0
         self._idle.append(index)
 
-    def _on_collected(self, key: RolloutKey, then: Collected, report: RolloutReport) -> None:
+    def _on_collected(self, key: RolloutKey, then: Collected, result: Any) -> None:
         self._idle.append(key.collector)
-        then(key, report)
+        then(key, *result)
 
     def _on_fault(self, index: int, steps: int, fault: Fault) -> None:
         self._versions.pop(index, None)
@@ -139,14 +147,19 @@ class RemoteEvaluator:
         self._add()
 
     def evaluate(
-        self, snapshot: Any, final: bool, shard_sizes: list[int], then: Callable[[Findings], None]
+        self,
+        snapshot: Any,
+        final: bool,
+        shard_sizes: list[int],
+        then: Callable[[Findings], None],
+        helpers: Sequence[Handle] = (),
     ) -> None:
         """If it fails, `then` is not called, and a new evaluator becomes idle.
 
         It has no deadline, as it may be of any length. The actor's watchdog times each step.
         """
         self.is_idle, evaluated = False, partial(self._on_evaluated, then)
-        evaluation = self._actor.evaluate.remote(snapshot, final, shard_sizes)
+        evaluation = self._actor.evaluate.remote(snapshot, final, shard_sizes, helpers)
         self._pool.calls.expect(evaluation, "an evaluation", math.inf, evaluated, self._on_fault)
 
     def _add(self) -> None:

@@ -1,5 +1,6 @@
 """A suite's test episodes, played on a batch of environments. Another party picks the actions."""
 
+import itertools
 import random
 from collections import deque
 from contextlib import AbstractContextManager
@@ -45,7 +46,9 @@ class Episodes:
         attempts: list[Attempt],
         choice: CandidateChoice,
         count: int,
+        tasks: slice = slice(None),
     ) -> None:
+        self._places = list(itertools.product(range(len(attempts))[tasks], range(count)))
         self._envs, self._model, self._suite = envs, model, suite
         self._attempts, self.candidates, self._weights = attempts, choice, suite.weights
         self.carry = model.blank(len(envs))  # whoever picks the actions updates it in place
@@ -62,7 +65,7 @@ class Episodes:
         return not self._running
 
     def start(self) -> None:
-        self._waiting, self._running = deque(np.ndindex(self.played.predicted.shape)), {}
+        self._waiting, self._running = deque(self._places), {}
         self.obs[:] = np.zeros(1, self.obs.dtype)  # or earlier play would change the rounding
         self._begin_episodes()
 

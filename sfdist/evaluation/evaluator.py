@@ -1,12 +1,11 @@
-"""Plays a suite's episodes, several at a time, and scores them. A subclass picks the actions."""
+"""Has a suite's episodes played, here or with helpers, and scores them."""
 
-from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from sfdist.agent.model import ModelSpec, build_model
 from sfdist.agent.planner import why_not_planned
 from sfdist.agent.policy import unit
 from sfdist.agent.region import is_outside
@@ -15,8 +14,6 @@ from sfdist.base.seeding import repeatable_torch, stream
 from sfdist.config.schema import CandidateChoice
 from sfdist.data.observations import masks_of
 from sfdist.data.transitions import Transitions
-from sfdist.envs.batch import EnvBatch
-from sfdist.envs.factory import EnvFactory
 from sfdist.envs.inspection import is_random
 from sfdist.envs.optima import solvable_mdp
 from sfdist.evaluation.accuracy import psi_check
@@ -24,18 +21,22 @@ from sfdist.evaluation.ceiling import exact_gpi_returns
 from sfdist.evaluation.diagnosis import drowned_tasks, why_not_learned
 from sfdist.evaluation.episodes import Episodes
 from sfdist.evaluation.judge import Judge
+from sfdist.evaluation.player import Outcome, Round, Share, SuitePlayer
 from sfdist.evaluation.scores import Evaluation, Front, Played, scores
-from sfdist.evaluation.suite import Attempt, Suite, suite_optima
+from sfdist.evaluation.suite import Attempt, suite_optima
 from sfdist.methods.baselines import PerTaskModel
 
-_MOST_ENVS = 50
-_MOST_BYTES = 2**27  # of the observations in the episodes that are under way
 _RANDOM_EPISODES = 50  # enough to tell an agent from chance
+# Another process begins to play a share. The result waits for it, and is None if it was lost.
+Helper = Callable[[Share], Callable[[], list[Outcome] | None]]
 
 
 class Evaluator(Judge):
-    def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
-        self._model, self._factory, self._suite = build_model(spec), factory, suite
+    def __init__(self, player: SuitePlayer) -> None:
+        self._player, self._model = player, player.model
+        spec, factory, suite = player.model.spec, player.factory, player.suite
+        self._factory, self._suite = factory, suite
+        self.helpers: Sequence[Helper] = ()
         others: list[CandidateChoice] = ["training", "both"]
         others += ["trusted"] if spec.region else []
         if spec.env.is_continuous or spec.plans:  # they are slow to play, and seldom better
@@ -46,23 +47,12 @@ class Evaluator(Judge):
         varies = is_random(factory)
         self._is_random = self._optima.source != "front" or varies
         self._curve_episodes = min(2 if varies else 1, suite.episodes)  # two give an error
-        self._front_suite, self._front_optima = suite, self._optima
-        if suite.reference_point is not None and varies:
-            # From starts of their own, the front would be the tasks that had the easiest.
-            self._front_suite = replace(suite, shares_starts=True)
-            self._front_optima = suite_optima(self._front_suite, factory, spec.gamma)
-        affordable = _MOST_BYTES // (spec.env.observations.dtype.itemsize * factory.time_limit)
-        most = 1 if factory.config.single_instance else _MOST_ENVS
-        count = min(most, max(affordable, 1), len(suite.labels) * suite.episodes)
-        self._envs: EnvBatch = (  # single ones give each episode the start that its optimum is for
-            factory.make_list(spec.env, count)
-            if factory.has_single_form
-            else factory.make_batch(spec.env, count, suite.reset_seed(0, 0))
-        )
-
-    @abstractmethod
-    def _play(self, episodes: Episodes) -> None:
-        """Start them, and step them with the model's actions until they are over."""
+        # From starts of their own, the front would be the tasks that had the easiest.
+        self._front_shares_starts = suite.reference_point is not None and varies
+        self._front_optima = self._optima
+        if self._front_shares_starts:
+            shared = replace(suite, shares_starts=True)
+            self._front_optima = suite_optima(shared, factory, spec.gamma)
 
     def evaluate(
         self, snapshot: Snapshot, final: bool, labelled: Transitions | None = None
@@ -72,19 +62,20 @@ class Evaluator(Judge):
         model.load_weights(snapshot.weights)
         with repeatable_torch(seed=0, threads=1):
             attempts = self._suite.attempts(model, labelled)
-            episodes = {c: self._episodes(attempts, c, count) for c in self.choices}
-            for each in episodes.values():
-                self._play(each)
-            own, inside = episodes[model.spec.candidates], self._is_inside(attempts)
+            rounds, own_round = list(map(Round, self.choices)), Round(model.spec.candidates)
+            front_round = own_round._replace(shares_starts=self._front_shares_starts)
+            rounds = list(dict.fromkeys([*rounds, front_round]))
+            outcomes = self._play(attempts, Share(snapshot, labelled, rounds, count, slice(None)))
+            own, inside = outcomes[own_round], self._is_inside(attempts)
             failure = self._failure(own, attempts, inside) if final and inside.any() else None
-            errors, front = self._psi_errors(), self._front(own, attempts, count)
+            errors, front = self._psi_errors(), self._front(outcomes[front_round].played)
         outside = f"{(~inside).sum()} of the {len(inside)} test tasks lie {model.spec.outside_text}"
         drowned = final and self._drowned(own.played)
         return Evaluation(
             snapshot.env_steps,
             self._suite.labels,
             self._optima,
-            {choice: each.played for choice, each in episodes.items()},
+            {choice: outcomes[Round(choice)].played for choice in self.choices},
             model.spec.candidates,
             errors,
             [attempt.fit for attempt in attempts if attempt.fit],
@@ -101,35 +92,38 @@ class Evaluator(Judge):
         )
 
     def close(self) -> None:
-        self._envs.close()
+        self._player.close()
 
-    def _episodes(self, attempts: list[Attempt], choice: CandidateChoice, count: int) -> Episodes:
-        return Episodes(self._envs, self._model, self._suite, attempts, choice, count)
+    def _play(self, attempts: list[Attempt], whole: Share) -> dict[Round, Outcome]:
+        """The tasks are dealt out. Their episodes have their own seeds, whoever plays them."""
+        count = min(1 + len(self.helpers), len(attempts))
+        own, *others = (whole._replace(tasks=slice(i, None, count)) for i in range(count))
+        begun = [helper(share) for helper, share in zip(self.helpers, others, strict=False)]
+        outcomes = self._player.play(attempts, own)
+        for wait, share in zip(begun, others, strict=True):
+            pairs = zip(outcomes, wait() or self._player.play(attempts, share), strict=True)
+            outcomes = [ours.joined(theirs, share.tasks) for ours, theirs in pairs]
+        return dict(zip(whole.rounds, outcomes, strict=True))
 
-    def _front(self, own: Episodes, attempts: list[Attempt], count: int) -> Front | None:
-        suite, optima, choice = (
-            self._front_suite,
-            self._front_optima.values,
-            self._model.spec.candidates,
-        )
+    def _front(self, played: Played) -> Front | None:
+        suite, optima = self._suite, self._front_optima.values
         if suite.reference_point is None:
             return None
-        if suite.shares_starts:
-            self._play(own := Episodes(self._envs, self._model, suite, attempts, choice, count))
-            if count < suite.episodes:  # the optima are for all the starts
-                optima = np.full_like(optima, np.nan)
-        return Front(own.played.cumulants, optima, suite.reference_point)
+        if self._front_shares_starts and played.predicted.shape[1] < suite.episodes:
+            optima = np.full_like(optima, np.nan)  # they are for all the starts
+        return Front(played.cumulants, optima, suite.reference_point)
 
-    def _failure(self, own: Episodes, attempts: list[Attempt], inside: np.ndarray) -> str | None:
+    def _failure(self, own: Outcome, attempts: list[Attempt], inside: np.ndarray) -> str | None:
         """Why the agent seems not to have learned even the tasks `inside` its trained region."""
 
         def lead_over_chance() -> np.ndarray:
             returns, rng = own.played.discounted, stream(0, "random actions")
             count = min(returns.shape[1], max(_RANDOM_EPISODES // len(attempts), 1))
-            aimless, actions = self._episodes(attempts, "task", count), self._model.spec.env.actions
+            envs, actions = self._player.envs, self._model.spec.env.actions
+            aimless = Episodes(envs, self._model, self._suite, attempts, "task", count)
             aimless.start()
             while not aimless.is_over:
-                aimless.step(actions.random_legal(rng, len(self._envs), masks_of(aimless.obs)))
+                aimless.step(actions.random_legal(rng, len(envs), masks_of(aimless.obs)))
             return (returns[:, :count] - aimless.played.discounted)[inside]
 
         optima = self._optima

@@ -200,6 +200,10 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
     config, env = plan.config, plan.spec.env
     count = config.collectors.count
     where = f"{count} Ray collector(s)" if count else "one process"
+    if count == "auto":
+        where = "as many Ray collectors as it can use"
+    if not plan.data and plan.factory.is_batched:
+        where += f", stepping batches of {config.collectors.envs:,},"
     learners = f"{config.learner.count} learners" if config.learner.count > 1 else "the learner"
     if plan.data:
         where = "Ray" if count else where

@@ -102,7 +102,9 @@ class Method(nn.Module):
         self.steps: list[Step] = []
         self.slow_copies: list[SlowCopy] = []
         self.gamma = model.spec.discount
-        self.learning_rate, self.target_rate = _rates(run.config)
+        self.learning_rate = self.scaled_rate(run.config.learner.learning_rate)
+        self.features_rate = self.scaled_rate(run.config.features.learning_rate)
+        self.target_rate = self.scaled_target_rate(run.config.learner.target_rate)
         epsilon_range = 10 if model.spec.env.is_continuous else 20
         self.play = Play(run.config.collectors.redraw, epsilon_range)
         self.tasks = self.played_tasks(run.config, model)
@@ -138,6 +140,15 @@ class Method(nn.Module):
     def candidates(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A collector's z, from fresh tasks [envs, n, d] of which each row's first is played."""
         return unit(tasks)
+
+    def scaled_rate(self, rate: float) -> float:
+        """A batch k times as large has sqrt(k) times less noise (Malladi et al. 2022, for Adam)."""
+        return rate * _times_the_reference(self.config) ** 0.5
+
+    def scaled_target_rate(self, rate: float) -> float:
+        """A batch k times as large is as k updates for a target."""
+        times = _times_the_reference(self.config)
+        return rate if times == 1 else 1 - (1 - rate) ** times
 
     def slow_copy(self, network: Network, rate: float | None = None) -> Network:
         """A copy that moves this share of the way to the network in each update."""
@@ -178,13 +189,7 @@ class Companion(Method):
         return batch
 
 
-def _rates(config: Config) -> tuple[float, float]:
-    """A batch k times as large is as k updates for the target, and has sqrt(k) times less noise.
-
-    The square root is the rule for Adam (Malladi et al. 2022).
-    """
-    learner = config.learner
-    if learner.reference_batch_size is None:
-        return learner.learning_rate, learner.target_rate
-    times = learner.batch_size / learner.reference_batch_size
-    return learner.learning_rate * times**0.5, 1 - (1 - learner.target_rate) ** times
+def _times_the_reference(config: Config) -> float:
+    return config.learner.batch_size / (
+        config.learner.reference_batch_size or config.learner.batch_size
+    )

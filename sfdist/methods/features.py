@@ -30,7 +30,7 @@ class FeatureLearning(Companion):
     def __init__(self, model: Model, run: Run) -> None:
         super().__init__(model, run)
         self.register_buffer("is_slowed", torch.tensor(False))
-        phi, rate = self.model.features, self.config.features.learning_rate
+        phi, rate = self.model.features, self.features_rate
         adam = partial(Step, weight_decay=_WEIGHT_DECAY, optimiser="adam")
         self.steps = [
             adam("features", self.loss, self._learning(), rate, start=0, stop=self._freeze())

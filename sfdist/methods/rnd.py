@@ -36,6 +36,7 @@ class Rnd(Companion):
         self.play = replace(self.play, seeker_every=1)  # where it is the only method
         updates_per_step = self.config.replay.samples_per_insert / self.config.learner.batch_size
         self._every = max(round(self.steps_per_update * updates_per_step), 1)
+        self._target_rate = self.scaled_target_rate(_TARGET_RATE) / self._every
         self.random, self.predictor = self._network().requires_grad_(False), self._network()
         distilled: list[Any] = [self.predictor, self.random]  # whose encoders both keep moments
         self.steps = [self._step("novelty", self.novelty_loss, distilled), *self._policy_steps()]
@@ -51,13 +52,13 @@ class Rnd(Companion):
         return (value - self._return(batch, best)).square().mean()
 
     def _policy_steps(self) -> list[Step]:
-        self.target = self.slow_copy(self.model.explorer, _TARGET_RATE / self._every)
+        self.target = self.slow_copy(self.model.explorer, self._target_rate)
         step = self._step("explorer", self.value_loss, [self.model.explorer])
         return [replace(step, optimiser="soap")]  # one action changes a value very little
 
     def _step(self, name: str, loss: Any, weights: list[Any], every: int = 1) -> Step:
-        every *= self._every
-        return Step(name, loss, weights, _RATE, every, 0, optimiser="adam", schedule=ConstantRate)
+        rate, every = self.scaled_rate(_RATE), every * self._every
+        return Step(name, loss, weights, rate, every, 0, optimiser="adam", schedule=ConstantRate)
 
     @torch.no_grad()
     def _return(self, batch: Batch, next_value: Tensor) -> Tensor:
@@ -104,7 +105,7 @@ class ContinuousRnd(Rnd):
         explorer = self.model.explorer
         inputs = explorer.width + self.model.spec.env.actions.size
         self.critics = nn.ModuleList(Perceptron(inputs, HIDDEN, 1) for _ in range(TWINS))
-        self.target = self.slow_copy(self.critics, _TARGET_RATE / self._every)
+        self.target = self.slow_copy(self.critics, self._target_rate)
         return [
             self._step("explorer_critics", self.value_loss, [self.critics, explorer.encoder]),
             self._step("explorer", self.actor_loss, [explorer.head], every=2),

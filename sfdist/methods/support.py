@@ -14,7 +14,9 @@ class SupportLearning(Companion):
 
     def __init__(self, model: Model, run: Run) -> None:
         super().__init__(model, run)
-        step = Step("support", self.loss, [model.support], _RATE, every=2, start=0)
+        step = Step(
+            "support", self.loss, [model.support], self.scaled_rate(_RATE), every=2, start=0
+        )
         step.weight_decay, step.optimiser = _WEIGHT_DECAY, "soap"
         self.steps = [step]
 

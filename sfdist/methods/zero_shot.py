@@ -65,7 +65,6 @@ class ZeroShot(Method):
     def __init__(self, model: Model, run: Run) -> None:
         super().__init__(model, run)
         self.updates_per_batch = self.settings.updates_per_batch
-        self.features_rate = self.config.features.learning_rate
         self.target_psi = self.slow_copy(model.psi)
         self.steps = self.own_steps()
         if isinstance(model, ActorModel):

@@ -22,6 +22,7 @@ from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.envs.factory import EnvFactory
 from sfdist.evaluation.episodes import Episodes
 from sfdist.evaluation.evaluator import Evaluator
+from sfdist.evaluation.player import SuitePlayer
 from sfdist.evaluation.suite import Suite
 from sfdist.nets.memory import Carry
 from sfdist.rllib.module import GPIModule
@@ -31,11 +32,16 @@ _STEPS_PER_EPISODE = 64  # the runner holds every step of an episode, so it is g
 
 class RLlibEvaluator(Evaluator):
     def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
+        super().__init__(RLlibPlayer(spec, factory, suite))
+
+
+class RLlibPlayer(SuitePlayer):
+    def __init__(self, spec: ModelSpec, factory: EnvFactory, suite: Suite) -> None:
         super().__init__(spec, factory, suite)
-        self._batch = _EpisodeBatch(spec, self._model.features.dim, len(self._envs))
+        self._batch = _EpisodeBatch(spec, self.model.features.dim, len(self.envs))
         self._runner = _build_runner(spec, self._batch)
         self._module = cast(_BatchGPIModule, self._runner.module)
-        self._module.model = self._model
+        self._module.model = self.model
 
     def close(self) -> None:
         self._runner.stop()

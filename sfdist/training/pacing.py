@@ -1,15 +1,19 @@
 """Holds samples per insert by deciding who may work next. Reads no clock."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from sfdist.config.schema import Config
 
 BLOCKS_IN_FLIGHT = 2  # the learner starts one block while the driver hears of the last
 MOST_UPDATES_IN_BLOCK = 32
 _MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should weigh
-_STEPS_PER_ENV_IN_ROLLOUT, _MOST_STEPS_PER_ENV = 16, 64
+_ROUNDS_IN_ROLLOUT = 16  # steps of each environment, in one process
+_ROLLOUT_S = 0.5  # on Ray, where a call costs milliseconds whatever its size
+_SHARE_OF_TIMEOUT = 0.05  # that a rollout may be meant to take
 _FEWEST_LONG_CALLS = 100  # for each actor, in a run and in the steps that a shard holds
+_SHARE_IN_FLIGHT = 0.25  # of the replay
 _WARMUP_STEPS = 5000
 
 
@@ -29,11 +33,38 @@ class Pace:
         return self.collectors * self.rollout_steps + (BLOCKS_IN_FLIGHT + 1) * block_steps
 
 
+@dataclass(frozen=True)
+class RolloutSizes:
+    """On Ray a rollout is sized by its cost, so that the driver's work follows time, not steps."""
+
+    round_steps: int  # one of each environment
+    most_steps: int  # for a message and for a shard
+    most_in_flight: int  # over all collectors, or they would play a stale policy
+    seconds: float
+
+    @classmethod
+    def of(cls, config: Config, row_bytes: int, shard_capacity: int) -> Self:
+        in_flight = min(
+            config.total_steps // _FEWEST_LONG_CALLS,
+            int(_SHARE_IN_FLIGHT * shard_capacity * config.replay.shards),
+            _between_agents(config),
+        )
+        seconds = min(_ROLLOUT_S, _SHARE_OF_TIMEOUT * (config.timeout_s or math.inf))
+        most = _most_rollout_steps(config, row_bytes, shard_capacity)
+        return cls(config.collectors.envs, most, in_flight, seconds)
+
+    def pace(self, pace: Pace, collectors: int, step_s: float) -> Pace:
+        fresh = max(self.most_in_flight // (collectors * self.round_steps), _ROUNDS_IN_ROLLOUT)
+        rounds = max(int(min(self.seconds / max(step_s * self.round_steps, 1e-9), fresh)), 1)
+        steps = min(rounds * self.round_steps, self.most_steps)
+        return replace(pace, rollout_steps=steps, collectors=collectors)
+
+
 class Pacer:
-    """Work is granted, then reported done. A grant of 0 means wait."""
+    """Work is granted, then reported done. A grant of 0 means wait. `pace` may be resized."""
 
     def __init__(self, pace: Pace, steps: int = 0, updates: int = 0) -> None:
-        self._pace = pace
+        self.pace = pace
         self.steps = self._steps_granted = steps
         self.updates = self.updates_granted = updates
 
@@ -44,10 +75,10 @@ class Pacer:
 
     @property
     def finished(self) -> bool:
-        return (self.steps, self.updates) == (self._pace.total_steps, self._pace.total_updates)
+        return (self.steps, self.updates) == (self.pace.total_steps, self.pace.total_updates)
 
     def grant_steps(self) -> int:
-        pace = self._pace
+        pace = self.pace
         learned_from = self.updates * pace.total_steps // pace.total_updates
         if self._steps_granted >= max(learned_from + pace.lead_steps, pace.warmup_steps):
             return 0
@@ -60,7 +91,7 @@ class Pacer:
         self._steps_granted -= steps
 
     def grant_updates(self) -> int:
-        pace = self._pace
+        pace = self.pace
         is_collected, earned = self.steps == pace.total_steps, pace.total_updates
         if not is_collected:
             earned = self.steps * pace.total_updates // pace.total_steps
@@ -82,9 +113,19 @@ def _affordable_call_steps(config: Config, shard_capacity: int) -> int:
     """A call on Ray costs milliseconds, so a long run makes longer ones, short of any deadline."""
     if not config.collectors.count or config.timeout_s:
         return 0
-    between_agents = config.checkpoint.agent_every_steps or config.total_steps
     steps = min(config.total_steps, shard_capacity) // _FEWEST_LONG_CALLS
-    return min(steps, between_agents // 2)  # a block can leave only one agent
+    return min(steps, _between_agents(config))
+
+
+def _between_agents(config: Config) -> int:
+    """The most steps of a call, as a block can leave only one agent."""
+    return (config.checkpoint.agent_every_steps or config.total_steps) // 2
+
+
+def _most_rollout_steps(config: Config, row_bytes: int, shard_capacity: int) -> int:
+    envs = config.collectors.envs
+    rounds = _MESSAGE_BYTES // (observations_in_a_row(config) * row_bytes) // envs
+    return min(envs * max(rounds, 1), shard_capacity // 2)
 
 
 def observations_in_a_row(config: Config) -> int:
@@ -107,11 +148,9 @@ def data_pace(config: Config, row_bytes: int) -> Pace:
 def pace_for(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
     envs, batch_size = config.collectors.envs, config.learner.batch_size
     rows_per_message = _MESSAGE_BYTES // (observations_in_a_row(config) * row_bytes)
-    collectors = max(config.collectors.count, 1)
     call_steps = _affordable_call_steps(config, shard_capacity)
-    rounds = max(call_steps // (collectors * envs), _STEPS_PER_ENV_IN_ROLLOUT)
-    rounds = min(rounds, _MOST_STEPS_PER_ENV, max(rows_per_message // envs, 1))
-    rollout_steps = min(envs * rounds, shard_capacity // 2)
+    most_steps = _most_rollout_steps(config, row_bytes, shard_capacity)
+    rollout_steps = min(envs * _ROUNDS_IN_ROLLOUT, most_steps)
     updates_per_step = config.replay.samples_per_insert / batch_size
     block_steps = max(rollout_steps, call_steps)
     block = min(
@@ -123,5 +162,5 @@ def pace_for(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
         warmup_steps=min(_WARMUP_STEPS, config.total_steps // 10, shard_capacity),
         rollout_steps=rollout_steps,
         block_updates=max(int(block), 1),
-        collectors=collectors,
+        collectors=max(config.collector_count, 1),
     )

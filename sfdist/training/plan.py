@@ -20,8 +20,10 @@ from sfdist.data.steps import Steps
 from sfdist.data.transitions import EnvSpec, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.inspection import inspect_or_refuse
+from sfdist.evaluation.evaluator import Evaluator
 from sfdist.evaluation.held_out import HeldOutJudge
 from sfdist.evaluation.judge import Judge
+from sfdist.evaluation.player import SuitePlayer
 from sfdist.evaluation.suite import Suite
 from sfdist.learning.graphs import CudaRecorder
 from sfdist.learning.learner import Learner
@@ -40,7 +42,7 @@ from sfdist.training.collector import Collector, build_collector
 from sfdist.training.fingerprint import fingerprint_and_change
 from sfdist.training.inputs import Inputs
 from sfdist.training.labelled import FreshlyLabelled, collect_labelled
-from sfdist.training.pacing import Pace, data_pace, pace_for
+from sfdist.training.pacing import Pace, RolloutSizes, data_pace, pace_for
 from sfdist.training.probe import Probe, World
 from sfdist.training.resolution import Resolved
 from sfdist.training.resources import Footprint, require_memory
@@ -216,11 +218,18 @@ class Plan:
             learner.capture_with(CudaRecorder())
         return learner
 
+    @property
+    def rollout_sizes(self) -> RolloutSizes:
+        return RolloutSizes.of(self.config, bytes_per_row(self.spec.env), self.shard_capacity)
+
+    def player(self) -> SuitePlayer:
+        from sfdist.rllib.evaluator import RLlibPlayer  # RLlib takes seconds to import
+
+        return RLlibPlayer(self.spec, self.factory, self.suite)
+
     def judge(self) -> Judge:
         if self.world or not self.data:
-            from sfdist.rllib.evaluator import RLlibEvaluator  # RLlib takes seconds to import
-
-            judge = RLlibEvaluator(self.spec, self.factory, self.suite)
+            judge = Evaluator(self.player())
             if (labelled := self.labelled) is not None:
                 return FreshlyLabelled(judge, lambda _: labelled)
             collect = partial(collect_labelled, self.config, self.spec, self.factory)

@@ -12,6 +12,7 @@ import toys
 from processes import actor_pids
 
 import sfdist
+from sfdist.distributed import driver
 from sfdist.distributed.cluster import Reservation
 from sfdist.distributed.driver import Driver
 
@@ -155,3 +156,30 @@ def test_the_launch_script_shows_an_environments_traceback_once(tmp_path):
     code, output = runs.python(runs.ROOT / "launch/usfa.py", *runs.SMALL, *ON_RAY, *faulty, env=env)
     assert code == 1
     assert output.count("Traceback") == output.count("RuntimeError: the gearbox jammed") == 1
+
+
+@pytest.mark.slow
+def test_a_slow_environment_gets_more_collectors_which_share_the_last_evaluation(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(driver, "_LONG_EVALUATION_S", 0)
+    (players := tmp_path / "players").mkdir()
+    slow = "env.id=batches:Sleepy", f"env.kwargs.folder={players}", "collectors.cpus=0.5"
+    settings = *slow, "total_steps=4000", "evaluation.episodes=3", "evaluation.every_steps=1e9"
+    summary = train(tmp_path / "run", *settings, "collectors.count=auto").summary
+    assert "Using 2 collector(s)" in "".join(capsys.readouterr())
+    runs.assert_one_history(tmp_path / "run", 4000)
+    plan = runs.plan(*settings)
+    resets = [set(map(int, path.read_text().split())) for path in players.iterdir()]
+    tested = [{plan.suite.reset_seed(task, n) for n in range(3)} for task in range(6)]
+    assert sum(any(each <= seeds for each in tested) for seeds in resets) == 3
+    alone = sfdist.evaluate(tmp_path / "run")
+    assert alone["eval/return"] == pytest.approx(summary["eval/return"])
+
+
+@pytest.mark.slow
+def test_a_batch_of_environments_reaches_the_actors(tmp_path):
+    settings = "env.id=batches:Climbs-v0", "env.action_mask=info:legal", "collectors.envs=100"
+    summary = train(tmp_path, *settings, "evaluation.tasks=[[0, -1]]", "total_steps=4001").summary
+    assert runs.steps_in_replay(tmp_path) == 4001
+    assert -0.9 <= summary["eval/undiscounted_return"] <= -0.8

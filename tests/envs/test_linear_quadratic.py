@@ -10,6 +10,7 @@ from sfdist.agent.model import build_model
 from sfdist.agent.saved import Snapshot
 from sfdist.envs.linear_quadratic import LinearQuadratic, Regulator
 from sfdist.evaluation.evaluator import Evaluator
+from sfdist.evaluation.player import SuitePlayer
 from sfdist.evaluation.suite import suite_optima
 
 GAMMA = 0.9
@@ -62,7 +63,7 @@ def optimal_evaluation(*settings):
     plan = runs.plan("env.id=sfdist/LinearQuadratic-v0", f"gamma={GAMMA}", *settings)
     env = LinearQuadratic(**plan.config.env.kwargs)
 
-    class Exact(Evaluator):
+    class Exact(SuitePlayer):
         def _play(self, episodes):
             episodes.start()
             gain = functools.cache(lambda *w: Regulator(env, np.array(w), GAMMA)._steady_gain())
@@ -70,7 +71,7 @@ def optimal_evaluation(*settings):
                 pairs = zip(episodes.obs["leaf0"], episodes.w, strict=True)
                 episodes.step(np.array([-gain(*w) @ x / env.bound for x, w in pairs]))
 
-    evaluator = Exact(plan.spec, plan.factory, plan.suite)
+    evaluator = Evaluator(Exact(plan.spec, plan.factory, plan.suite))
     return evaluator.evaluate(Snapshot(build_model(plan.spec).weights(), 0), final=True).metrics()
 
 

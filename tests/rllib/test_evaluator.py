@@ -7,7 +7,7 @@ import runs
 import torch
 
 import sfdist
-from sfdist.evaluation import evaluator as evaluator_module
+from sfdist.evaluation import player
 from sfdist.rllib.evaluator import RLlibEvaluator
 
 
@@ -20,7 +20,7 @@ def evaluate(plan, final=True):
 @pytest.mark.parametrize("env_id", ["toys:Nested-v0", "breakable-bottles-v0"])
 @pytest.mark.parametrize("envs", [25, 1])
 def test_rllib_returns_equal_a_plain_loop(env_id, envs, monkeypatch):
-    monkeypatch.setattr(evaluator_module, "_MOST_ENVS", envs)
+    monkeypatch.setattr(player, "_MOST_ENVS", envs)
     limits = ("env.max_episode_steps=12", "evaluation.episodes=5")
     plan = runs.plan(f"env.id={env_id}", "tasks.kind=simplex", "gamma=0.9", *limits)
     agent = sfdist.Agent(runs.random_snapshot(plan.spec).to_model(plan.spec), 0)
@@ -81,3 +81,17 @@ print(type(module).__name__, module.forward_inference({"obs": obs})["actions"].t
 """
     code, output = runs.python("-c", program, fork_run.run_dir / "rllib", cwd=tmp_path)
     assert (code, output.splitlines()[-1]) == (0, "GPIModule [8, 7]")
+
+
+def test_helpers_change_no_result_even_if_one_is_lost():
+    plan = runs.plan("env.id=orchard:Orchard-v0", "tasks.kind=simplex", "env.max_episode_steps=9")
+    snapshot, evaluator, shares = runs.random_snapshot(plan.spec), plan.judge(), []
+    alone = evaluator.evaluate(snapshot, final=True).metrics()
+
+    def helper(share):
+        shares.append(share.tasks)
+        return lambda: plan.player().play_for_another(share)
+
+    evaluator.helpers = [helper, lambda share: lambda: None, helper]
+    assert evaluator.evaluate(snapshot, final=True).metrics() == pytest.approx(alone)
+    assert shares == [slice(1, None, 4), slice(3, None, 4)]

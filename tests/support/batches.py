@@ -1,5 +1,9 @@
 """One environment as a single one, and as batches of each kind."""
 
+import os
+import time
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -101,6 +105,25 @@ class Climbs(VectorEnv):
 
     def info(self):
         return {"legal": self.given(legal(self.shown)), "paid": self.given(self.reward.copy())}
+
+
+class Sleepy(gym.Env):
+    """Slow, with little CPU. Each process notes its reset seeds in a file of its own."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def __init__(self, folder):
+        self.notes = Path(folder, str(os.getpid()))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        with self.notes.open("a") as notes:
+            print(seed, file=notes)
+        return 0, {}
+
+    def step(self, action):
+        time.sleep(0.005)
+        return action, [action, self.np_random.random()], self.np_random.random() < 0.2, False, {}
 
 
 def cart_poles(num_envs, batch_seed):

@@ -44,11 +44,20 @@ def actor_pids(kind):
 
 
 class Running:
-    def __init__(self, run_dir, *settings, cwd=ROOT / "tests/support", script="usfa", **variables):
+    def __init__(
+        self, run_dir, *settings, cwd=ROOT / "tests/support", script="usfa", on=(), **variables
+    ):
+        """`on` are the words that run a command on another host."""
         self.run_dir, self._log = run_dir, tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         with Path(self._log.name).open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, ROOT / f"launch/{script}.py", *settings, f"run_dir={run_dir}"],
+                [
+                    *on,
+                    sys.executable,
+                    ROOT / f"launch/{script}.py",
+                    *settings,
+                    f"run_dir={run_dir}",
+                ],
                 cwd=cwd,
                 env=os.environ | variables,
                 stdout=log,

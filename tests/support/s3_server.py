@@ -23,11 +23,11 @@ class Proxy(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self, store_port):
-        super().__init__(("127.0.0.1", 0), _Forwarder)
+    def __init__(self, store_port, host="127.0.0.1"):
+        super().__init__((host, 0), _Forwarder)
         self.store_port, self.outage, self.requests = store_port, None, []
         self.variables = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}",
+            "AWS_ENDPOINT_URL": f"http://{host}:{self.server_port}",
             "AWS_ACCESS_KEY_ID": KEY_ID,
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_REGION": "us-east-1",

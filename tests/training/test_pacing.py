@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import runs
@@ -33,6 +34,7 @@ def test_in_any_order_the_run_ends_exactly_and_holds_its_ratio(
             pacer.steps += collecting.pop(rng.randrange(len(collecting)))
         else:
             pacer.updates += learning.pop(0)
+        pacer.pace = replace(pace, rollout_steps=rng.randint(1, rollout))
         learned_from = pacer.updates * steps / pace.total_updates
         assert learned_from <= pacer.steps
         assert pacer.steps <= max(learned_from + pace.lead_steps, pace.warmup_steps) + rollout
@@ -40,19 +42,27 @@ def test_in_any_order_the_run_ends_exactly_and_holds_its_ratio(
 
 
 @pytest.mark.parametrize(
-    ("settings", "steps_per_env"),
+    ("settings", "step_s", "steps_per_env"),
     [
-        ("collectors.count=1 total_steps=2000", 16),
-        ("collectors.count=2 total_steps=16000", 20),
-        ("collectors.count=1 total_steps=1e6", 64),
-        ("collectors.count=1 total_steps=1e6 checkpoint.agent_every_steps=200", 25),
-        ("collectors.count=1 total_steps=1e6 replay.capacity=8000", 20),
-        ("collectors.count=1 total_steps=1e6 timeout_s=5", 16),
-        ("collectors.count=0 total_steps=1e6", 16),
+        ("total_steps=1e8", 1e-4, 1250),  # half a second of four environments
+        ("total_steps=1e8", 5e-3, 25),
+        ("total_steps=1e8", 10, 1),
+        ("total_steps=1e8 timeout_s=2", 1e-4, 250),
+        ("total_steps=2000", 1e-4, 16),
+        ("total_steps=1e5", 1e-4, 250),  # a hundredth of the run
+        ("total_steps=1e5 collectors.count=5", 1e-4, 50),
+        ("total_steps=1e8 checkpoint.agent_every_steps=200", 1e-4, 25),
+        ("total_steps=1e8 replay.capacity=8000", 1e-4, 500),
     ],
 )
-def test_only_a_long_run_on_ray_with_no_deadline_has_long_rollouts(settings, steps_per_env):
-    assert runs.plan(*settings.split()).pace.rollout_steps == 4 * steps_per_env
+def test_a_rollout_on_ray_is_sized_by_its_cost(settings, step_s, steps_per_env):
+    plan = runs.plan("collectors.count=1", *settings.split())
+    pace = plan.rollout_sizes.pace(plan.pace, plan.pace.collectors, step_s)
+    assert pace.rollout_steps == 4 * steps_per_env
+
+
+def test_a_rollout_in_one_process_reads_no_clock():
+    assert runs.plan("total_steps=1e6").pace.rollout_steps == 4 * 16
 
 
 @pytest.mark.parametrize(

@@ -69,3 +69,12 @@ class TrappedOrchard(orchard.Orchard):
 
 
 gym.register("TrappedOrchard-v0", TrappedOrchard, max_episode_steps=100)
+
+
+class SlowOrchard(orchard.Orchard):
+    def step(self, action):
+        time.sleep(0.005)
+        return super().step(action)
+
+
+gym.register("SlowOrchard-v0", SlowOrchard, max_episode_steps=100)

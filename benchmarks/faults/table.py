@@ -27,6 +27,7 @@ from benchmarks.results import Table
 from sfdist.base.s3_path import S3Path
 
 sys.path.append(str(ROOT / "tests/support"))
+from hosts import Host, three_hosts
 from processes import Running, actor_pids, is_gone, wait_until
 from s3_server import BUCKET, seaweedfs
 from wandb_stub import WandbStub
@@ -80,6 +81,13 @@ def score(name):
     agent, observations = sfdist.load(FOLDER / name), exact.orchard_observations()
     found = exact.agent_score(agent, exact.orchard_mdp(0.95), observations, tasks, tasks)
     return f"Score {found:.1%}"
+
+
+def fetched(name):
+    """The score of a run on S3."""
+    for key in (prefix := S3Path(BUCKET, name)).objects():
+        (prefix / key).download(FOLDER / name / key)
+    return score(name)
 
 
 def checksums(name):
@@ -152,11 +160,6 @@ def s3():
         places = {"XDG_CACHE_HOME": home, "PYTHONPATH": str(ROOT)}
         return Running(S3Path(BUCKET, name), *ORCHARD, cwd=home, **places)
 
-    def fetched(name):
-        for key in (prefix := S3Path(BUCKET, name)).objects():
-            (prefix / key).download(FOLDER / name / key)
-        return score(name)
-
     rng = random.Random(0)
     with seaweedfs(Path(tempfile.mkdtemp())) as store:
         os.environ.update(store.variables)
@@ -181,6 +184,41 @@ def s3():
         with begin("s3-two") as first, begin("s3-two") as second:
             codes = sorted(run.process.wait() for run in (first, second))
         table.row("On S3: two writers start at once", f"Exit codes {codes}. {fetched('s3-two')}")
+
+
+def hosts():
+    """Three network namespaces, with the run on S3. A partition cuts off the learner's host."""
+
+    def cut_for_a_while(host):
+        host.cut_off()
+        time.sleep(15)
+        host.heal()
+
+    faults = {
+        "no delay": (0, None),
+        "20 ms between them": (20, None),
+        "20 ms, and a partition of 15 s": (20, cut_for_a_while),
+        "20 ms, and a partition that never heals": (20, Host.cut_off),
+    }
+    settings = "env.id=orchard:Orchard-v0", "total_steps=2e5", "checkpoint.every_s=10"
+    settings += "collectors.count=2", "learner.cpus=1.5", "wandb.mode=disabled"
+    settings += "evaluation.episodes=1", "evaluation.num_tasks=20", "evaluation.every_steps=1e9"
+    with seaweedfs(Path(tempfile.mkdtemp())) as store:
+        os.environ.update(store.variables)
+        for name, (delay_ms, strike) in faults.items():
+            run_dir, cwd = S3Path(BUCKET, name), ROOT / "examples"
+            with (
+                three_hosts(store, delay_ms) as (head, workers, variables),
+                Running(run_dir, *settings, cwd=cwd, on=head.on, **variables) as run,
+            ):
+                if strike:
+                    run.wait_until(lambda run=run: run.saved_steps > 60_000, every_s=1)
+                    strike(next(host for host in workers if host.runs("Learner")))
+                noticed = run.finish(timeout_s=900).count("Warning: at step")
+            found, lines = fetched(name), rows(name)
+            seconds = max(line["wall_s"] for line in lines if "system/steps_per_s" in line)
+            rate = f"{lines[-1]['env_steps'] / seconds:,.0f} steps/s"
+            table.row(f"Three hosts: {name}", f"{found}; {rate}; {noticed} reported")
 
 
 @contextlib.contextmanager
@@ -334,7 +372,7 @@ def sweep():
     )
 
 
-asked = parser(__doc__, stops, kills, s3, nodes, damage, long, sweep).parse_args()
+asked = parser(__doc__, stops, kills, s3, hosts, nodes, damage, long, sweep).parse_args()
 for part in asked.parts:
     table = Table(f"faults-{part.__name__}", "Fault", "Outcome")
     part()

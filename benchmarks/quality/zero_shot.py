@@ -20,7 +20,6 @@ from benchmarks import exact, measured, ogbench_maze
 from benchmarks.common import parser, sweep
 from benchmarks.mazes import FAMILIES, Maze
 from benchmarks.results import Table, listed
-from sfdist.agent.policy import unit
 from sfdist.jobs.collect import collect
 from sfdist.storage.run_folder import read_json
 
@@ -165,10 +164,7 @@ def orchard(asked):
         with tempfile.TemporaryDirectory() as folder:
             quietly(collect, None, [f"out={folder}/data", "steps=100_000", f"seed={seed}", ORCHARD])
             cpu_s = trained(asked, seed, folder)
-            agent = sfdist.load(f"{folder}/run")
-            tasks = unit(np.random.default_rng(0).standard_normal((50, agent.dim)))
-            mdp, observations = exact.orchard_mdp(agent.gamma), exact.orchard_observations()
-            score = exact.agent_score(agent, mdp, observations, tasks, tasks)
+            score = exact.orchard_score(sfdist.load(f"{folder}/run"))
             table.row(seed, f"{score:.1%}", f"{cpu_s:.0f}")
 
 

@@ -91,16 +91,24 @@ def cpu_s(function, *arguments, repeat=20):
 
 
 torch.set_num_threads(1)
-plan = Plan.check(sfdist.load_config("large-batch", "collectors.count=100"))
-steps, block = plan.pace.rollout_steps, plan.pace.block_updates * plan.config.learner.batch_size
-ratio = plan.config.replay.samples_per_insert
-rollouts_per_block = block / (ratio * steps)
-drawn = plan.block_windows(plan.pace.block_updates) * plan.windows.length
+long_run = "collectors.count=100", "total_steps=1e9", "replay.capacity=1e7"
+plan = Plan.check(sfdist.load_config("large-batch", *long_run))
 feed, collector, own = Feed("cpu"), plan.collector(0), plan.shard(0)
 learners = {count: plan.learner(feed, "cpu", FirstOf(count)) for count in LEARNERS}
 weights = learners[1].model.weights()
 collector.load_weights(weights, 1)
-acting = cpu_s(collector.collect, steps)
+step_s = cpu_s(collector.collect, 512) / 512
+
+
+def rollout_steps(step_s, collectors=100):
+    return plan.rollout_sizes.pace(plan.pace, collectors, step_s).rollout_steps
+
+
+steps, block = rollout_steps(step_s), plan.pace.block_updates * plan.config.learner.batch_size
+ratio = plan.config.replay.samples_per_insert
+rollouts_per_block = block / (ratio * steps)
+drawn = plan.block_windows(plan.pace.block_updates) * plan.windows.length
+acting = step_s * steps
 own_adding = cpu_s(own.add, collector.collect(steps)[0])
 own_sampling = cpu_s(own.sample, drawn) / rollouts_per_block
 
@@ -118,7 +126,7 @@ learning = {n: cpu_s(learn, each, repeat=ROUNDS // 5) for n, each in learners.it
 
 table = Table("saturation", "Part", "CPU ms for each rollout", "Collectors that one core serves")
 for part, seconds in {
-    f"A collector, for {steps} steps": acting,
+    f"A collector, for {steps:,} steps": acting,
     **{f"Each of {n} learner(s)": taken / rollouts_per_block for n, taken in learning.items()},
     f"A learner's own replay, of which {1000 * own_adding:.1f} ms to add": own_adding
     + own_sampling,
@@ -140,16 +148,14 @@ table = Table(
     *("Environment", "Collectors", "Steps a second", "Shards", "Driver's load"),
     *(f"{count} learner{'s' * (count > 1)}" for count in LEARNERS),
 )
-for name, rollout_s in (
-    ("As fast as four-room", acting),
-    ("5 ms a step", acting + steps * SLOW_STEP_S),
-):
+for name, seconds in ("As fast as four-room", step_s), ("5 ms a step", step_s + SLOW_STEP_S):
     for collectors in 10, 100, 1000:
-        rollouts = collectors / rollout_s
-        ratios = [rows_a_second(count) / (rollouts * steps) for count in LEARNERS]
+        rate = collectors / seconds
+        calls = rate / rollout_steps(seconds, collectors)
+        ratios = [rows_a_second(count) / rate for count in LEARNERS]
         serving = adding + sampling * min(max(ratios) / ratio, 1)
         table.row(
-            *(name, f"{collectors:,}", f"{float(f'{rollouts * steps:.2g}'):,.0f}"),
-            *(math.ceil(rollouts * serving), f"{rollouts * driving:.0%}"),
+            *(name, f"{collectors:,}", f"{float(f'{rate:.2g}'):,.0f}"),
+            *(math.ceil(rate / steps * serving), f"{calls * driving:.0%}"),
             *(f"{each:.2g}" if each < 10 else f"{each:.0f}" for each in ratios),
         )

@@ -1,6 +1,7 @@
 """Steps many environments with batched inference, each episode under a task of its own."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from sfdist.data.tensors import Observations, as_arrays, as_tensors, mask_tensor
 from sfdist.data.transitions import Rollout, RolloutReport, Transitions, Weights
 from sfdist.envs.factory import EnvFactory
 from sfdist.envs.rollouts import Rollouts
+from sfdist.learning.hardware import keep_freed_memory
 from sfdist.learning.method import Method
 from sfdist.training.exploration import Exploration, NoisyExploration
 
@@ -47,6 +49,7 @@ class Collector:
         repeats = self._play.longest_repeat
         self._exploration = self.exploration(epsilons, self.spec.actions, rng, repeats)
 
+        keep_freed_memory()
         self._memory, self._carry = model.psi.memory, model.psi.memory.blank(count)
         self._task = np.zeros((count, dim), np.float32)  # stays zero if phi knows no reward
         # As tasks, the one played first. Their z follow from the current weights at each step.
@@ -114,14 +117,9 @@ class Collector:
 
     @torch.no_grad()
     def act(self, obs: np.ndarray) -> np.ndarray:
-        leaves, mask, greedy = to_tensors(obs), mask_tensor(obs), None
-        seen, carry = self._memory.step(leaves, self._carry)
-        if self.weights_version > self._warmup_updates and not self._seeks_novelty.all():
-            z = self._model.features.directions(torch.from_numpy(self._candidates))
-            greedy = self._greedy(seen, z, mask).numpy()
-        if self.weights_version and self._seeks_novelty.any():
-            novel = self._model.seek_novelty(leaves, mask).numpy()
-            greedy = novel if greedy is None else np.where(self._seeks_novelty, novel.T, greedy.T).T
+        seen, carry = self._memory.step(to_tensors(obs), self._carry)
+        has_explorer = self.weights_version and self._seeks_novelty.any()
+        greedy = partial(self._chosen, obs, seen) if self._has_policy or has_explorer else None
         actions = self._exploration.choose(greedy, masks_of(obs))
         self._next_carry = self._memory.with_action(carry, torch.from_numpy(actions))
         return actions
@@ -139,6 +137,22 @@ class Collector:
         self._episodes += int(has_ended.sum())
         self._return_sum += float(self._episode_return[envs[has_ended]].sum())
         self._length_sum += int(age[has_ended].sum())
+
+    @property
+    def _has_policy(self) -> bool:
+        return self.weights_version > self._warmup_updates
+
+    def _chosen(self, obs: np.ndarray, seen: Observations, envs: np.ndarray) -> np.ndarray:
+        """The policy's or the explorer's actions. Each is asked only where it is followed."""
+        actions = self.spec.actions.zeros(len(envs))
+        seeks = self._seeks_novelty[envs] | (not self._has_policy)
+        if len(own := envs[~seeks]):
+            z = self._model.features.directions(torch.from_numpy(self._candidates[own]))
+            leaves = [leaf.index_select(0, torch.from_numpy(own)) for leaf in seen]
+            actions[~seeks] = self._greedy(leaves, z, mask_tensor(obs[own])).numpy()
+        if len(shown := obs[envs[seeks]]):
+            actions[seeks] = self._model.seek_novelty(to_tensors(shown), mask_tensor(shown)).numpy()
+        return actions
 
     def _idling(self, still: np.ndarray) -> np.ndarray:
         """Those that get a new task for standing still, which would otherwise fill the replay."""

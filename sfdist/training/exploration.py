@@ -1,5 +1,7 @@
 """How a collector departs from its policy. Each environment has its own epsilon."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sfdist.base.state import State
@@ -7,6 +9,7 @@ from sfdist.data.actions import Actions
 
 _ZIPF_EXPONENT = 2.0
 _NOISE_MEMORY = 0.7  # the correlation of one step's noise with the next
+Greedy = Callable[[np.ndarray], np.ndarray]  # the policy's actions for these environments
 
 
 class Exploration:
@@ -26,8 +29,8 @@ class Exploration:
     def is_repeating(self) -> np.ndarray:
         return self._steps_left > 0
 
-    def choose(self, greedy: np.ndarray | None, masks: np.ndarray | None = None) -> np.ndarray:
-        """One action for each environment. With no greedy actions yet, all explore."""
+    def choose(self, greedy: Greedy | None, masks: np.ndarray | None = None) -> np.ndarray:
+        """One action for each environment. With no policy yet, all explore."""
         if masks is not None:
             self._steps_left *= self._actions.are_legal(self._action, masks)
         chance = self._rng.random(len(self._epsilons))
@@ -39,9 +42,10 @@ class Exploration:
         self._steps_left[begins] = self._rng.zipf(_ZIPF_EXPONENT, count).clip(max=self._longest)
         explores = self._steps_left > 0
         self._steps_left -= explores
-        if greedy is None:
-            return self._action.copy()
-        return np.where(explores, self._action.T, greedy.T).T
+        actions = self._action.copy()
+        if greedy and len(envs := np.flatnonzero(~explores)):
+            actions[envs] = greedy(envs)
+        return actions
 
     def cut_short(self, envs: np.ndarray, repeats: int = 0) -> None:
         """Leave these environments' random actions at most so many more repeats."""
@@ -59,9 +63,10 @@ class NoisyExploration(Exploration):
 
     seekers_share = 1.0
 
-    def choose(self, greedy: np.ndarray | None, masks: np.ndarray | None = None) -> np.ndarray:
+    def choose(self, greedy: Greedy | None, masks: np.ndarray | None = None) -> np.ndarray:
         if greedy is None:
             return self._actions.random(self._rng, len(self._epsilons))
-        fresh = self._rng.standard_normal(greedy.shape, dtype=np.float32)
+        fresh = self._rng.standard_normal(self._action.shape, dtype=np.float32)
         self._action[:] = _NOISE_MEMORY * self._action + (1 - _NOISE_MEMORY**2) ** 0.5 * fresh
-        return (greedy + self._epsilons[:, None] * self._action).clip(-1, 1)
+        actions = greedy(np.arange(len(fresh)))
+        return (actions + self._epsilons[:, None] * self._action).clip(-1, 1)

@@ -51,3 +51,20 @@ def test_psi_follows_the_policy_of_z():
 def test_a_loss_that_is_not_finite_stops_training():
     with pytest.raises(SfdistError, match=r"NaN or infinite at update 1. A cumulant of 1e\+30"):
         learn("env.id=toys:Faulty-v0", "env.kwargs.fault=huge")
+
+
+@pytest.mark.parametrize("name", ["usfa", "model", "fb with actor", "td_jepa", "rnd", "support"])
+def test_every_rate_follows_the_batch(name, tmp_path):
+    def rates(reference):
+        settings = (
+            *learners.settings_of(name, tmp_path),
+            f"learner.reference_batch_size={reference}",
+        )
+        methods = learners.start(*settings)[0].methods.values()
+        copies = [copy.rate for method in methods for copy in method.slow_copies]
+        return np.array([step.rate for m in methods for step in m.steps]), np.array(copies)
+
+    (usual, usual_targets), (scaled, targets) = rates("null"), rates(16)  # a fourth of the batch
+    assert scaled == pytest.approx(2 * usual)
+    if name != "rnd":  # whose targets move only in some updates
+        assert 1 - targets == pytest.approx((1 - usual_targets) ** 4)

@@ -70,7 +70,7 @@ def test_each_environment_explores_at_its_own_rate():
     exploration = Exploration(
         np.array([0, 0.1, 1]), DiscreteActions(3), np.random.default_rng(0), 30
     )
-    actions = np.array([exploration.choose(np.full(3, -1)) for _ in range(5000)])
+    actions = np.array([exploration.choose(lambda envs: -1) for _ in range(5000)])
     mean_repeat = 3.05  # of Zipf(2), cut at 30
     expected = 0.1 * mean_repeat / (0.1 * mean_repeat + 0.9)
     np.testing.assert_allclose((actions >= 0).mean(0), [0, expected, 1], atol=0.04)

@@ -19,6 +19,7 @@ nav:
   - tutorial.md
   - How to:
       - environments.md
+      - batches.md
       - troubleshooting.md
       - continuous.md
       - memory.md

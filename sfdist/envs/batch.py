@@ -129,6 +129,8 @@ class EnvList(EnvBatch):
         return {"reset_seeds": list(self._seeds), "actions": actions, "obs": self.obs.copy()}
 
     def load_state_dict(self, state: State) -> np.ndarray:
+        if "reset_seeds" not in state:  # the environment had a batched form then
+            return super().load_state_dict(state)
         self._seeds, self._actions = state["reset_seeds"], state["actions"]
         self.obs[:], self.age[:] = state["obs"], list(map(len, self._actions))
         return np.flatnonzero([not self._play_again(env) for env in range(len(self))])

@@ -56,9 +56,12 @@ class LocalRunner:
         if saved and saved.has(COLLECTOR):
             lost = collector.load_state_dict(saved.collector())
             if lost:
+                cause = "did not repeat from their reset seed"
+                if self._plan.factory.is_batched:
+                    cause = "could not be saved, as they were of a batch"
                 say(
-                    f"Warning: {lost} episodes in progress did not repeat from their reset seed, "
-                    "and began anew. So the run differs from an undisturbed one."
+                    f"Warning: {lost} episodes in progress {cause}, and began anew. "
+                    "So the run differs from an undisturbed one."
                 )
         return collector
 

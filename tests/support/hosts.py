@@ -38,7 +38,7 @@ def _run(command, on=()):
 
 @contextlib.contextmanager
 def _process(*command, **more):
-    with subprocess.Popen(command, start_new_session=True, **more) as process:
+    with subprocess.Popen(command, process_group=0, **more) as process:
         try:
             yield process
         finally:

@@ -160,7 +160,8 @@ class Driver:
 
     def _on_collected(self, key: RolloutKey, report: RolloutReport, cost: RolloutCost) -> None:
         self.pacer.steps += report.steps
-        self._costs.collected(cost, report.steps, has_weights=report.weights_version > 0)
+        has_policy = report.weights_version > self._plan.schedule.warmup_updates
+        self._costs.collected(cost, report.steps, has_policy)
         self._size_rollouts()
         if self._may_grow and self._costs.are_known:
             self._add_collectors()
@@ -169,7 +170,8 @@ class Driver:
 
     def _on_learned(self, env_steps: int, weights: Any, report: LearnerReport) -> None:
         self.pacer.updates += report.updates
-        self._costs.learned(report)
+        if self.pacer.updates - report.updates >= self._plan.schedule.warmup_updates:
+            self._costs.learned(report)
         if weights is not None:
             self._published = _Published(weights, env_steps, self.pacer.updates)
 

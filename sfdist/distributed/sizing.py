@@ -23,11 +23,11 @@ class Costs:
     _rollouts_of_a_policy: int = 0  # random actions cost less
     _blocks: int = 0
 
-    def collected(self, cost: RolloutCost, steps: int, has_weights: bool) -> None:
+    def collected(self, cost: RolloutCost, steps: int, has_policy: bool) -> None:
         memory = 0.5 * bool(self._rollouts_of_a_policy)
         self.step_s += (1 - memory) * (cost.seconds / steps - self.step_s)
         self.core_share += (1 - memory) * (cost.cpu_seconds / cost.seconds - self.core_share)
-        self._rollouts_of_a_policy += has_weights
+        self._rollouts_of_a_policy += has_policy
 
     def learned(self, report: LearnerReport) -> None:
         busy_s = sum(report.seconds.values()) - report.seconds["idle"]

@@ -4,7 +4,7 @@ All that leaves here is in numpy and is a copy, as an environment may write over
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -14,6 +14,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from torch.utils import _pytree as pytree
 
 from sfdist.base.errors import InputError
+
+Remake = Callable[[int], VectorEnv] | None  # for one that takes a seed only when it is made
 
 
 class Seen(NamedTuple):
@@ -37,20 +39,25 @@ class Autoreset:
 
     is_automatic = False
 
-    def __init__(self, env: VectorEnv) -> None:
-        self.env, self._everyone = env, np.arange(env.num_envs)
+    def __init__(self, env: VectorEnv, remake: Remake) -> None:
+        self.env, self._remake, self._everyone = env, remake, np.arange(env.num_envs)
+        self.shown: Any = None  # by every copy at the latest reset
         self._device: torch.device | None = None  # if the environment speaks torch
         # Others may ignore a `reset_mask` and reset every copy, as Gymnasium's cart-poles do.
         is_stock = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         self.resets_singly = is_stock or not self.is_automatic
 
     def reset(self, envs: np.ndarray | None = None, seed: int | None = None) -> Seen:
+        if self._remake and seed is not None:
+            self.env.close()
+            self.env = self._remake(seed)
         if envs is None:
-            with warnings.catch_warnings():  # the run's inspection tells of it, once
+            with warnings.catch_warnings():  # the run's inspection tells of it, if it matters
                 warnings.filterwarnings("ignore", message="EnvPool seeds are fixed")
                 obs, info = self.env.reset(seed=seed)
         else:
             obs, info = self.env.reset(options={"reset_mask": np.isin(self._everyone, envs)})
+        self.shown = self._rows(obs, self._everyone)
         tensors = (leaf for leaf in pytree.tree_leaves(obs) if isinstance(leaf, torch.Tensor))
         self._device = next((tensor.device for tensor in tensors), None)
         return self._seen(self._everyone if envs is None else envs, obs, info)
@@ -82,8 +89,8 @@ class NextStep(Autoreset):
 
     is_automatic = True
 
-    def __init__(self, env: VectorEnv) -> None:
-        super().__init__(env)
+    def __init__(self, env: VectorEnv, remake: Remake) -> None:
+        super().__init__(env, remake)
         self._has_ended = np.zeros(env.num_envs, bool)
 
     def reset(self, envs: np.ndarray | None = None, seed: int | None = None) -> Seen:
@@ -126,7 +133,7 @@ class SameStep(Autoreset):
         return [going_on, Seen(envs, last, begun.info.get("final_info", {}))], [begun]
 
 
-def autoreset_of(env: VectorEnv) -> Autoreset:
+def autoreset_of(env: VectorEnv, remake: Remake) -> Autoreset:
     """Call it as soon as `env` is made: Gymnasium's own share one `metadata` with later ones."""
     kinds = {
         AutoresetMode.NEXT_STEP: NextStep,
@@ -134,7 +141,7 @@ def autoreset_of(env: VectorEnv) -> Autoreset:
         AutoresetMode.DISABLED: Autoreset,
     }
     try:
-        return kinds[AutoresetMode(env.metadata.get("autoreset_mode"))](env)
+        return kinds[AutoresetMode(env.metadata.get("autoreset_mode"))](env, remake)
     except ValueError:
         raise InputError(
             "its metadata['autoreset_mode'] must be a gymnasium.vector.AutoresetMode, which "
@@ -164,14 +171,18 @@ def _array(values: Any) -> np.ndarray:
 class OneCopy(gym.Env[Any, Any]):
     """A batch of one as a single environment, for a look at it, for wrappers and for rendering."""
 
-    def __init__(self, env: VectorEnv) -> None:
-        self.vector_env, self._steps = env, autoreset_of(env)
+    def __init__(self, steps: Autoreset) -> None:
+        self._steps, env = steps, steps.env
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         self.metadata, self.render_mode = dict(env.metadata), env.render_mode
         for name in ("pareto_front", "task_names"):
             if hasattr(env, name):
                 setattr(self, name, getattr(env, name))
+
+    @property
+    def vector_env(self) -> VectorEnv:
+        return self._steps.env
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         _, obs, info = self._steps.reset(seed=seed)

@@ -25,6 +25,7 @@ class Steps(NamedTuple):
     next_obs: np.ndarray  # where an episode ends, its last observation
     terminated: np.ndarray
     truncated: np.ndarray
+    is_cut_short: np.ndarray | bool = False  # for another copy's sake, so it is no whole episode
 
 
 class Start(NamedTuple):

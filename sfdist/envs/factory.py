@@ -2,10 +2,7 @@
 
 import contextlib
 import copy
-import inspect
-import re
 import warnings
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,18 +10,17 @@ import gymnasium as gym
 import numpy as np
 
 from sfdist.base import plugins
-from sfdist.base.errors import InputError, user_code_failed
+from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.seeding import GlobalRandomness, seeded_globals
 from sfdist.config.schema import EnvConfig
 from sfdist.data.transitions import EnvSpec, Transitions
 from sfdist.envs.adapter import CumulantEnv, ExclusiveEnv
-from sfdist.envs.autoreset import OneCopy, autoreset_of
+from sfdist.envs.autoreset import OneCopy
 from sfdist.envs.batch import EnvBatch, EnvList
 from sfdist.envs.hosting import Guest
 from sfdist.envs.layers import time_limits
+from sfdist.envs.making import DEFAULT_TIME_LIMIT, VectorMaker, making
 from sfdist.envs.vector import VectorBatch
-
-DEFAULT_TIME_LIMIT = 500
 
 
 class EnvFactory:
@@ -41,10 +37,11 @@ class EnvFactory:
         self._registration = copy.copy(plugins.find_registration(self.id))
         if "max_episode_steps" in config.kwargs:
             raise InputError("env.kwargs.max_episode_steps: set env.max_episode_steps instead")
-        self._vector_creator = self._find_vector_creator()
-        if self._registration.id == plugins.FACTORY_ID or not (
-            self._registration.entry_point or self._registration.max_episode_steps
-        ):  # it may set a time limit itself
+        self._vector: VectorMaker | None = None
+        self.why_single: str | None = None  # if the id has a batched form that cannot serve
+        self._take_vector_form()
+        may_set_own_limit = self._registration.id == plugins.FACTORY_ID or not self.has_single_form
+        if may_set_own_limit and not self._registration.max_episode_steps:
             with contextlib.closing(self._make_unwrapped(time_limit=None)) as env:
                 self._registration.max_episode_steps = min(time_limits(env), default=None)
         self.registered_time_limit = self._registration.max_episode_steps
@@ -58,12 +55,10 @@ class EnvFactory:
             env.host(self._guest)
         return env
 
-    def make_batch(self, spec: EnvSpec, count: int, seed: int) -> EnvBatch:
-        """`seed` is for a simulator that takes one only when it is made."""
-        if not self.is_batched:
+    def make_batch(self, spec: EnvSpec, count: int) -> EnvBatch:
+        if not (self._vector and self.is_batched):
             return self.make_list(spec, count)
-        with self._making():
-            env = autoreset_of(self._make_vector(count, self.time_limit, seed))
+        env = self._vector.make(count, self.time_limit)
         return VectorBatch(spec, env, self.config, self.time_limit)
 
     def make_list(self, spec: EnvSpec, count: int) -> EnvList:
@@ -75,9 +70,13 @@ class EnvFactory:
 
     @property
     def is_batched(self) -> bool:
+        return self._vector is not None and self._may_be_batched
+
+    @property
+    def _may_be_batched(self) -> bool:
         """Wrappers, a guest and a function that looks into its environment need single ones."""
         config, source = self.config, self.config.cumulants
-        if not (self._vector_creator and config.batched) or config.single_instance:
+        if config.single_instance or not config.batched:
             return False
         is_function = source != "reward" and not source.startswith("info:")
         function = is_function and plugins.resolve(source, "env.cumulants")
@@ -85,38 +84,29 @@ class EnvFactory:
         wrappers = config.wrappers or self._registration.additional_wrappers
         return not (wrappers or self._guest or looks_in)
 
-    def _find_vector_creator(self) -> Callable[..., Any] | None:
-        """A function that takes `num_envs` is registered anew, if it does give a `VectorEnv`."""
+    def _take_vector_form(self) -> None:
+        """An id with both forms stays single unless its batched one is the same environment."""
         registered = self._registration
-        entry: Any = registered.entry_point
-        if registered.id == plugins.FACTORY_ID and "num_envs" in _parameters(entry):
-            with self._making():
-                kwargs = plugins.env_kwargs(registered, self.config.kwargs)
-                made = plugins.creator_at(entry)(**kwargs | {"num_envs": 1} | _seed_for(entry, 0))
-            with contextlib.closing(made):
-                if isinstance(made, gym.vector.VectorEnv):
-                    registered.entry_point, registered.vector_entry_point = None, entry
-        if registered.vector_entry_point is None:
-            return None
-        if "num_envs" in self.config.kwargs:
-            raise InputError("env.kwargs.num_envs: set collectors.envs instead")
-        with self._making():
-            return plugins.creator_at(registered.vector_entry_point)
+        if registered.id == plugins.FACTORY_ID or registered.entry_point is None:
+            self._vector = VectorMaker.of(self.id, registered, self.config.kwargs)
+            if self._vector:
+                registered.entry_point, registered.vector_entry_point = None, self._vector.creator
+                limit = registered.max_episode_steps or self._vector.default_time_limit
+                registered.max_episode_steps = limit
+        elif registered.vector_entry_point and self._may_be_batched:
+            try:
+                self._vector = self._twin(VectorMaker.of(self.id, registered, self.config.kwargs))
+            except SfdistError as error:
+                self.why_single = str(error).splitlines()[-1]
 
-    def _make_vector(self, count: int, time_limit: int | None, seed: int) -> gym.vector.VectorEnv:
-        creator, registered = self._vector_creator, self._registration
-        assert creator
-        plugins.import_registrations(self.id)
-        kwargs = registered.kwargs | plugins.unquoted(self.config.kwargs, creator)
-        # As in gymnasium.make_vec, a registered limit is the entry point's to apply.
-        is_due = registered.id != plugins.FACTORY_ID and _takes_any_keyword(creator)
-        is_due = is_due and registered.max_episode_steps is not None
-        if time_limit and (is_due or "max_episode_steps" in _parameters(creator)):
-            kwargs["max_episode_steps"] = time_limit
-        env = creator(**kwargs | {"num_envs": count} | _seed_for(creator, seed))
-        if not isinstance(env, gym.vector.VectorEnv) or env.num_envs != count:
-            raise InputError(f"num_envs={count} must give a VectorEnv of so many, not {env!r:.80}")
-        return env
+    def _twin(self, vector: VectorMaker | None) -> VectorMaker:
+        assert vector
+        with contextlib.closing(self._make_unwrapped(time_limit=None)) as env:
+            spaces = env.observation_space, env.action_space
+        with contextlib.closing(vector.make(1, self._registration.max_episode_steps).env) as batch:
+            if (batch.single_observation_space, batch.single_action_space) != spaces:
+                raise InputError("its spaces differ from the single form's")
+        return vector
 
     def _make_wrapped(self) -> gym.Env[Any, Any]:
         env = self._make_unwrapped(self.time_limit)
@@ -131,39 +121,15 @@ class EnvFactory:
         return env
 
     def _make_unwrapped(self, time_limit: int | None) -> gym.Env[Any, Any]:
-        if not self.has_single_form:
-            with self._making():
-                env = OneCopy(self._make_vector(1, time_limit, seed=0))
+        if self._vector and not self.has_single_form:
+            env = OneCopy(self._vector.make(1, time_limit))
             return gym.wrappers.TimeLimit(env, time_limit) if time_limit else env
         plugins.import_registrations(self.id)
         # Gymnasium's checker objects to vector rewards; the adapter makes the checks that matter.
         registered = replace(self._registration, disable_env_checker=True)
-        with self._making():
+        with making(self.id):
             kwargs = plugins.env_kwargs(registered, self.config.kwargs)
             return gym.make(registered, max_episode_steps=time_limit, **kwargs)
-
-    @contextlib.contextmanager
-    def _making(self) -> Iterator[None]:
-        try:
-            # A layout that is drawn in the constructor must be the same in every copy.
-            with seeded_globals(0), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", message=".*precision lowered")
-                yield
-        except InputError as error:
-            raise InputError(f"env.id: in {self.id}, {error}") from None
-        except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-            extra = ". Run pip install 'sfdist[mujoco]'" * ("mujoco" in str(error).lower())
-            raise InputError(
-                f"env.id: {self.config.id} cannot be imported: {error}{extra}"
-            ) from None
-        except Exception as error:
-            if isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
-                raise InputError(f"env.kwargs: {str(error).split(' was raised')[0]}") from None
-            if isinstance(error, TypeError) and re.search(
-                "required .*argument|must inherit", str(error)
-            ):
-                raise InputError(f"env.id: {str(error).split(' was raised')[0]}") from None
-            raise user_code_failed(f"Making {self.config.id}", error) from None
 
     def with_kwargs(self, **more: Any) -> Self:
         other = copy.copy(self)
@@ -184,16 +150,3 @@ class EnvFactory:
         both = np.array([obs, step.obs], env.layout.dtype)
         row = Transitions.of_steps(both[:1], action, both[1:], step.cumulants[None])
         return EnvSpec(env.layout, env.actions, len(step.cumulants), self.config.action_mask), row
-
-
-def _parameters(creator: Any) -> dict[str, inspect.Parameter]:
-    return dict(inspect.signature(creator).parameters)
-
-
-def _takes_any_keyword(creator: Any) -> bool:
-    return any(each.kind is each.VAR_KEYWORD for each in _parameters(creator).values())
-
-
-def _seed_for(creator: Any, seed: int) -> dict[str, int]:
-    """A plain `seed` may choose a layout, which must be the same in every batch."""
-    return {"batch_seed": seed} if "batch_seed" in _parameters(creator) else {}

@@ -49,6 +49,8 @@ def is_random(factory: EnvFactory) -> bool:
 
 def _findings(factory: EnvFactory) -> Iterator[Finding]:
     name = factory.config.id
+    if factory.why_single:
+        yield Finding(f"{name} is stepped singly, as its batched form fails: {factory.why_single}")
     with closing(factory.make()) as env:
         if (
             inner := min(time_limits(env.gym_env), default=factory.time_limit)
@@ -70,6 +72,13 @@ def _findings(factory: EnvFactory) -> Iterator[Finding]:
         first, generator = _play(env, seed=0), _generator_of(env)
         other, later_generator = _play(env, seed=1), _generator_of(env)
         again = _play(env, seed=0)
+    if not factory.has_single_form and first != again:
+        yield Finding(
+            f"{name} does not repeat from the seed given to reset, so the run's seeds may not "
+            "choose its episodes. If it takes a seed only when it is made, as EnvPool does, give "
+            "your function an argument batch_seed"
+        )
+        return
     # Its generator has kept one seed, and has either run on or been made anew from that seed.
     ignores_seed = generator[0] == later_generator[0] not in (None, -1) and (
         first != again or (first == other and generator[1] is not later_generator[1])

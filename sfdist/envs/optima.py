@@ -11,11 +11,13 @@ import numpy as np
 from sfdist.base.errors import InputError, SfdistError, user_code_failed
 from sfdist.base.seeding import GlobalRandomness
 from sfdist.envs import tables
-from sfdist.envs.factory import DEFAULT_TIME_LIMIT, EnvFactory
+from sfdist.envs.autoreset import OneCopy
+from sfdist.envs.factory import EnvFactory
 from sfdist.envs.four_room import FourRoomSolver
 from sfdist.envs.grid import FourRoomsGrid
 from sfdist.envs.layers import NEUTRAL_WRAPPERS, layers, time_limits
 from sfdist.envs.linear_quadratic import LinearQuadratic, Regulator
+from sfdist.envs.making import DEFAULT_TIME_LIMIT
 from sfdist.tabular.env import FiniteMDPEnv
 from sfdist.tabular.mdp import FiniteMDP
 from sfdist.tabular.planning import optimal_q
@@ -173,6 +175,8 @@ def _by_front(
 ) -> Optima:
     if not hasattr(env, "pareto_front"):
         who = factory.config.id
+        if isinstance(env, OneCopy):
+            raise _Unknown(f"the VectorEnv of {who} has no method pareto_front(gamma) of its own")
         if isinstance(env, gym.Wrapper):
             who = f"the wrapper {type(env).__name__}, which may change the rewards,"
         raise _Unknown(

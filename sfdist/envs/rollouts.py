@@ -30,18 +30,15 @@ class Rollouts:
     ) -> None:
         self._envs, self._player, self._rng, self._first_id = envs, player, rng, first_id
         self._everyone = np.arange(len(envs))
-        self._age = np.zeros(len(envs), np.int64)  # a batch that resets itself has lost the last
         # Steps beyond those that were asked for, as a `VectorEnv` moves all its copies at once.
         self._spare = self._buffer(0)
         self.begin(self._everyone)
 
     def begin(self, envs: np.ndarray) -> None:
         """New episodes from new seeds, at the start or for those that were lost."""
-        self._age[:] = self._envs.age
         if len(envs):
             self._player.begin(envs)
             self._envs.reset([Start(env, draw_seed(self._rng), {}) for env in envs.tolist()])
-            self._age[envs] = 0
 
     def take(self, steps: int) -> tuple[Rollout, np.ndarray]:
         """Exactly so many steps, and the number of each in its episode, from one."""
@@ -59,12 +56,11 @@ class Rollouts:
 
     def _round(self, wanted: int, rows: Transitions, env: np.ndarray, age: np.ndarray) -> int:
         """Writes one step of each copy that moves. Returns how many did."""
-        actions = self._player.act(self._envs.obs)
+        actions, ages = self._player.act(self._envs.obs), self._envs.age + 1
         steps = self._envs.step(actions, self._everyone[:wanted])
         envs, count = steps.envs, len(steps.envs)
         rows = rows[:count]
-        self._age[envs] += 1
-        env[:count], age[:count], rows.action[:] = envs, self._age[envs], actions[envs]
+        env[:count], age[:count], rows.action[:] = envs, ages[envs], actions[envs]
         rows.obs[:], rows.cumulants[:], rows.next_obs[:] = (
             steps.obs,
             steps.cumulants,
@@ -72,10 +68,10 @@ class Rollouts:
         )
         rows.terminated[:], rows.truncated[:] = steps.terminated, steps.truncated
         self._player.observe(envs, rows, age[:count])
+        rows.truncated[:] |= steps.is_cut_short
         if len(ended := envs[rows.terminated | rows.truncated]):
             self._player.begin(ended)
             self._envs.restart(ended, self._rng)
-            self._age[ended] = 0
         return count
 
     def _buffer(self, count: int) -> tuple[Transitions, np.ndarray, np.ndarray]:

@@ -52,8 +52,9 @@ class VectorBatch(EnvBatch):
                 for seen in outcome.starts:
                     self._start(seen, before)
             terminated, truncated = outcome.terminated[envs], outcome.truncated[envs]
-            truncated |= self._end_episodes(envs, terminated | truncated)
-        return Steps(envs, before[envs], cumulants, next_obs, terminated, truncated)
+            is_due, is_cut_short = self._end_episodes(envs, terminated | truncated)
+        ends = terminated, truncated | is_due, is_cut_short
+        return Steps(envs, before[envs], cumulants, next_obs, *ends)
 
     def close(self) -> None:
         self._env.env.close()
@@ -88,21 +89,32 @@ class VectorBatch(EnvBatch):
                 "wrote over it. Give a copy of each observation, or use another autoreset mode"
             )
 
-    def _end_episodes(self, envs: np.ndarray, has_ended: np.ndarray) -> np.ndarray:
-        """Resets those that do not reset themselves. Returns which of them the time limit cuts."""
+    def _end_episodes(
+        self, envs: np.ndarray, has_ended: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | bool]:
+        """Resets those that do not reset themselves.
+
+        Returns which have reached the time limit, and which had to be cut along with those.
+        """
         self.age[envs] = np.where(has_ended, 0, self.age[envs] + 1)
-        is_cut = self.age[envs] >= self._time_limit
-        if is_cut.any() and not self._env.resets_singly:
+        is_due = self.age[envs] >= self._time_limit
+        if is_due.any() and not self._env.resets_singly:
             self._reset()
-            return ~has_ended
-        if len(due := envs[is_cut | (has_ended & (not self._env.is_automatic))]):
-            self._reset(due)
-        return is_cut
+            return is_due, ~(has_ended | is_due)
+        if len(waiting := envs[is_due | (has_ended & (not self._env.is_automatic))]):
+            self._reset(waiting)
+        return is_due, False
 
     def _reset(self, envs: np.ndarray | None = None, seed: int | None = None) -> None:
         with self._calling("reset"):
-            seen = self._env.reset(envs, seed)
+            seen, layout = self._env.reset(envs, seed), self.spec.observations
             self.obs[seen.envs], self.age[seen.envs] = self._records(seen), 0
+            shown = layout.records(self._env.shown, len(self))
+            if (shown[layout.fields] != self.obs[layout.fields]).any():
+                raise InputError(
+                    "reset(options={'reset_mask': ...}) changed the observations of copies that "
+                    "the mask leaves out, so it may have reset them too"
+                )
 
     def _records(self, seen: Seen, terminated: np.ndarray | None = None) -> np.ndarray:
         layout, count = self.spec.observations, len(seen.envs)

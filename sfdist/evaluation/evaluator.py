@@ -96,7 +96,8 @@ class Evaluator(Judge):
 
     def _play(self, attempts: list[Attempt], whole: Share) -> dict[Round, Outcome]:
         """The tasks are dealt out. Their episodes have their own seeds, whoever plays them."""
-        count = min(1 + len(self.helpers), len(attempts))
+        # A batch's starts follow from the order of all its episodes, so they cannot be dealt.
+        count = min(1 + len(self.helpers), len(attempts)) if self._player.envs.seeds_each else 1
         own, *others = (whole._replace(tasks=slice(i, None, count)) for i in range(count))
         begun = [helper(share) for helper, share in zip(self.helpers, others, strict=False)]
         outcomes = self._player.play(attempts, own)

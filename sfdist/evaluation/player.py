@@ -57,7 +57,7 @@ class SuitePlayer(ABC):
         self.envs: EnvBatch = (  # single ones give each episode the start that its optimum is for
             factory.make_list(spec.env, count)
             if factory.has_single_form
-            else factory.make_batch(spec.env, count, suite.reset_seed(0, 0))
+            else factory.make_batch(spec.env, count)
         )
 
     @abstractmethod

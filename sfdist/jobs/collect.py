@@ -38,7 +38,8 @@ from sfdist.training.exploring import explore
 from sfdist.training.hosting import host
 
 _WITH_NO_RUN = "env.", "seed=", "collectors.explore=", "collectors.envs=", "collectors.epsilon="
-_FOR_AN_AGENT = "env.", "seed=", "tasks.", "gpi.candidates="
+_FOR_AN_AGENT = "env.", "seed=", "tasks.", "gpi.candidates=", "collectors.envs="
+_LEAST_EPISODES = 10  # for each copy of a batch
 _ROUNDS = 64  # of steps, in a rollout
 
 
@@ -121,17 +122,18 @@ def collect(source: str | None, overrides: Sequence[str]) -> None:
             )
             if not model.features.has_tasks and any(s.startswith("tasks.") for s in settings):
                 raise InputError("tasks: this agent knows no reward, so it plays a random w")
-        # One single environment leaves only one episode unfinished, and more would be no faster.
-        copies = config.collectors.envs if factory.is_batched else 1
+        # Each copy leaves an episode unfinished, and more single ones would be no faster.
+        copies = min(config.collectors.envs, asked.steps // (_LEAST_EPISODES * factory.time_limit))
+        copies = max(copies, 1) if factory.is_batched else 1
         with (
-            GlobalRandomness(seed := draw_seed(rng)).active(),
+            GlobalRandomness(draw_seed(rng)).active(),
             HeldSignals(lambda: None) as signals,
         ):
             policy, player = "uniformly random actions", RandomPlayer(spec, rng, signals)
             if model:
                 policy = f"the sfdist agent of {source}"
                 player = AgentPlayer(model, config, asked.epsilon, copies, rng, signals)
-            make = partial(factory.make_batch, spec, copies, seed)
+            make = partial(factory.make_batch, spec, copies)
             rollouts = _rollouts(make, player, asked.steps, rng)
             if config.collectors.explore == "rnd" and not is_run:
                 policy, rollouts = "an RND explorer", explore(config, factory, spec, asked.steps)
@@ -147,9 +149,9 @@ def _require_known(settings: Sequence[str], asked: CollectConfig, is_run: bool) 
     for setting in settings:
         if not setting.startswith(_FOR_AN_AGENT if is_run else _WITH_NO_RUN):
             raise InputError(
-                f"{setting.partition('=')[0]}: has no effect here; collect takes out, steps, seed "
-                "and env.*. With a run it also takes step, epsilon, tasks.* and gpi.candidates, "
-                "and with none collectors.explore, collectors.envs and collectors.epsilon"
+                f"{setting.partition('=')[0]}: has no effect here; collect takes out, steps, seed, "
+                "collectors.envs and env.*. With a run it also takes step, epsilon, tasks.* and "
+                "gpi.candidates, and with none collectors.explore and collectors.epsilon"
             )
     if not is_run and (asked.epsilon or asked.step is not None):
         raise InputError("epsilon and step: are for a run's agent, but no run's folder is given")

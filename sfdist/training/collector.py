@@ -39,7 +39,7 @@ class Collector:
         self._play, self._candidates_from = method.play, method.candidates
         self.spec = model.spec.env
         count, dim = config.envs, self.spec.num_cumulants
-        self._global_randomness = GlobalRandomness(seed := draw_seed(rng))
+        self._global_randomness = GlobalRandomness(draw_seed(rng))
         self.weights_version = 0  # the learner's updates
         self._warmup_updates = method.schedule.warmup_updates  # until then there is no policy
         epsilons = config.epsilon * np.geomspace(1, 1 / self._play.epsilon_range, count)
@@ -56,7 +56,7 @@ class Collector:
         self._candidates = np.zeros((count, 1 + _SAMPLED_CANDIDATES, tasks.dim), np.float32)
         self._episode_return = np.zeros(count)
         self._episodes, self._return_sum, self._length_sum = 0, 0.0, 0  # since the last report
-        self._envs = factory.make_batch(self.spec, count, seed)
+        self._envs = factory.make_batch(self.spec, count)
         with self._global_randomness.active():
             self._rollouts = Rollouts(self._envs, self, rng, first_id=index * count)
 

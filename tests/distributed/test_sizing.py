@@ -8,11 +8,11 @@ from sfdist.training.trainer import LearnerReport
 
 def test_the_learner_needs_as_many_collectors_as_its_steps_take_longer():
     costs = Costs(step_s=1)
-    costs.collected(RolloutCost(0.1, 0.1), steps=100, has_weights=False)
+    costs.collected(RolloutCost(0.1, 0.1), steps=100, has_policy=False)
     for update_s in 5, 0.2, 0.1:
         costs.learned(LearnerReport(10, {}, {"idle": 99, "update": update_s, "data": 0.1}))
     assert not costs.are_known
-    costs.collected(RolloutCost(0.5, 0.05), steps=100, has_weights=True)
+    costs.collected(RolloutCost(0.5, 0.05), steps=100, has_policy=True)
     assert costs.are_known and costs.core_share == pytest.approx(0.1)
     # An update takes 20 ms, and its 50 steps 250 ms.
     assert costs.collectors_needed(updates_per_step=1 / 50) == 16

@@ -74,8 +74,9 @@ def test_a_batch_gives_the_transitions_of_the_environment_played_singly(mode, se
 @pytest.mark.parametrize("mode", MODES)
 def test_the_time_limit_holds_where_a_batch_has_none(mode):
     settings = *OWN, "env.kwargs.slip=endless", "env.max_episode_steps=9"
-    episodes, _ = collected(*settings, f"env.kwargs.mode={mode}")
+    episodes, reports = collected(*settings, f"env.kwargs.mode={mode}")
     is_whole = [assert_as_played_singly(episode, limit=9) for episode in episodes]
+    assert 0 <= sum(report.episodes for report in reports) - sum(is_whole) <= 5
     assert max(map(len, episodes)) == 9
     assert all(is_whole[:-5]) == (mode == "Disabled")  # the others can only be cut together
 
@@ -94,6 +95,7 @@ def test_single_environments_may_write_over_their_observations(mode):
         ((*STOCK, "env.kwargs={mode: SameStep, reuses: true}"), "as if the reset wrote over it"),
         ((*OWN, "env.kwargs={mode: SameStep, slip: says NextStep}"), "should be SAME_STEP"),
         ((*OWN, "env.kwargs.slip=says nothing"), "must be a gymnasium.vector.AutoresetMode"),
+        ((*OWN, "env.kwargs={mode: Disabled, slip: unmasked}"), "may have reset them too"),
         ((*OWN, "env.kwargs.slip=nan"), "gave a NaN"),
         ((*OWN, "env.kwargs.num_envs=4"), "set collectors.envs instead"),
     ],
@@ -134,7 +136,7 @@ def test_an_id_with_both_entry_points(settings, is_batched):
     batches.sizes.clear()
     episodes, _ = collected("env.id=batches:Climb-v0", MASK, "env.cumulants=info:paid", *settings)
     assert all(map(assert_as_played_singly, episodes[:-5]))
-    assert batches.sizes == [5] * is_batched
+    assert batches.sizes == [1, 5] * is_batched
 
 
 def test_a_run_from_before_batches_stays_single(tmp_path):
@@ -169,7 +171,7 @@ def test_every_test_episode_of_a_batch_is_whole_and_tasks_can_share_their_starts
     model = runs.random_snapshot(plan.spec).to_model(plan.spec)
     for shares_starts in (False, True):
         suite, firsts = replace(plan.suite, shares_starts=shares_starts), []
-        envs = plan.factory.make_batch(plan.spec.env, 3, seed=0)
+        envs = plan.factory.make_batch(plan.spec.env, 3)
         episodes = Episodes(envs, model, suite, suite.attempts(model, None), "task", 5)
         episodes.start()
         while not episodes.is_over:
@@ -222,7 +224,50 @@ def test_batched_cart_poles_follow_the_single_one(settings):
     assert {len(episode) == 20 for episode in episodes[:-5]} == {True, False}
 
 
-def test_each_pool_has_a_seed_of_its_own():
-    plan = runs.plan("env.id=batches:cart_poles", "features.kind=reward")
+@pytest.mark.parametrize("is_batched", [True, False])
+def test_each_pool_has_a_seed_of_its_own(is_batched):
+    plan = runs.plan(
+        "env.id=batches:cart_poles", "features.kind=reward", f"env.batched={is_batched}"
+    )
+    assert plan.inspect(may_refuse=True) == []
     first, second = (plan.collector(i).collect(4)[0].transitions.obs["leaf0"] for i in (0, 1))
     assert not np.isin(first, second).any()
+
+
+def test_a_pool_that_is_given_no_seed_is_told_how():
+    (warning,) = runs.plan("env.id=batches:unseeded_poles", "features.kind=reward").inspect(True)
+    assert "batch_seed" in warning
+
+
+def test_a_pool_is_evaluated_from_the_same_starts_every_time_and_by_one_process():
+    plan = runs.plan("env.id=batches:cart_poles", "features.kind=reward")
+    snapshot, evaluator = runs.random_snapshot(plan.spec), plan.judge()
+    labelled = plan.collector(0).collect(100)[0].transitions
+    first = evaluator.evaluate(snapshot, True, labelled).metrics()
+    evaluator.helpers = [lambda share: pytest.fail("its starts would be others")]
+    assert evaluator.evaluate(snapshot, True, labelled).metrics() == first
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["env.id=batches:with_a_default_limit"],
+        ["env.id=batches:with_no_default_limit", "env.max_episode_steps=5"],
+    ],
+)
+def test_a_function_that_takes_a_time_limit(settings):
+    episodes, _ = collected(MASK, *settings)
+    assert all(assert_as_played_singly(episode, limit=5) for episode in episodes[:-5])
+
+
+@pytest.mark.parametrize(
+    "settings, cause",
+    [
+        (["env.id=batches:Unlike-v0"], "its spaces differ"),
+        (["env.id=batches:Climb-v0", "env.kwargs.reuses=true"], "reuses"),
+    ],
+)
+def test_an_id_whose_batched_form_is_no_twin_stays_single(settings, cause):
+    plan = runs.plan(*settings, MASK, "env.cumulants=info:paid")
+    (warning,) = plan.inspect(may_refuse=True)
+    assert cause in warning and not plan.factory.is_batched

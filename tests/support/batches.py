@@ -74,7 +74,7 @@ class Climbs(VectorEnv):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        is_masked = options and self.mode == "Disabled"
+        is_masked = options and self.mode == "Disabled" and self.slip != "unmasked"
         self.begin(options["reset_mask"] if is_masked else np.ones(self.num_envs, bool))
         return self.given(self.shown), {"legal": self.given(legal(self.shown))}
 
@@ -134,5 +134,18 @@ def cart_poles(num_envs, batch_seed):
     )
 
 
+def unseeded_poles(num_envs):
+    return cart_poles(num_envs, batch_seed=0)
+
+
+def with_a_default_limit(num_envs, max_episode_steps=5):
+    return Climbs(num_envs, max_episode_steps)
+
+
+def with_no_default_limit(num_envs, max_episode_steps):
+    return Climbs(num_envs, max_episode_steps)
+
+
+gym.register("Unlike-v0", Climb, vector_entry_point=cart_poles, max_episode_steps=LIMIT)
 gym.register("Climbs-v0", vector_entry_point=Climbs, max_episode_steps=LIMIT)
 gym.register("Climb-v0", Climb, vector_entry_point=Climbs, max_episode_steps=LIMIT)

@@ -69,4 +69,4 @@ class NoisyExploration(Exploration):
         fresh = self._rng.standard_normal(self._action.shape, dtype=np.float32)
         self._action[:] = _NOISE_MEMORY * self._action + (1 - _NOISE_MEMORY**2) ** 0.5 * fresh
         actions = greedy(np.arange(len(fresh)))
-        return (actions + self._epsilons[:, None] * self._action).clip(-1, 1)
+        return (actions + self._epsilons[:, None] * self._action).clip(-1, 1).astype(np.float32)

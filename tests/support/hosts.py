@@ -28,8 +28,10 @@ _OWN_FOLDERS = """
 def obstacle():
     if os.geteuid() or [name for _, name in socket.if_nameindex()] != ["lo"]:
         return "needs root, and a network namespace with nothing but loopback"
-    missing = [name for name in ("wirefilter", "vde_plug", "nft") if not shutil.which(name)]
-    return f"needs {missing}" if missing or not Path("/dev/net/tun").exists() else None
+    if missing := [name for name in ("wirefilter", "vde_plug", "nft") if not shutil.which(name)]:
+        return f"needs {missing}"
+    has_filters = not subprocess.run(["nft", "list", "tables"], capture_output=True).returncode
+    return None if has_filters and Path("/dev/net/tun").exists() else "needs nftables and tun"
 
 
 def _run(command, on=()):

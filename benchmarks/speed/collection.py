@@ -29,7 +29,7 @@ def slope(times, values):
 
 def rate_and_load(checkout, steps, *settings):
     """The steps a second, and the driver's CPU seconds for each step."""
-    paths = {"PYTHONPATH": os.pathsep.join([str(checkout), str(ROOT / "benchmarks/speed")])}
+    paths = {"PYTHONPATH": os.pathsep.join([str(checkout), str(ROOT / "benchmarks")])}
     with tempfile.TemporaryDirectory() as folder:
         words = sys.executable, "launch/usfa.py", *POINTS, *QUIET, *settings
         words += f"total_steps={steps}", f"run_dir={folder}"

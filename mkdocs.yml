@@ -17,6 +17,7 @@ extra_javascript: [https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js]
 nav:
   - index.md
   - tutorial.md
+  - one-policy.md
   - How to:
       - environments.md
       - batches.md
@@ -31,6 +32,8 @@ nav:
       - kubernetes.md
       - recovery.md
       - sweeps.md
+      - search.md
+      - refining.md
       - deployment.md
       - extending.md
       - own-method.md

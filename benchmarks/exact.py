@@ -33,20 +33,23 @@ def own_rows(summary):
     return [row for row in summary["tasks"] if row["candidates"] == summary["candidates"]]
 
 
-def returns_and_optima(mdp, tasks, policies):
-    """The value of each task's policy and its optimum, from every start."""
-    earned, best = [], []
-    for task, policy in zip(tasks, policies, strict=True):
-        single = tabular.FiniteMDP(mdp.transitions, mdp.rewards(task), mdp.gamma, mdp.start)
-        everywhere = np.pad(policy, (0, mdp.num_states - len(policy)))
-        earned.append(mdp.start @ tabular.state_values(single, everywhere))
-        best.append(mdp.start @ tabular.optimal_q(single).max(0))
-    return np.array(earned), np.array(best)
+def returns(mdp, tasks, policies):
+    """The value of each task's policy, from every start."""
+    padded = (np.pad(policy, (0, mdp.num_states - len(policy))) for policy in policies)
+    pairs = zip(tasks, padded, strict=True)
+    return np.array([mdp.start @ tabular.state_values(_paying(mdp, t), p) for t, p in pairs])
+
+
+def optima(mdp, tasks):
+    return np.array([mdp.start @ tabular.optimal_q(_paying(mdp, task)).max(0) for task in tasks])
+
+
+def _paying(mdp, task):
+    return tabular.FiniteMDP(mdp.transitions, mdp.rewards(task), mdp.gamma, mdp.start)
 
 
 def score(mdp, tasks, policies):
-    earned, best = returns_and_optima(mdp, tasks, policies)
-    return earned.sum() / best.sum()
+    return returns(mdp, tasks, policies).sum() / optima(mdp, tasks).sum()
 
 
 def orchard_score(agent):

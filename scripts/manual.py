@@ -32,6 +32,10 @@ def keys(command):
     return "\n\n".join(parts)
 
 
+def example(name):
+    return f"```python\n# {name}\n{(ROOT / 'examples' / name).read_text()}```"
+
+
 def presets():
     about = reference.about_presets().items()
     return table(("Preset", "What it is for"), [(f"`{name}`", text) for name, text in about])
@@ -79,7 +83,7 @@ def renewed(text):
     def part(found):
         kind, *names = found[2].split()
         make = {"keys": keys, "presets": presets, "results": measured, "api": api, "agent": agent}
-        make |= {"losses": losses}
+        make |= {"losses": losses, "example": example}
         return f"{found[1]}\n{make[kind](*names)}\n\n{found[3]}"
 
     return _PART.sub(part, text)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sfdist.config.schema import Config
     from sfdist.data.batch import Batch
     from sfdist.jobs.evaluate import evaluate
+    from sfdist.jobs.search import search
     from sfdist.jobs.train import train
     from sfdist.learning.method import Method, Step
     from sfdist.learning.schedules import ConstantRate
@@ -35,6 +36,7 @@ __all__ = [
     "evaluate",
     "load",
     "load_config",
+    "search",
     "train",
 ]
 
@@ -55,6 +57,7 @@ _HOMES = {
     "evaluate": "jobs.evaluate",
     "load": "agent.agent",
     "load_config": "config.loading",
+    "search": "jobs.search",
     "train": "jobs.train",
 }
 

@@ -61,6 +61,11 @@ def _parser() -> argparse.ArgumentParser:
             "RUN task=[...] out=FILE.gif [key=value ...]",
             "runs/a 'task=[1, 0, -1]' out=a.gif",
         ),
+        (
+            _search,
+            "RUN maximise=[...] at_least=[...] [key=value ...]",
+            "runs/a 'maximise=[1, 0, 0]' 'at_least=[null, -20, null]'",
+        ),
         (_export, "RUN out=FILE.onnx [key=value ...]", "runs/a out=policy.onnx"),
         (_collect, "[RUN] out=FOLDER steps=N [key=value ...]", "runs/a out=data/a steps=1e5"),
         (_report, "RUN_OR_SWEEP ... [out=FOLDER]", "runs/a runs/b out=comparison"),
@@ -90,7 +95,7 @@ def _split(words: list[str]) -> tuple[str | None, list[str]]:
 
 def _run_first(words: list[str]) -> tuple[str, list[str]]:
     """The folder of a sweep's trial has an = in its name."""
-    if re.match(r"(out|task|goal)=", words[0]):
+    if re.match(r"(out|task|goal|maximise|at_least|at_most)=", words[0]):
         raise InputError(f"the run's folder must come first, before {words[0]}")
     return words[0], words[1:]
 
@@ -133,6 +138,14 @@ def _play(words: list[str]) -> None:
     play(*_run_first(words))
 
 
+def _search(words: list[str]) -> None:
+    """Find the weights whose policy does best within limits on the cumulants."""
+    from sfdist.jobs.search import search
+
+    run, settings = _run_first(words)
+    search(run, *settings)
+
+
 def _export(words: list[str]) -> None:
     """Write a saved agent's policy as an ONNX or torch.export file."""
     from sfdist.jobs.export import export
@@ -169,8 +182,8 @@ def _report(words: list[str]) -> None:
 
 def _dashboard(words: list[str]) -> None:
     """Create or update the W&B workspace."""
+    from sfdist.config.commands import DashboardConfig
     from sfdist.config.loading import load
-    from sfdist.config.schema import DashboardConfig
 
     names = load(DashboardConfig, None, words).wandb
 

@@ -15,14 +15,15 @@ import sfdist
 from scripts import manual
 from sfdist import tabular
 from sfdist.cli import main
-from sfdist.config.loading import fields_of
-from sfdist.config.schema import (
+from sfdist.config.commands import (
     AgentChoice,
     CollectConfig,
     ExportConfig,
-    ModelFeaturesConfig,
     PlayConfig,
+    SearchConfig,
 )
+from sfdist.config.loading import fields_of
+from sfdist.config.schema import ModelFeaturesConfig
 from sfdist.config.sweep import Sweep
 from sfdist.tracking.names import METRICS
 
@@ -37,6 +38,7 @@ def page(name):
         ("train", sfdist.Config),
         ("evaluate", AgentChoice),
         ("play", PlayConfig),
+        ("search", SearchConfig),
         ("export", ExportConfig),
         ("collect", CollectConfig),
         ("sweep", Sweep),
@@ -67,10 +69,31 @@ def test_the_readme_links_to_what_is_there():
         assert not anchor or re.search(f"(?mi)^#+ {anchor.replace('-', '.')}$", page(f"../{path}"))
 
 
+def as_a_user():
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return os.environ | {"PATH": path, "WANDB_MODE": "offline"}
+
+
+@pytest.mark.slow
+def test_the_second_tutorial_runs_in_its_order(tmp_path):
+    """Its runs are cut short, as only its commands and its last lines are judged."""
+    printed = ""
+    for kind, text in manual.steps(page("one-policy.md")):
+        text = re.sub(r"total_steps=\w+", "total_steps=6000", text)
+        if kind.endswith(".py"):
+            (tmp_path / kind).write_text(text)
+        elif kind != "markdown":
+            words = ["bash", "-ec"] if kind == "bash" else [sys.executable, "-c"]
+            printed += subprocess.check_output(
+                [*words, text], cwd=tmp_path, env=as_a_user(), text=True
+            )
+    assert re.findall("```text\n(.*?)```", page("one-policy.md"), re.DOTALL)[-1] in printed
+    assert "Its replay is not used, as env.kwargs differs" in printed
+
+
 @pytest.mark.slow
 def test_the_tutorial_prints_what_it_says(tmp_path):
-    program, folder = "", Path(sys.executable).parent
-    env = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "WANDB_MODE": "offline"}
+    program, env = "", as_a_user()
     for kind, text in manual.steps(page("tutorial.md")):
         if kind.endswith(".py"):
             (tmp_path / kind).write_text(text)

@@ -53,8 +53,8 @@ def returns_and_optima(env, summary, agent):
     mdp, returns = exact.orchard_mdp(agent.gamma), {}
     for choice in CHOICES:
         policies = (agent.act_batch(observations, task, choice) for task in tasks)
-        returns[choice], optima = exact.returns_and_optima(mdp, tasks, policies)
-    return returns, optima
+        returns[choice] = exact.returns(mdp, tasks, policies)
+    return returns, exact.optima(mdp, tasks)
 
 
 def compare_candidates(env, kind, spread, seed, *changes):

@@ -31,6 +31,7 @@ from sfdist.agent.saved import read_agent, read_steps
 from sfdist.base.errors import InputError, SfdistWarning
 from sfdist.base.paths import Location, location
 from sfdist.config.schema import CANDIDATE_CHOICES, CandidateChoice
+from sfdist.config.values import AgentStep
 from sfdist.data.actions import FactoredActions
 from sfdist.data.transitions import Transitions
 
@@ -312,13 +313,14 @@ class Agent:
         return vectors
 
 
-def load(run_dir: str | os.PathLike[str] | Location, step: int | None = None) -> Agent:
+def load(run_dir: str | os.PathLike[str] | Location, step: AgentStep | None = None) -> Agent:
     """The latest `Agent` of a run, finished or not, or the one that it kept for this step.
 
-    It needs no environment, and imports no Ray.
+    With `step="best"`, it is the one that did best on the validation episodes. It needs no
+    environment, and imports no Ray.
     """
-    if not isinstance(step, numbers.Real | None):
-        raise InputError(f"step must be a number of environment steps, not {step!r:.80}")
+    if not isinstance(step, numbers.Real | None) and str(step) != "best":
+        raise InputError(f"step must be a number of environment steps or 'best', not {step!r:.80}")
     spec, snapshot = read_agent(folder := location(run_dir).expanduser(), step)
     return Agent(snapshot.to_model(spec), snapshot.env_steps, read_steps(folder))
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from sfdist.agent.model import Model
+from sfdist.agent.policy import unit
 from sfdist.data.actions import BoxActions, EnumeratedActions, FactoredActions
 from sfdist.data.masks import find_mask
 from sfdist.data.observations import MASK
@@ -26,8 +27,10 @@ _OBS = "obs"
 class PolicyGraph(nn.Module):
     """Takes the tensors of `examples` in that order, and gives those of `output_names`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, w: np.ndarray | None = None) -> None:
+        """With a `w`, that is no input."""
         super().__init__()
+        self.w = None if w is None else torch.tensor(unit(w), dtype=torch.float32)[None]
         self._step, self._env = model.step, model.spec.env
         self._dim, self._blank = model.features.dim, model.blank(1)
         self._leaf_names = [_OBS + suffix for suffix in self._env.observations.suffixes]
@@ -56,7 +59,8 @@ class PolicyGraph(nn.Module):
         dtypes = map(_input_dtype, layout.leaves, self._is_wide)
         columns = zip(self._leaf_names, layout.fields, dtypes, strict=True)
         found = {name: records[field].astype(dtype) for name, field, dtype in columns}
-        found["w"] = rng.normal(size=(count, self._dim)).astype(np.float32)
+        if self.w is None:
+            found["w"] = rng.normal(size=(count, self._dim)).astype(np.float32)
         if (self._env.action_mask or "").startswith("info:"):
             found["mask"] = records[MASK].copy()
         if self._blank:
@@ -73,12 +77,18 @@ class PolicyGraph(nn.Module):
         pairs = zip(leaves, self._env.observations.leaves, strict=True)
         obs = [leaf.to(_working_dtype(_torch_dtype(space))) for leaf, space in pairs]
         carry = self._unpacked(given["memory"]) if self._blank else {}
-        choice, carry = self._step(obs, _unit(given["w"]), carry, None, mask)
+        choice, carry = self._step(obs, self.directions(given), carry, None, mask)
         action = self._to_env(choice.action)
         if not self._blank:
             return action
         parts = [_rows(carry[name]).to(given["memory"].dtype) for name in self._blank]
         return action, torch.cat(parts, dim=1)
+
+    def directions(self, inputs: dict[str, Tensor]) -> Tensor:
+        """The unit w of each row."""
+        if self.w is None:
+            return _unit(inputs["w"])
+        return self.w.repeat(inputs[self._leaf_names[0]].shape[0], 1)
 
     def _unpacked(self, memory: Tensor) -> Carry:
         parts = memory.split([blank.numel() for blank in self._blank.values()], dim=1)

@@ -76,6 +76,8 @@ class ModelSpec:
     method: str = "usfa"  # a built-in one's name, or the path of a user's own
     settings: dict[str, Any] = field(default_factory=dict)  # all of that method's
     explore: str = "epsilon"  # as `collectors.explore`
+    # If it was refined from a reward-free agent, the length of each training task's w.
+    reward_units: list[float] = field(default_factory=list)
 
     @property
     def discount(self) -> float:
@@ -86,6 +88,7 @@ class ModelSpec:
     def outside_text(self) -> str:
         """What to say of tasks that lie outside the region."""
         can_cover = self.baseline in ("none", "uvfa") and self.env.num_cumulants > 1
+        can_cover &= not self.reward_units
         return (
             "outside the tasks that were trained on, where a policy may be far from optimal."
             + " Train with learner.z_tasks=sphere to learn those policies too." * can_cover
@@ -336,7 +339,11 @@ class Model(nn.Module):
     def load_weights(self, weights: Weights) -> None:
         self.load_state_dict(as_tensors(weights))
 
-    def start_from(self, features: Weights) -> None:
+    def inherited(self, source: Self) -> Weights:
+        """The weights of an agent with the same networks, which may have had other tasks."""
+        return source.weights()
+
+    def take_features(self, features: Weights) -> None:
         """Take the features of another run, but for what belongs to its MDP."""
         if isinstance(self.features, LearnedPhi) and features:
             is_refitted = self.features.is_refitted

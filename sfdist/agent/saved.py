@@ -9,6 +9,7 @@ from sfdist.agent.model import Model, ModelSpec, build_model
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 from sfdist.base.state import from_bytes
+from sfdist.config.values import AgentStep
 from sfdist.data.transitions import Transitions, Weights
 from sfdist.storage import checkpoint
 
@@ -31,7 +32,9 @@ def write_agent(draft: checkpoint.Draft, spec: ModelSpec, snapshot: Snapshot) ->
     draft.write(_WEIGHTS, safetensors.numpy.save(snapshot.weights))
 
 
-def read_agent(run_dir: Location, step: int | None = None) -> tuple[ModelSpec, Snapshot]:
+def read_agent(run_dir: Location, step: AgentStep | None = None) -> tuple[ModelSpec, Snapshot]:
+    if step == "best":
+        return unpack_agent(checkpoint.load_best(run_dir, AGENT_FILES))
     if step is None:
         return unpack_agent(checkpoint.load_latest(run_dir, AGENT_FILES))
     return unpack_agent(checkpoint.load_step(run_dir, AGENT_FILES, step))

@@ -15,7 +15,7 @@ Run = TypeVar("Run", bound=RunConfig)
 _LENGTHS = "total_steps", "total_updates"
 _FREE = (
     *(*_LENGTHS, "run_dir", "timeout_s", "evaluation.every_steps", "checkpoint.", "wandb."),
-    "env.may_change",
+    *("env.may_change", "env.cumulant_names"),
     *("collectors.count", "collectors.cpus", "replay.capacity", "replay.shards"),
     *("learner.count", "learner.device", "learner.cpus", "learner.precision", "learner.compile"),
 )
@@ -51,7 +51,12 @@ def changed(config: Run, values: Mapping[str, Any]) -> Run:
 
 def continuing(config: Run, earlier: Run) -> Run:
     """A key that is not given keeps the run's value, so a newer default cannot change the run."""
-    saved, given = (dict(dotted(given_settings(each))) for each in (earlier, config))
+    return overriding(config, dict(dotted(given_settings(earlier))))
+
+
+def overriding(config: Run, saved: dict[str, Any]) -> Run:
+    """The config's given keys over another run's, which are dotted."""
+    saved, given = dict(saved), dict(dotted(given_settings(config)))
     count = given.get("collectors.count")
     is_number = count not in (None, "auto")
     if is_number and "replay.shards" in saved and not (count and saved.get("data.path")):

@@ -27,14 +27,15 @@ Source = str | os.PathLike[str] | Location
 
 # When an override changes the key on the left, the file's keys on the right are dropped.
 _DEPENDENT_KEYS = {
-    "tasks.kind": ("tasks.fixed", "tasks.kwargs"),
+    "tasks.kind": ("tasks.fixed", "tasks.kwargs", "tasks.reward"),
+    "tasks.reward": ("tasks.kind", "tasks.fixed", "tasks.kwargs"),
     "mdp": ("mdp_kwargs",),
     "method.kind": ("method.kwargs",),
     "network.encoder": ("network.encoder_kwargs",),
     "network.psi": ("network.psi_kwargs",),
     "network.memory": ("network.memory_steps",),
     "features.kind": ("features.kwargs",),
-} | {key: tuple(set(TASK_KEYS) - {key}) for key in TASK_KEYS}
+} | dict.fromkeys(TASK_KEYS, TASK_KEYS)
 
 
 # Each table of arguments, and the key that names what takes them.

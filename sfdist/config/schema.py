@@ -1,4 +1,4 @@
-"""Every key of every command. keys.toml says what each one does."""
+"""Every key of a run. keys.toml says what each one does."""
 
 import re
 from copy import copy
@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
+from sfdist.base.paths import Location
 from sfdist.config.values import (
     AnyPath,
     Count,
     Distribution,
+    Label,
     LocalPath,
     Name,
     Natural,
@@ -21,7 +23,7 @@ from sfdist.config.values import (
     TestTasks,
     Text,
     kind_of,
-    or_auto,
+    or_word,
 )
 
 CandidateChoice = Literal["task", "training", "both", "trusted", "routes"]
@@ -67,6 +69,16 @@ def _absolute(path: Path) -> Path:
     return path.expanduser().absolute()
 
 
+def _resolved(path: Location) -> Location:
+    return path.expanduser().resolve()
+
+
+def _distinct(names: list[str]) -> list[str]:
+    for name in (name for name in names if names.count(name) > 1):
+        raise ValueError(f"has {name} twice")
+    return names
+
+
 def _goals(goals: Any) -> Any:
     if goals not in (None, "all") and not (isinstance(goals, list) and goals):
         raise ValueError(f"must be all, or a list of observations such as [{goals}]")
@@ -95,6 +107,7 @@ class EnvConfig(Section):
     )
     max_episode_steps: Count | None = None
     cumulants: Annotated[Name, AfterValidator(_cumulant_source)] = "reward"
+    cumulant_names: Annotated[list[Label], AfterValidator(_distinct)] | None = None
     action_mask: Annotated[str, AfterValidator(_mask_source)] | None = None
     batched: bool = True
     single_instance: bool = False
@@ -112,11 +125,14 @@ class TasksConfig(Section):
     kind: Annotated[Name, kind_of("sphere", "simplex", "fixed")] = "sphere"
     kwargs: dict[str, Any] = Field(default_factory=dict)
     fixed: TaskList | None = None
+    reward: Name | None = None
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
         if self.kind != "fixed" and self.fixed is not None:
             raise ValueError(f"tasks.fixed needs tasks.kind=fixed, but the kind is {self.kind}")
+        if self.kind == "fixed" and self.reward:
+            raise ValueError("tasks.reward and tasks.kind=fixed each name a reward; give only one")
         if self.kwargs and ":" not in self.kind:
             raise ValueError(f"tasks.kwargs is for your own sampler; {self.kind} takes none")
         return self
@@ -141,17 +157,6 @@ class FeaturesConfig(Section):
     @property
     def is_learned(self) -> bool:
         return self.kind != "given"
-
-    @model_validator(mode="after")
-    def _there_is_something_to_learn(self) -> Self:
-        if self.source is not None:
-            return self
-        for key in ("kwargs", "warmup_steps", "freeze_after_steps"):
-            if not self.is_learned and getattr(self, key) not in (None, {}):
-                raise ValueError(f"features.{key} is for learned features, but the kind is given")
-        if self.freeze_after_steps == 0:
-            raise ValueError("features.freeze_after_steps=0 needs a features.source to start from")
-        return self
 
 
 class NetworkConfig(Section):
@@ -182,7 +187,9 @@ class GpiConfig(Section):
 
 
 class CollectorsConfig(Section):
-    count: Annotated[int | Literal["auto"], or_auto(Annotated[Natural, Field(le=10_000)])] = 1
+    count: Annotated[
+        int | Literal["auto"], or_word("auto", Annotated[Natural, Field(le=10_000)])
+    ] = 1
     cpus: Cpus = 0.5
     envs: Annotated[Count, Field(le=10_000)] = 32
     explore: Literal["epsilon", "rnd"] = "epsilon"
@@ -253,50 +260,6 @@ class WandbConfig(Section):
     video: bool = True
 
 
-class DashboardConfig(Section):
-    wandb: WandbConfig = WandbConfig()
-
-
-class ReportConfig(Section):
-    out: AnyPath | None = None
-
-
-class AgentChoice(Section):
-    """Which of a run's agents a command takes; the latest if unset."""
-
-    step: Natural | None = None
-
-
-class CollectConfig(AgentChoice):
-    """The keys of `sfdist collect` that no run has."""
-
-    out: LocalPath | None = None
-    steps: Count | None = None
-    epsilon: Probability = 0.0
-
-
-def _one_or_more(given: Any) -> Any:
-    is_one = isinstance(given, list) and given and not isinstance(given[0], list)
-    return [given] if is_one else given
-
-
-class PlayConfig(AgentChoice):
-    out: LocalPath | None = None
-    task: Annotated[TaskList, BeforeValidator(_one_or_more), Field(max_length=6)] | None = None
-    goal: Any = None
-    episodes: Annotated[Count, Field(le=20)] = 3
-    seed: Natural = 0
-
-
-class ExportedGpi(Section):
-    candidates: CandidateChoice | None = None
-
-
-class ExportConfig(AgentChoice):
-    out: LocalPath | None = None
-    gpi: ExportedGpi = ExportedGpi()
-
-
 class _Notes(dict[str, Any]):
     """Configs with the same values are equal, however they came by them."""
 
@@ -332,6 +295,7 @@ class Config(RunConfig):
     `sfdist train --help` lists the keys. A class or a function serves wherever an import path does.
     """
 
+    start_from: Annotated[AnyPath, AfterValidator(_resolved)] | None = None
     gamma: Probability = 0.95
     total_steps: Annotated[Count, Field(le=10**13)] = 700_000
     total_updates: Annotated[Count, Field(le=10**13)] | None = None
@@ -392,6 +356,18 @@ class Config(RunConfig):
             vars(self)["total_updates"] = own["total_updates"]
         if self.env.single_instance:  # whatever a preset says
             vars(self)["collectors"] = self.collectors.model_copy(update={"envs": 1})
+        return self
+
+    @model_validator(mode="after")
+    def _the_features_can_learn(self) -> Self:
+        features = self.features
+        if features.source or self.start_from:  # another run says what they are
+            return self
+        for key in ("kwargs", "warmup_steps", "freeze_after_steps"):
+            if not features.is_learned and getattr(features, key) not in (None, {}):
+                raise ValueError(f"features.{key} is for learned features, but the kind is given")
+        if features.freeze_after_steps == 0:
+            raise ValueError("features.freeze_after_steps=0 needs a features.source to start from")
         return self
 
     @model_validator(mode="after")

@@ -98,6 +98,12 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _label(value: Any) -> Any:
+    if isinstance(value, bool | None):
+        raise ValueError("put a name such as no, on or null in quotes, or it is not text to YAML")
+    return _text(value)
+
+
 def _rows(value: Any) -> Any:
     if isinstance(value, str | Path):
         path = local_path(value).expanduser()
@@ -126,13 +132,21 @@ def _distribution_or_list(value: Any, as_list: Callable[[Any], Any]) -> Any:
         if value not in get_args(Distribution):
             raise ValueError(f"must be sphere, simplex, a list of tasks or its file, not {value}")
         return value
-    return as_list(value)
+    if isinstance(value, str | Path):
+        content = plain(read_yaml(local_path(value).expanduser()))
+        value = content if isinstance(content, dict | list) else value
+    if not isinstance(value, dict):
+        return as_list(value)
+    for name in (name for name in value if not isinstance(value[name], list | tuple | np.ndarray)):
+        raise ValueError(f"{name}: must be a list of weights, such as [1, 0, -1]")
+    names = TypeAdapter(list[Label]).validate_python(list(value))
+    return dict(zip(names, as_list([list(task) for task in value.values()]), strict=True))
 
 
-def or_auto(kind: Any) -> PlainValidator:
+def or_word(word: str, kind: Any) -> PlainValidator:
     """A union would give an error for each of its two sides."""
     validate = TypeAdapter(kind).validate_python
-    return PlainValidator(lambda value: value if value == "auto" else validate(value))
+    return PlainValidator(lambda value: value if value == word else validate(value))
 
 
 def kind_of(*built_in: str) -> AfterValidator:
@@ -156,12 +170,14 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 LocalPath = Annotated[Path, BeforeValidator(local_path)]
 AnyPath = Annotated[Location, PlainValidator(location), PlainSerializer(str, when_used="json")]
 Text = Annotated[str, BeforeValidator(_text)]
+Label = Annotated[str, BeforeValidator(_label), Field(min_length=1, max_length=100)]
+AgentStep = Annotated[int | Literal["best"], or_word("best", Natural)]
 Name = Annotated[str, BeforeValidator(as_path)]  # from Python, a class or function serves too
 TaskList = Annotated[
     list[list[Real]], Field(min_length=1), BeforeValidator(_rows), AfterValidator(_directions)
 ]
 if TYPE_CHECKING:
-    TestTasks = TaskList | Distribution
+    TestTasks = TaskList | dict[str, list[float]] | Distribution
 else:  # as a union, a bad list would also be told that it is not a name
     TestTasks = Annotated[
         TaskList, WrapValidator(_distribution_or_list), PlainSerializer(lambda tasks: tasks)

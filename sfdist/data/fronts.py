@@ -9,8 +9,15 @@ _MOST_POINTS = {2: 10**6, 3: 10**6, 4: 10**4, 5: 1000, 6: 300, 7: 100, 8: 60}
 
 def non_dominated(points: np.ndarray) -> np.ndarray:
     """Each once, in order. More is better."""
-    distinct = np.unique(points, axis=0)
-    return distinct[[not (distinct >= each).all(1).sum() > 1 for each in distinct]]
+    return np.unique(points[is_non_dominated(points)], axis=0)
+
+
+def is_non_dominated(points: np.ndarray) -> np.ndarray:
+    """Of equal points, only the first is."""
+    distinct, first = np.unique(points, axis=0, return_index=True)
+    is_kept = np.zeros(len(points), bool)
+    is_kept[first] = [not (distinct >= each).all(1).sum() > 1 for each in distinct]
+    return is_kept
 
 
 def front_metrics(

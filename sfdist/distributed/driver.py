@@ -102,7 +102,8 @@ class Driver:
     def _hand_out_work(self) -> None:
         pacer, (weights, env_steps, version) = self.pacer, self._published
         if self._evaluator.is_idle and self._recorder.evaluation_is_due(env_steps):
-            self._evaluator.evaluate(weights, False, self._replays.sizes, self._recorder.evaluated)
+            evaluated = partial(self._on_evaluated, weights)
+            self._evaluator.evaluate(weights, False, self._replays.sizes, evaluated)
         while updates := pacer.grant_updates():
             learned = partial(self._on_learned, pacer.clock)
             self._learners.train(updates, self._replays.block(updates), self._has_reader(), learned)
@@ -160,7 +161,7 @@ class Driver:
 
     def _on_collected(self, key: RolloutKey, report: RolloutReport, cost: RolloutCost) -> None:
         self.pacer.steps += report.steps
-        has_policy = report.weights_version > self._plan.schedule.warmup_updates
+        has_policy = self._plan.schedule.has_policy(report.weights_version)
         self._costs.collected(cost, report.steps, has_policy)
         self._size_rollouts()
         if self._may_grow and self._costs.are_known:
@@ -181,6 +182,10 @@ class Driver:
         self._saver.offer_agent(env_steps, fetch)
         self._recorder.learned(report)
         self._stop.consider(env_steps, fetch)
+
+    def _on_evaluated(self, weights: Any, findings: Findings) -> None:
+        self._saver.offer_best(findings, partial(self._fetch, weights))
+        self._recorder.evaluated(findings)
 
     def _fetch(self, snapshot: Any) -> Snapshot:
         fetched: list[Snapshot] = []

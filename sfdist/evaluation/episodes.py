@@ -138,6 +138,7 @@ class Episodes:
         self.played.discounted[episode.place] = rewards @ discounts
         self.played.undiscounted[episode.place] = rewards.sum()
         self.played.cumulants[episode.place] = discounts @ cumulants
+        self.played.totals[episode.place] = cumulants.sum(0, np.float64)
         if self._weights is not None:
             age, task = np.arange(len(rewards)) + 1, self._weights[episode.place[0]]
             self.tally = Tally.of(cumulants, task, (age == age[-1]) & terminated, age).plus(

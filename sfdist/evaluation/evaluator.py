@@ -20,19 +20,21 @@ from sfdist.evaluation.accuracy import psi_check
 from sfdist.evaluation.ceiling import exact_gpi_returns
 from sfdist.evaluation.diagnosis import drowned_tasks, why_not_learned
 from sfdist.evaluation.episodes import Episodes
+from sfdist.evaluation.front import Front, TradeOffs
 from sfdist.evaluation.judge import Judge
 from sfdist.evaluation.player import Outcome, Round, Share, SuitePlayer
-from sfdist.evaluation.scores import Evaluation, Front, Played, scores
-from sfdist.evaluation.suite import Attempt, suite_optima
+from sfdist.evaluation.scores import Evaluation, Played, scores
+from sfdist.evaluation.suite import Attempt, Suite, suite_optima
 from sfdist.methods.baselines import PerTaskModel
 
 _RANDOM_EPISODES = 50  # enough to tell an agent from chance
+_MOST_FILLERS, _FILLING_ROUNDS = 24, 3  # of the tasks that are added in a front's gaps
 # Another process begins to play a share. The result waits for it, and is None if it was lost.
 Helper = Callable[[Share], Callable[[], list[Outcome] | None]]
 
 
 class Evaluator(Judge):
-    def __init__(self, player: SuitePlayer) -> None:
+    def __init__(self, player: SuitePlayer, validation: Suite | None = None) -> None:
         self._player, self._model = player, player.model
         spec, factory, suite = player.model.spec, player.factory, player.suite
         self._factory, self._suite = factory, suite
@@ -47,6 +49,9 @@ class Evaluator(Judge):
         varies = is_random(factory)
         self._is_random = self._optima.source != "front" or varies
         self._curve_episodes = min(2 if varies else 1, suite.episodes)  # two give an error
+        self._validation = validation and (
+            validation if varies else replace(validation, episodes=1)
+        )
         # From starts of their own, the front would be the tasks that had the easiest.
         self._front_shares_starts = suite.reference_point is not None and varies
         self._front_optima = self._optima
@@ -69,6 +74,10 @@ class Evaluator(Judge):
             own, inside = outcomes[own_round], self._is_inside(attempts)
             failure = self._failure(own, attempts, inside) if final and inside.any() else None
             errors, front = self._psi_errors(), self._front(outcomes[front_round].played)
+            trade_offs = None
+            if front and final:
+                trade_offs = self._trade_offs(outcomes[front_round].played, labelled)
+            validation = self._validation_return(labelled)
         outside = f"{(~inside).sum()} of the {len(inside)} test tasks lie {model.spec.outside_text}"
         drowned = final and self._drowned(own.played)
         return Evaluation(
@@ -89,6 +98,9 @@ class Evaluator(Judge):
             [drowned] if drowned else [],
             self._factory.time_limit,
             self._suite.names,
+            self._suite.cumulant_names,
+            trade_offs,
+            validation,
         )
 
     def close(self) -> None:
@@ -113,6 +125,23 @@ class Evaluator(Judge):
         if self._front_shares_starts and played.predicted.shape[1] < suite.episodes:
             optima = np.full_like(optima, np.nan)  # they are for all the starts
         return Front(played.cumulants, optima, suite.reference_point)
+
+    def _trade_offs(self, played: Played, labelled: Transitions | None) -> TradeOffs:
+        """Drawn tasks often share a policy, so more are played where the front has gaps."""
+        suite = replace(self._suite, shares_starts=self._front_shares_starts)
+        assert suite.weights is not None
+        found = TradeOffs(suite.weights, played.cumulants, played.totals)
+        count = min(len(suite.labels) // 2, _MOST_FILLERS) // _FILLING_ROUNDS
+        for _ in range(_FILLING_ROUNDS if count and suite.is_drawn else 0):
+            if len(tasks := found.gap_fillers(count)):
+                more = self._player.play_own(suite.weighing(tasks), labelled)
+                found = found.joined(TradeOffs(tasks, more.cumulants, more.totals))
+        return found
+
+    def _validation_return(self, labelled: Transitions | None) -> float | None:
+        if self._validation is None:
+            return None
+        return float(self._player.play_own(self._validation, labelled).discounted.mean())
 
     def _failure(self, own: Outcome, attempts: list[Attempt], inside: np.ndarray) -> str | None:
         """Why the agent seems not to have learned even the tasks `inside` its trained region."""

@@ -76,6 +76,14 @@ class SuitePlayer(ABC):
             outcomes.append(Outcome(episodes.played, episodes.tally))
         return outcomes
 
+    def play_own(self, suite: Suite, labelled: Transitions | None) -> Played:
+        """All of another suite, with the agent's own choice of candidates."""
+        attempts, choice = suite.attempts(self.model, labelled), self.model.spec.candidates
+        self._play(
+            episodes := Episodes(self.envs, self.model, suite, attempts, choice, suite.episodes)
+        )
+        return episodes.played
+
     def play_for_another(self, share: Share) -> list[Outcome]:
         self.model.load_weights(share.snapshot.weights)
         with repeatable_torch(seed=0, threads=1):

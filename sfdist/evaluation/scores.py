@@ -1,16 +1,15 @@
 """From played episodes to the metrics that docs/metrics.md defines."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sfdist.agent.inference import TaskFit
 from sfdist.config.schema import CandidateChoice
-from sfdist.data.fronts import front_metrics, non_dominated
 from sfdist.data.transitions import Transitions
 from sfdist.envs.optima import Optima
+from sfdist.evaluation.front import Front, TradeOffs
 from sfdist.tracking.names import CURVES
 
 _ROUNDING = 1e-4  # of the largest optimum; fronts are often float32, or typed with few digits
@@ -25,56 +24,20 @@ class Played:
     undiscounted: np.ndarray
     predicted: np.ndarray  # GPI's value at the first observation
     cumulants: np.ndarray  # discounted, with a last axis for the components
+    totals: np.ndarray  # the same with no discount
     succeeded: np.ndarray  # NaN unless the environment posed the task
 
     @classmethod
     def unknown(cls, shape: tuple[int, int], dim: int) -> "Played":
         discounted, undiscounted, predicted, succeeded = np.full((4, *shape), np.nan)
-        return cls(discounted, undiscounted, predicted, np.full((*shape, dim), np.nan), succeeded)
+        cumulants, totals = np.full((2, *shape, dim), np.nan)
+        return cls(discounted, undiscounted, predicted, cumulants, totals, succeeded)
 
     def of_tasks(self, chosen: np.ndarray) -> "Played":
         return Played(*(each[chosen] for each in vars(self).values()))
 
     def first(self, episodes: int) -> "Played":
         return Played(*(each[:, :episodes] for each in vars(self).values()))
-
-
-@dataclass(frozen=True)
-class Front:
-    cumulants: np.ndarray  # [tasks, episodes, d], discounted, from starts that all the tasks share
-    optima: np.ndarray  # [tasks], from the same starts; NaN where unknown
-    reference_point: np.ndarray
-
-    @cached_property
-    def returns(self) -> np.ndarray:
-        return self.cumulants.mean(1)
-
-    @cached_property
-    def points(self) -> np.ndarray:
-        return non_dominated(self.returns)
-
-    def metrics(self, tasks: np.ndarray) -> dict[str, float]:
-        found = front_metrics(self.points, tasks, self.optima, self.reference_point)
-        if (episodes := self.cumulants.shape[1]) > 1:
-            weights = tasks / tasks.sum(1, keepdims=True)
-            best = (weights @ self.returns.T).argmax(1)
-            utilities = np.einsum("ted,td->e", self.cumulants[best], weights) / len(tasks)
-            spread = (utilities - utilities[0]).std(ddof=1)
-            found["eval/expected_utility_stderr"] = float(spread / np.sqrt(episodes))
-        return found
-
-    def notes(self, has_hypervolume: bool) -> list[str]:
-        count, beyond = len(self.points), (self.points <= self.reference_point).any(1).sum()
-        if not has_hypervolume:
-            return [
-                f"No hypervolume, as {count:,} points of so many cumulants would take too long."
-            ]
-        corner = np.minimum(self.points.min(0), self.reference_point)
-        return [
-            f"The hypervolume leaves out {beyond} of the front's {count} points, which do not beat "
-            f"evaluation.reference_point={self.reference_point.tolist()!s:.200} in every cumulant. "
-            f"To count them all, set it below {corner.round(3).tolist()!s:.200}."
-        ] * bool(beyond)
 
 
 @dataclass(frozen=True)
@@ -96,6 +59,9 @@ class Evaluation:
     doubts: list[str] = field(default_factory=list)
     time_limit: int | None = None
     names: tuple[str, ...] = ()
+    cumulant_names: tuple[str, ...] = ()
+    trade_offs: TradeOffs | None = None  # the front's, and those in its gaps; only at the end
+    validation: float | None = None  # the mean return of the episodes that choose the best agent
 
     def metrics(self) -> dict[str, float]:
         """Those under `curve/` are of the same episodes at every age, so they can be compared."""
@@ -116,6 +82,8 @@ class Evaluation:
             row["eval/optimum"] = float(self.optima.values.mean())
             if self.optima.source == "approximate front" or self._front_is_beaten():
                 row["eval/optimum_is_approximate"] = 1
+        if self.validation is not None:
+            row["validation/return"] = self.validation
         if self.failure:
             row["eval/did_not_learn"] = 1
         if self.fits:
@@ -143,6 +111,7 @@ class Evaluation:
                 "predicted_value": _known(played.predicted[index].mean()),
                 "optimum": _known(optimum),
                 "cumulant_returns": played.cumulants[index].mean(0).tolist(),
+                "undiscounted_cumulant_returns": played.totals[index].mean(0).tolist(),
             }
             | ({"name": self.names[index]} if self.names else {})
             | _success_rate(played.succeeded[index])
@@ -160,6 +129,10 @@ class Evaluation:
         found = self._metrics() | {"time_limit": self.time_limit} | found
         if self.front:
             found["front"] = self.front.points.tolist()
+        if self.trade_offs:
+            found["front_points"] = self.trade_offs.points(self.names)
+        if self.cumulant_names:
+            found["cumulant_names"] = list(self.cumulant_names)
         return (
             found
             | {"notes": self._notes(found) + self.notes}

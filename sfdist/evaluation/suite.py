@@ -1,6 +1,8 @@
 """The test tasks and episodes. Nothing here depends on the training seed, so runs compare."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -33,6 +35,7 @@ from sfdist.learning.tasks import TaskSampler, as_tasks
 
 _STEPS_PER_TASK = 1000  # sets the default number of episodes
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 20
+_VALIDATION_EPISODES = 20  # over all tasks, and at least one of each
 _DEFAULT_TASKS = EvaluationConfig().num_tasks
 _MOST_PLAYED, _MOST_LABELS = 5_000_000, 200_000_000
 _DEFAULT_REFERENCE, _MOST_FRONT_TASKS = -100, 10_000
@@ -65,7 +68,9 @@ class Suite:
     reference_point: np.ndarray | None = None  # for the hypervolume; None if there is no front
     shares_starts: bool = False  # whether every task plays the same episodes
     notes: tuple[str, ...] = ()  # on what the results mean
-    names: tuple[str, ...] = ()  # of the tasks, if their environment has any for them
+    names: tuple[str, ...] = ()  # of the tasks, if the user or their environment has any for them
+    cumulant_names: tuple[str, ...] = ()
+    is_drawn: bool = False  # whether the tasks stand for a distribution
 
     def __post_init__(self) -> None:
         tasks = len(self.labels)
@@ -83,6 +88,7 @@ class Suite:
     @classmethod
     def for_run(cls, config: Config, env: EnvSpec, time_limit: int, own: OwnTasks = _NONE) -> Self:
         suite = cls._of_tasks(config, env, time_limit, own)
+        suite = replace(suite, cumulant_names=names_of_cumulants(config, env, own))
         is_idle = config.evaluation.reference_point and suite.reference_point is None
         return replace(suite, notes=(*suite.notes, _NO_FRONT)) if is_idle else suite
 
@@ -99,30 +105,53 @@ class Suite:
         if settings.goals is not None:
             goals = goal_tasks(settings.goals, env.observations, settings.goal_tolerance)
             return cls(goals, episodes, labelled)
-        takes_own = settings.tasks is None and settings.num_tasks == _DEFAULT_TASKS
+        if settings.tasks is None and config.start_from and config.tasks.reward:
+            return cls([FunctionTask(config.tasks.reward, env)], episodes, labelled)
+        listed = _listed_tasks(config, env.num_cumulants)
+        takes_own = (
+            listed is None and settings.tasks is None and settings.num_tasks == _DEFAULT_TASKS
+        )
         if settings.tasks is None and own.goals and is_reward_free(config.features):
             posed = [PosedTask(name, {"task_id": n}) for n, name in enumerate(own.goals, start=1)]
             return cls(posed, settings.episodes or _MOST_EPISODES, 0)
         if takes_own and len(own.rewards) == env.num_cumulants:
             each = [WeightedTask(weights) for weights in np.eye(env.num_cumulants)]
             return cls(each, episodes, labelled if is_learned else 0, names=own.rewards)
-        tasks = [WeightedTask(weights) for weights in _weights(config, env.num_cumulants)]
+        weights = _drawn_tasks(config, env.num_cumulants) if listed is None else listed
+        tasks = list(map(WeightedTask, weights))
         if env.num_cumulants == len(tasks) == 1 and not settings.episodes:
             episodes *= _DEFAULT_TASKS  # as many in all as a vector reward gets
-        suite = cls(tasks, episodes, labelled if is_learned else 0)
-        return replace(suite, reference_point=_reference_point(config, suite.weights))
+        return cls(
+            tasks,
+            episodes,
+            labelled if is_learned else 0,
+            reference_point=_reference_point(config, weights),
+            names=tuple(settings.tasks) if isinstance(settings.tasks, dict) else (),
+            is_drawn=listed is None and config.baseline != "test_task",  # it can play no others
+        )
+
+    def weighing(self, tasks: np.ndarray) -> Self:
+        """With these tasks in place of its own."""
+        return replace(self, tasks=list(map(WeightedTask, tasks.astype(np.float64))), names=())
+
+    def for_choosing(self, config: Config) -> Self:
+        """The episodes on which a run's best agent is chosen. Drawn tasks are drawn anew."""
+        suite = replace(self, purpose="validation")
+        with suppress(InputError):
+            suite = self.for_validation(config) if self.is_drawn else suite
+        episodes = math.ceil(_VALIDATION_EPISODES / len(suite.labels))
+        return replace(suite, episodes=min(episodes, self.episodes))
 
     def for_validation(self, config: Config) -> Self:
         """Tasks from the same distribution, none of which points the way of a test task."""
         if (tests := self.weights) is None:
             raise InputError("early_terminate: validation needs tasks that weigh the cumulants")
-        sampler = _held_out_sampler(config, tests.shape[1])
+        sampler = held_out_sampler(config, tests.shape[1])
         drawn = sampler.sample(stream(0, "validation tasks"), config.evaluation.num_tasks)
         is_apart = (unit(drawn.astype(np.float64)) @ unit(tests).T).max(1) < _SAME_DIRECTION
         if tests.shape[1] == 1 or not is_apart.any():
             raise InputError("early_terminate: there are no tasks apart from the test tasks")
-        tasks = [WeightedTask(weights) for weights in drawn[is_apart].astype(np.float64)]
-        return replace(self, tasks=tasks, purpose="validation", names=())
+        return replace(self.weighing(drawn[is_apart]), purpose="validation")
 
     @property
     def labels(self) -> list[object]:
@@ -168,15 +197,37 @@ def _fitted_rewards(model: Model, w: np.ndarray, rows: Transitions) -> np.ndarra
     return model.summed(torch.tensor(model.phi(rows))).numpy() @ w
 
 
-def _weights(config: Config, dim: int) -> np.ndarray:
+def names_of_cumulants(config: Config, env: EnvSpec, own: OwnTasks = _NONE) -> tuple[str, ...]:
+    names = config.env.cumulant_names
+    if names is None:
+        return own.rewards if len(own.rewards) == env.num_cumulants else ()
+    if len(names) != env.num_cumulants:
+        raise InputError(
+            f"env.cumulant_names: has {len(names)} names, but there are {env.num_cumulants} "
+            "cumulants"
+        )
+    return tuple(names)
+
+
+def _listed_tasks(config: Config, dim: int) -> np.ndarray | None:
+    """An agent that is refined for some tasks is tested on those."""
+    tasks = config.evaluation.tasks
+    if isinstance(tasks, list | dict):
+        rows = list(tasks.values()) if isinstance(tasks, dict) else tasks
+        return as_tasks(rows, dim, "evaluation.tasks")
+    is_refined = config.start_from and config.tasks.kind == "fixed"
+    if is_refined and tasks is None and config.learner.z_tasks is None:
+        return as_tasks(config.tasks.fixed or np.eye(dim).tolist(), dim, "tasks.fixed")
+    return None
+
+
+def _drawn_tasks(config: Config, dim: int) -> np.ndarray:
     settings = config.evaluation
-    if isinstance(settings.tasks, list):
-        return as_tasks(settings.tasks, dim, "evaluation.tasks")
     if dim == 1 and config.features.is_learned:
         if settings.tasks:
             raise InputError("evaluation.tasks: a scalar reward has no tasks to draw from")
         return np.ones((1, 1))  # the environment's own scalar reward
-    sampler = _held_out_sampler(config, dim)
+    sampler = held_out_sampler(config, dim)
     return sampler.sample(stream(0, "test tasks"), settings.num_tasks).astype(np.float64)
 
 
@@ -193,7 +244,7 @@ def _reference_point(config: Config, weights: Any) -> np.ndarray | None:
     return np.array(given or [_DEFAULT_REFERENCE] * dim, float)
 
 
-def _held_out_sampler(config: Config, dim: int) -> TaskSampler:
+def held_out_sampler(config: Config, dim: int) -> TaskSampler:
     """The named distribution, or that of training. From a list, nothing can be held out."""
     for named in (config.evaluation.tasks, config.learner.z_tasks):
         if isinstance(named, str):

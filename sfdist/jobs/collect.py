@@ -20,8 +20,9 @@ from sfdist.base.paths import location
 from sfdist.base.seeding import GlobalRandomness, draw_seed, repeatable_torch, stream
 from sfdist.base.signals import HeldSignals
 from sfdist.base.watchdog import watchdog
+from sfdist.config.commands import CollectConfig
 from sfdist.config.loading import CONFIG, load, load_config
-from sfdist.config.schema import CollectConfig, Config
+from sfdist.config.schema import Config
 from sfdist.data.observations import masks_of
 from sfdist.data.sets.formats import data_files_in
 from sfdist.data.sets.minari import METADATA

@@ -2,13 +2,16 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from sfdist.agent.model import build_model
 from sfdist.base.errors import InputError
 from sfdist.base.watchdog import watchdog
+from sfdist.config.changes import changed
+from sfdist.config.commands import AgentChoice
 from sfdist.config.loading import Source, divide
-from sfdist.config.schema import TASK_KEYS, AgentChoice
+from sfdist.config.schema import TASK_KEYS
 from sfdist.envs.inspection import inspect_or_refuse
 from sfdist.evaluation.suite import Suite
 from sfdist.jobs.trained import Trained
@@ -19,13 +22,14 @@ from sfdist.tracking.results import show_results
 _CHANGEABLE = ("evaluation.", "env.", "gpi.candidates=")
 
 
-def evaluate(run_dir: Source, *settings: str) -> dict[str, Any]:
+def evaluate(run_dir: Source, *settings: str, tasks: Any = None) -> dict[str, Any]:
     """Play test tasks with a run's agent, as `sfdist evaluate` does, and return the summary.
 
     Each setting is text, such as `"evaluation.tasks=[[1, 0, -1]]"`. The keys are `step`,
     `evaluation.*`, `env.*` and `gpi.candidates`. The summary has the metrics, such as
     `"eval/return"`, and each task's results under `"tasks"`. It is also saved in the run's
-    folder, under `evaluate/`.
+    folder, under `evaluate/`. `tasks` takes the place of `evaluation.tasks`, as an array
+    `[tasks, cumulants]` or a dict from names to weights.
     """
     choice, changes = divide(AgentChoice, settings, _CHANGEABLE, "evaluate")
     agent = Trained.open(run_dir, choice.step, changes)
@@ -36,6 +40,12 @@ def evaluate(run_dir: Source, *settings: str) -> dict[str, Any]:
         if not isinstance(config.evaluation.tasks, str):  # a distribution is drawn from again
             for key in TASK_KEYS:  # else the run's own tasks would win
                 setattr(config.evaluation, key.removeprefix("evaluation."), None)
+    if tasks is not None:
+        if not keys.isdisjoint(TASK_KEYS):
+            raise InputError("tasks: a setting names the test tasks too; give only one")
+        agent = replace(
+            agent, config=changed(config, dict.fromkeys(TASK_KEYS) | {TASK_KEYS[0]: tasks})
+        )
     with watchdog(config.timeout_s):
         summary = {"overrides": [each.removeprefix("--") for each in settings]} | _summary(agent)
     show_results(summary, config.unit)

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.fx import GraphModule
-from torch.nn import functional
 
 from sfdist.agent.graph import PolicyGraph
 from sfdist.agent.model import Model
@@ -22,11 +21,12 @@ from sfdist.agent.saved import read_agent
 from sfdist.base.errors import InputError, SfdistError
 from sfdist.base.extras import import_extra
 from sfdist.base.paths import file_to_write, location
+from sfdist.config.commands import ExportConfig
 from sfdist.config.loading import load
-from sfdist.config.schema import ExportConfig
 from sfdist.data.tensors import mask_tensor, to_tensors
+from sfdist.jobs.exported import metadata, w_for
 from sfdist.storage import run_folder
-from sfdist.storage.ownership import MARK, require_replaceable
+from sfdist.storage.ownership import require_replaceable
 from sfdist.tracking.console import say
 from sfdist.training.seen import seen_observations
 
@@ -40,12 +40,15 @@ def export(run: str, settings: Sequence[str]) -> None:
     require_replaceable(out := file_to_write(asked.out, *_FORMATS))
     spec, snapshot = read_agent(run_dir := location(run).expanduser(), asked.step)
     spec = replace(spec, candidates=asked.gpi.candidates or spec.candidates)
-    graph = PolicyGraph(snapshot.to_model(spec)).eval()
+    w = None if asked.task is None else w_for(run_dir, snapshot.to_model(spec), asked.task)
+    graph = PolicyGraph(snapshot.to_model(spec), w).eval()
     with _quietly():
-        content, run_file = _FORMATS[out.suffix.lower()](graph)
+        content, run_file = _FORMATS[out.suffix.lower()](
+            graph, metadata(run_dir, spec, snapshot, asked.task, w)
+        )
         _require_same_outputs(graph, run_file)
         if (seen := seen_observations(run_dir, spec, _CHECKED_ROWS)) is not None:
-            _require_same_actions(snapshot.to_model(spec), seen, graph.inputs(seen), run_file)
+            _require_same_actions(snapshot.to_model(spec), seen, graph, run_file)
     out.parent.mkdir(parents=True, exist_ok=True)
     run_folder.write_bytes(out, content)
     inputs = graph.examples(1)
@@ -59,17 +62,17 @@ def export(run: str, settings: Sequence[str]) -> None:
         say(f"It was written by torch {torch.__version__}, and an older torch may not load it.")
 
 
-def _as_pt2(graph: PolicyGraph) -> tuple[bytes, Run]:
+def _as_pt2(graph: PolicyGraph, about: dict[str, str]) -> tuple[bytes, Run]:
     program = _traced(graph)
     for part in program.graph_module.modules():
         for node in part.graph.nodes if isinstance(part, GraphModule) else ():
             node.meta.pop("stack_trace", None)  # it has the paths of this machine
-    torch.export.save(program, file := io.BytesIO(), extra_files={"sfdist": MARK})
+    torch.export.save(program, file := io.BytesIO(), extra_files=about)
     module = torch.export.load(io.BytesIO(content := file.getvalue())).module()
     return content, lambda inputs: _listed(module(*inputs.values()))
 
 
-def _as_onnx(graph: PolicyGraph) -> tuple[bytes, Run]:
+def _as_onnx(graph: PolicyGraph, about: dict[str, str]) -> tuple[bytes, Run]:
     script, runtime = (import_extra(name, "onnx") for name in ("onnxscript", "onnxruntime"))
     names: Any = {"input_names": graph.input_names, "output_names": graph.output_names}
     # The whole optimiser takes x + 1e-8 for x, and so drops every guard against dividing by zero.
@@ -79,7 +82,7 @@ def _as_onnx(graph: PolicyGraph) -> tuple[bytes, Run]:
     program.rename_axes({program.model.graph.inputs[0].shape[0]: "B"})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # tracebacks, with the paths of this machine
-    program.model.metadata_props["sfdist"] = MARK
+    program.model.metadata_props.update(about)
     session = runtime.InferenceSession(content := program.model_proto.SerializeToString())
     return content, lambda inputs: session.run(None, {k: v.numpy() for k, v in inputs.items()})
 
@@ -123,10 +126,11 @@ def _require_same_outputs(graph: PolicyGraph, run_file: Run) -> None:
 
 
 def _require_same_actions(
-    agent: Model, seen: np.ndarray, inputs: dict[str, Tensor], run_file: Run
+    agent: Model, seen: np.ndarray, graph: PolicyGraph, run_file: Run
 ) -> None:
     """The agent gets the observations as they were, and the file as its inputs hold them."""
-    w, carry = functional.normalize(inputs["w"]), agent.blank(len(seen))
+    inputs = graph.inputs(seen)
+    w, carry = graph.directions(inputs), agent.blank(len(seen))
     choice, _ = agent.step(to_tensors(seen), w, carry, None, mask_tensor(seen))
     wanted = agent.spec.env.actions.to_env(choice.action.numpy())
     if (share := _agreement(np.asarray(run_file(inputs)[0]), wanted)) < _LEAST_AGREEMENT:

@@ -16,7 +16,7 @@ from sfdist.evaluation.scores import Evaluation
 from sfdist.reports.plots import task_map
 from sfdist.storage import checkpoint, run_folder
 from sfdist.tracking.console import say
-from sfdist.tracking.results import task_name
+from sfdist.tracking.results import name_of
 from sfdist.training.plan import Plan
 
 _PANELS, _MOST_STEPS = 3, 100
@@ -35,13 +35,12 @@ def draw_pictures(
     plan: Plan, snapshot: Snapshot, evaluation: Evaluation, folder: Path
 ) -> list[Path]:
     rows = [row for row in evaluation.task_rows() if row["candidates"] == evaluation.default_choice]
-    task_map(rows).savefig(map_path := folder / "task_map.png")
+    task_map(rows, evaluation.cumulant_names).savefig(map_path := folder / "task_map.png")
     try:
         if not (plan.config.wandb.video and can_render(plan.factory)):
             return [map_path]
         panels = [
-            Panel(task_name(row["task"]), np.array(row.get("w", row["task"])))
-            for row in _most_unlike(rows)
+            Panel(name_of(row), np.array(row.get("w", row["task"]))) for row in _most_unlike(rows)
         ]
         model, seed = snapshot.to_model(plan.spec), plan.suite.reset_seed(0, episode=0)
         content, _ = film(model, plan.factory, panels, [seed], _MOST_STEPS)

@@ -8,8 +8,8 @@ from sfdist.base.errors import InputError
 from sfdist.base.paths import file_to_write
 from sfdist.base.seeding import draw_seed, repeatable_torch, stream
 from sfdist.base.watchdog import watchdog
+from sfdist.config.commands import PlayConfig
 from sfdist.config.loading import divide
-from sfdist.config.schema import PlayConfig
 from sfdist.evaluation.film import Panel, can_render, film
 from sfdist.evaluation.suite import Suite
 from sfdist.evaluation.tasks import WeightedTask

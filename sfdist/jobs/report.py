@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sfdist.base.errors import InputError
 from sfdist.base.paths import location
+from sfdist.config.commands import ReportConfig
 from sfdist.config.loading import load
-from sfdist.config.schema import ReportConfig
 from sfdist.reports.page import write_report
 from sfdist.reports.study import Study
 from sfdist.tracking.console import say

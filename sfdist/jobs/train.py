@@ -13,6 +13,7 @@ from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 from sfdist.base.watchdog import watchdog
 from sfdist.config.changes import changed, given_settings
+from sfdist.config.inheritance import inheriting
 from sfdist.config.loading import CONFIG, gives_time_limit, load_config, validate
 from sfdist.config.schema import Config
 from sfdist.data.sets.dataset import least_bytes
@@ -25,7 +26,7 @@ from sfdist.reports.study import Study
 from sfdist.storage import checkpoint, run_folder
 from sfdist.storage.stores import store_at
 from sfdist.tracking.console import ProgressDisplay, say
-from sfdist.tracking.results import show_results
+from sfdist.tracking.results import named_columns, show_results
 from sfdist.tracking.tracker import Tracker, record_start
 from sfdist.training.inputs import match_earlier_run
 from sfdist.training.local import LocalRunner
@@ -47,6 +48,8 @@ def train(config: Config | str | os.PathLike[str] | None = None) -> run_folder.R
     machine, or else it starts one for the run. `collectors.count=0` needs none.
     """
     config = _checked_copy(config) if isinstance(config, Config) else load_config(config)
+    if not (config.run_dir and (config.run_dir.expanduser() / CONFIG).exists()):
+        config = inheriting(config)  # a run that goes on has its own keys
     config.run_dir = run_dir = run_folder.choose(config.run_dir, config.env.id or "data")
     with run_folder.hold(run_dir):
         summary = train_in(run_dir, config)
@@ -105,9 +108,9 @@ def _run(
         step = "updates" if plan.data else "env_steps"
         tracker = stack.enter_context(Tracker(config, run_dir, display, step))
         recorder = Recorder(plan, run_dir, tracker)
-        snapshot, evaluation = run(
-            recorder, Saver(plan, run_dir, recorder.saved), Stop(plan, watch)
-        )
+        saver = Saver(plan, run_dir, recorder.saved)
+        snapshot, evaluation = run(recorder, saver, Stop(plan, watch))
+        saver.offer_best(evaluation, lambda: snapshot)
         pictures = []
         if isinstance(evaluation, Evaluation):
             figures = store_at(run_dir) / run_folder.FIGURES
@@ -119,8 +122,10 @@ def _run(
         summary["notes"] += notes
         summary["warnings"][:0] = plan.warnings
         if tracker.wandb:  # last, since nothing is sent to W&B after it has failed once
-            if summary["tasks"]:
-                tracker.wandb.log_table("test_tasks", summary["tasks"])
+            names = summary.get("cumulant_names", ())
+            for table, key in ("test_tasks", "tasks"), ("front", "front_points"):
+                if rows := summary.get(key):
+                    tracker.wandb.log_table(table, [r | named_columns(r, names) for r in rows])
             with media.agent_alone(plan.spec, snapshot) as folder:
                 tracker.wandb.log_agent(folder)
 
@@ -219,6 +224,8 @@ def _announce(plan: Plan, device: str, notes: list[str]) -> None:
     )
     if plan.left_out:
         say(f"Left out of the observation, as it cannot be encoded: {', '.join(plan.left_out)}.")
+    if plan.origin:
+        say(str(plan.origin))
     if plan.saved:
         say(f"Resuming from step {plan.start.clock:,}, in {plan.saved.folder.name}.")
     if plan.saved and plan.saved.notice:

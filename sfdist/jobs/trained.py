@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Self
 
 from sfdist.agent.model import ModelSpec
-from sfdist.agent.saved import Snapshot, read_agent
+from sfdist.agent.saved import Snapshot, read_agent, read_steps
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location, location
 from sfdist.base.watchdog import watchdog
 from sfdist.config.loading import CONFIG, Source, load_config
 from sfdist.config.schema import Config
+from sfdist.config.values import AgentStep
 from sfdist.data.sets.formats import locate
 from sfdist.data.transitions import Transitions
 from sfdist.envs.factory import EnvFactory
@@ -34,7 +35,7 @@ class Trained:
     warnings: list[str]  # on the environment
 
     @classmethod
-    def open(cls, run: Source, step: int | None, settings: Sequence[str]) -> Self:
+    def open(cls, run: Source, step: AgentStep | None, settings: Sequence[str]) -> Self:
         run_dir = location(run).expanduser().resolve()
         spec, snapshot = read_agent(run_dir, step)
         config = load_config(run_dir / CONFIG, *settings)
@@ -59,8 +60,12 @@ class Trained:
         if not count:
             return None
         saved = None if self.is_other_env else read_labelled(self.run_dir, count)
+        if not (saved or self.is_other_env) and self.spec.reward_units:
+            saved = read_steps(self.run_dir)  # those from which its z were inferred
         path = self.config.data.path
         if not saved and path and path.exists() and self.own_tasks.has_physics:
             saved = relabelled(locate(path), self.spec.env, self.factory, count)
-        say(f"Inferring w from {count:,} {'replayed' if saved else 'fresh'} steps.")
+        say(
+            f"Inferring w from {len(saved) if saved else count:,} {'replayed' if saved else 'fresh'} steps."
+        )
         return saved or collect_labelled(self.config, self.spec, self.factory, self.snapshot, count)

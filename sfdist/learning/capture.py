@@ -143,7 +143,8 @@ def undeclared_code(modules: Iterable[nn.Module], is_declared: bool = False) -> 
         kind = type(module)
         package = kind.__module__.partition(".")[0]
         declares = package != "sfdist" and (is_declared or vars(kind).get("may_be_captured", False))
-        if not declares and package not in ("sfdist", "torch"):
+        refuses = package == "sfdist" and vars(kind).get("may_be_captured") is False
+        if refuses or (not declares and package not in ("sfdist", "torch")):
             yield kind.__qualname__
         yield from undeclared_code(module.children(), declares)
 

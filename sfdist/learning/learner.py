@@ -126,6 +126,15 @@ class Learner:
         except (KeyError, RuntimeError, TypeError) as error:
             raise InputError(f"method.kind: the code has changed since the run: {error}") from None
 
+    def take_over(self, state: State) -> None:
+        """Whatever fits of another run's methods. The targets begin as their networks are."""
+        for name, method in self.methods.items():
+            own, theirs = method.state_dict(), as_tensors(state["methods"].get(name, {}))
+            fitting = {k: v for k, v in theirs.items() if k in own and own[k].shape == v.shape}
+            method.load_state_dict(fitting, strict=False)
+            for slow in method.slow_copies:
+                slow.target.load_state_dict(slow.online.state_dict())
+
     @contextlib.contextmanager
     def _training(self, seed: int) -> Iterator[None]:
         try:

@@ -18,12 +18,16 @@ class Schedule:
     total_updates: int
     warmup_updates: int = 0  # these train phi alone, while collectors act at random
     freeze_updates: int = 0  # phi learns in the updates before this one
+    is_inherited: bool = False  # whether the agent has learned before its first update here
+
+    def has_policy(self, updates: int) -> bool:
+        return self.is_inherited or updates > self.warmup_updates
 
     @classmethod
     def for_run(cls, config: Config, total_updates: int, has_tasks: bool) -> Self:
         features, steps = config.features, config.length
         if not features.is_learned:
-            return cls(total_updates)
+            return cls(total_updates, is_inherited=config.start_from is not None)
         freeze = steps if features.freeze_after_steps is None else features.freeze_after_steps
         warmup = features.warmup_steps
         if warmup is None:
@@ -38,6 +42,7 @@ class Schedule:
             total_updates,
             warmup * total_updates // steps,
             math.ceil(min(freeze, steps) * total_updates / steps),
+            config.start_from is not None,
         )
 
 

@@ -1,7 +1,7 @@
 """How the baselines act and learn. docs/baselines.md describes each."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from sfdist.config.schema import Config, NetworkConfig, NonNegative, TasksConfig
 from sfdist.config.values import Count
 from sfdist.data.batch import Batch
 from sfdist.data.tensors import Observations
-from sfdist.data.transitions import EnvSpec
+from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.learning.method import Run
 from sfdist.learning.tasks import TaskSampler, around
 from sfdist.methods.actor_critic import ActorCritic
@@ -80,6 +80,15 @@ class PerTaskModel(Model):
 
     def build_psi(self, env: EnvSpec) -> ScaledPsi:
         return PerTaskPsi(env, torch.tensor(self.spec.training_tasks), self.spec.network)
+
+    def inherited(self, source: Self) -> Weights:
+        """Each head begins as that of the nearest earlier task."""
+        weights, earlier = source.weights(), source.training_tasks
+        chosen = nearest(self.training_tasks, earlier).numpy()
+        for name in "psi.head.weight", "psi.head.bias":
+            heads = np.stack(np.split(weights[name], len(earlier)))
+            weights[name] = np.concatenate(heads[chosen])
+        return weights
 
 
 class BestAtStartModel(PerTaskModel):

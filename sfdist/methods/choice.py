@@ -16,6 +16,7 @@ from sfdist.data.transitions import EnvSpec
 from sfdist.learning.method import Method, Run
 from sfdist.learning.tasks import trained_region, z_tasks
 from sfdist.methods.features import Rewarded, RewardFree
+from sfdist.methods.refinement import ActorRefinement, Refinement
 from sfdist.methods.remembering import Remembering
 from sfdist.methods.rnd import rnd_for
 from sfdist.methods.support import SupportLearning
@@ -69,6 +70,8 @@ def users_method(name: str) -> Iterator[type[Method]]:
 
 
 def build_method(model: Model, run: Run) -> Method:
+    if model.spec.reward_units:
+        return (ActorRefinement if model.spec.env.is_continuous else Refinement)(model, run)
     with users_method(model.spec.method) as kind:
         return kind(model, run)
 

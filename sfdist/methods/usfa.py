@@ -89,7 +89,8 @@ class Usfa(Method):
         return found
 
     def before_block(self, updates: range) -> None:
-        self.learned.fill_(max(updates.start - self.schedule.warmup_updates, 0))
+        earlier = _SCALE_MEMORY if self.schedule.is_inherited else 0
+        self.learned.fill_(earlier + max(updates.start - self.schedule.warmup_updates, 0))
         self.settled_square.copy_(self.target_square)
         if len(self.goal_map):
             self.goal_map.copy_(self.model.features.inverse_moment())

@@ -3,6 +3,7 @@
 The papers' z has length sqrt(d). The agent's has length one, so the networks scale it.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -135,7 +136,8 @@ class ZeroShot(Method):
         return -(twins * lengthened(batch.z)).sum(-1).amin(0).mean()
 
     def after_block(self, batch: Batch) -> dict[str, float]:
-        memory = min(_MOMENT_SHARE * self.rows_seen, _MOMENT_ROWS)
+        seen = math.inf if self.schedule.is_inherited else self.rows_seen
+        memory = min(_MOMENT_SHARE * seen, _MOMENT_ROWS)
         self.model.features.observe(batch.phi, len(batch) / memory)
         return {}
 

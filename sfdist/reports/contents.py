@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 
 from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.reports import model_features, plots, ranking, transfer
+from sfdist.reports.front import Spot, front_plot, with_errors
 from sfdist.reports.plots import COLOURS
 from sfdist.reports.study import Row, Run, Study, is_number
 from sfdist.storage import run_folder
 from sfdist.storage.sweep_folder import Status, cause_of_failure
-from sfdist.tracking.results import name_of
+from sfdist.tracking.results import cumulant_labels, name_of, named_columns
 
 _CANDIDATE_COLUMNS = ("score", "return", "undiscounted_return", "value_gap", "worst_regret")
 _LOSSES = {
@@ -24,6 +25,10 @@ _LOSSES = {
 _HELD_OUT = _LOSSES | {f"held-out {n}": f"held_out/{n}_loss" for n in ("vector", "value")}
 _TASK_COLUMNS = ("return", "undiscounted_return", "predicted_value", "optimum")
 _TASKS_CAPTION = "A point for each test task. On the grey line, the two are equal."
+_FRONT_CAPTION = (
+    "The trade-offs that the last agent reached, with a standard error either side. "
+    "Point at one for its weights, and the command that exports its policy."
+)
 _PARETO_CAPTION = "Rings are the environment's front, and dots what the agent reached for a task."
 
 
@@ -33,6 +38,7 @@ class Plot:
     title: str
     caption: str
     figure: Figure | None  # None while there is nothing to draw
+    spots: list[Spot] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,8 @@ def of_run(study: Study) -> Contents:
     name, tasks = study.metric[0].removeprefix("eval/"), run.own_tasks()
     by_choice: dict[str, str] = {choice: f"eval/{choice}/{name}" for choice in CANDIDATE_CHOICES}
     drawn = [
+        _front(run, "undiscounted_front", "The front, with no discount", "undiscounted_"),
+        _front(run, "front", "The front, discounted", ""),
         Plot(
             "learning",
             "Learning",
@@ -93,16 +101,17 @@ def of_run(study: Study) -> Contents:
             "The agent's front over training",
             "The discounted cumulants of the test tasks that no other task's dominate. "
             "The last agent's are means over more episodes, so they owe less to luck.",
-            plots.fronts(_with_fronts(run)),
+            plots.fronts(_with_fronts(run), run.cumulant_names),
         ),
         Plot(
             "task_map",
             "Over the task space",
             "Each test task, placed by its weights where it has them.",
-            plots.task_map(tasks) if tasks else None,
+            plots.task_map(tasks, run.cumulant_names) if tasks else None,
         ),
     ]
-    return Contents(subtitle, cautions, _by_candidates(run), drawn, [_by_task(tasks), settings])
+    details = [_by_point(run), _by_task(tasks, run.cumulant_names), settings]
+    return Contents(subtitle, cautions, _by_candidates(run), drawn, details)
 
 
 def of_many(study: Study) -> Contents:
@@ -157,6 +166,13 @@ def of_many(study: Study) -> Contents:
     )
 
 
+def _front(run: Run, name: str, title: str, prefix: str) -> Plot:
+    if not (points := run.latest.get("front_points")):
+        return Plot(name, title, _FRONT_CAPTION, None)
+    labels = cumulant_labels(run.cumulant_names, len(points[0]["task"]))
+    return Plot(name, title, _FRONT_CAPTION, *front_plot(points, labels, prefix, run.folder))
+
+
 def _with_fronts(run: Run) -> dict[int, list[Row]]:
     """A run that an older release began has none at first."""
     found = run.own_evaluations().items()
@@ -169,7 +185,7 @@ def _task_plots(runs: list[Run], tasks: dict[str, list[Row]]) -> list[Plot]:
     fronts = [run_folder.read_json(path) if path.exists() else None for path in paths]
     is_shared = fronts and fronts[0] and fronts.count(fronts[0]) == len(fronts)
     front = np.array(fronts[0]) if is_shared else None
-    pareto = None if front is None else plots.pareto(tasks, front)
+    pareto = None if front is None else plots.pareto(tasks, front, runs[0].cumulant_names)
     return [
         Plot("tasks", "Task by task", _TASKS_CAPTION, plots.against_optimum(tasks)),
         Plot("pareto", "Pareto front", _PARETO_CAPTION, pareto),
@@ -209,12 +225,19 @@ def _by_candidates(run: Run) -> Table:
     return Table(title, ["candidates", *(name.replace("_", " ") for name in names)], rows)
 
 
-def _by_task(tasks: list[Row]) -> Table:
-    rows = [
-        [name_of(row), *(ranking.formatted(name, row[name]) for name in _TASK_COLUMNS)]
-        for row in tasks
-    ]
-    return Table("Test tasks", ["task", *(name.replace("_", " ") for name in _TASK_COLUMNS)], rows)
+def _by_point(run: Run) -> Table:
+    points = run.latest.get("front_points", [])
+    labels = cumulant_labels(run.cumulant_names, len(points[0]["task"])) if points else []
+    rows = [[name_of(point), *with_errors(point, "undiscounted_")] for point in points]
+    return Table("The front's points, with no discount", ["task", *labels], rows)
+
+
+def _by_task(tasks: list[Row], names: list[str]) -> Table:
+    named = [f"undiscounted_return/{name}" for name in names]
+    columns, rows = [*_TASK_COLUMNS, *named], [row | named_columns(row, names) for row in tasks]
+    cells = [[name_of(row), *(ranking.formatted(c, row.get(c)) for c in columns)] for row in rows]
+    headings = [*(name.replace("_", " ") for name in _TASK_COLUMNS), *names]
+    return Table("Test tasks", ["task", *headings], cells)
 
 
 def _by_run(study: Study) -> Table:

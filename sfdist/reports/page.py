@@ -14,6 +14,7 @@ from sfdist.reports.study import Row, Run, Study
 from sfdist.storage import ownership, run_folder
 from sfdist.storage.stores import store_at
 from sfdist.storage.sweep_folder import Status
+from sfdist.tracking.results import named_columns
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sfdist.reports", "."),
@@ -26,6 +27,7 @@ _COLUMNS = {
     "train": (
         *("variant", "seed", "step", "task", "candidates", "return", "undiscounted_return"),
         *("predicted_value", "optimum", "weights", "status", "run", "cumulant_returns"),
+        *("name", "undiscounted_cumulant_returns"),
     ),
     "model-features": (
         *("variant", "seed", "updates", "loss", "reward_error", "successor_error", "bound"),
@@ -80,7 +82,9 @@ def _is_replaceable(figure: Location, report: Location) -> bool:
 
 def write_csv(study: Study, path: Path) -> None:
     """One run at a time, as a large sweep has millions of rows."""
-    columns = _COLUMNS[study.command]
+    names = dict.fromkeys(name for run in study.runs for name in run.cumulant_names)
+    named = (f"{kind}/{n}" for kind in ("weight", "return", "undiscounted_return") for n in names)
+    columns = *_COLUMNS[study.command], *named
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
@@ -95,7 +99,8 @@ def write_csv(study: Study, path: Path) -> None:
 def _task_rows(run: Run) -> Iterator[Row]:
     for step, rows in run.evaluations().items():
         for row in rows:
-            yield row | {"step": step, "task": row["index"], "weights": row["task"]}
+            named = named_columns(row, run.cumulant_names)
+            yield row | named | {"step": step, "task": row["index"], "weights": row["task"]}
 
 
 def _inert(cell: Any) -> Any:

@@ -18,6 +18,7 @@ from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.data.fronts import non_dominated
 from sfdist.reports.ranking import Standing, aligned, interquartile_mean, interval, standing
 from sfdist.reports.study import Row, Run
+from sfdist.tracking.results import cumulant_labels
 
 # The first seven stay apart for colour-blind readers.
 COLOURS = (
@@ -195,7 +196,7 @@ def against_optimum(tasks: Mapping[str, Sequence[Row]]) -> Figure | None:
     return figure
 
 
-def task_map(rows: Sequence[Row]) -> Figure:
+def task_map(rows: Sequence[Row], names: Sequence[str] = ()) -> Figure:
     """Regret over the space of tasks, or the return if any optimum is unknown."""
     values, name = np.array([row["return"] for row in rows]), "return"
     if all(row["optimum"] is not None for row in rows):
@@ -206,14 +207,16 @@ def task_map(rows: Sequence[Row]) -> Figure:
         axes.set(xlabel="test task", ylabel=name)
         axes.locator_params("x", integer=True, min_n_ticks=1)
         return figure
-    x, y = _places(np.array([row["task"] for row in rows]), axes)
+    x, y = _places(np.array([row["task"] for row in rows]), axes, names)
     shades = "magma_r" if name == "regret" else "viridis"
     dots = axes.scatter(x, y, c=values, cmap=shades, s=60, edgecolors="grey", linewidths=0.5)
     figure.colorbar(dots, label=name)
     return figure
 
 
-def pareto(tasks: Mapping[str, Sequence[Row]], front: np.ndarray) -> Figure | None:
+def pareto(
+    tasks: Mapping[str, Sequence[Row]], front: np.ndarray, names: Sequence[str]
+) -> Figure | None:
     """The discounted cumulants that each task reached, two components at a time."""
     reached = {
         setting: [row["cumulant_returns"] for row in rows if "cumulant_returns" in row]
@@ -222,20 +225,18 @@ def pareto(tasks: Mapping[str, Sequence[Row]], front: np.ndarray) -> Figure | No
     dim = front.shape[1]
     if dim < 2 or not any(reached.values()):
         return None
-    pairs = _pairs(dim)
-    figure, panels = canvas(len(pairs), width=max(5.2, 3.5 * len(pairs)))
-    for axes, pair in zip(panels, pairs, strict=True):
+    figure, panels = cumulant_panels(cumulant_labels(names, dim))
+    for axes, pair in panels:
         axes.plot(*front[:, pair].T, "o", color="grey", fillstyle="none", markersize=9)
         for points, colour in zip(reached.values(), COLOURS, strict=False):
             chosen = np.reshape(points, (-1, dim))[:, pair]
             axes.plot(*chosen.T, "o", color=colour, markersize=4, alpha=0.7)
-        axes.set(xlabel=f"cumulant {pair[0]}", ylabel=f"cumulant {pair[1]}")
     if len(tasks) > 1:
         legend(figure, list(tasks))
     return figure
 
 
-def fronts(by_step: Mapping[int, Sequence[Row]]) -> Figure | None:
+def fronts(by_step: Mapping[int, Sequence[Row]], names: Sequence[str]) -> Figure | None:
     """The cumulants that no other task's dominate, shaded by the agent's age."""
     reached = {
         step: non_dominated(np.array([row["front_returns"] for row in rows]))
@@ -245,29 +246,35 @@ def fronts(by_step: Mapping[int, Sequence[Row]]) -> Figure | None:
         return None
     points = np.vstack(list(reached.values()))
     ages = np.repeat(list(reached), list(map(len, reached.values())))
-    pairs = _pairs(points.shape[1])
-    figure, panels = canvas(len(pairs), width=max(5.2, 3.7 * len(pairs)))
-    for axes, pair in zip(panels, pairs, strict=True):
+    figure, panels = cumulant_panels(cumulant_labels(names, points.shape[1]))
+    for axes, pair in panels:
         x, y = points[:, pair].T
         dots = axes.scatter(x, y, c=ages, s=18, cmap="viridis_r", vmin=0)
-        axes.set(xlabel=f"cumulant {pair[0]}", ylabel=f"cumulant {pair[1]}")
     figure.colorbar(dots, label="environment steps", format=EngFormatter(sep=""))
     return figure
 
 
-def _pairs(dim: int) -> list[tuple[int, int]]:
+def cumulant_panels(labels: Sequence[str]) -> tuple[Figure, list[tuple[Axes, tuple[int, int]]]]:
+    """Each with the two cumulants that it shows."""
+    dim = len(labels)
     pairs = [(0, 1), (0, 2), (1, 2)] if dim == 3 else [(i, (i + 1) % dim) for i in range(0, dim, 2)]
-    return pairs[:_MOST_PAIRS]
+    pairs = pairs[:_MOST_PAIRS]
+    figure, panels = canvas(len(pairs), width=max(5.2, 3.7 * len(pairs)))
+    for axes, (across, up) in zip(panels, pairs, strict=True):
+        axes.set(xlabel=labels[across], ylabel=labels[up])
+    return figure, list(zip(panels, pairs, strict=True))
 
 
-def _places(weights: np.ndarray, axes: Axes) -> np.ndarray:
+def _places(weights: np.ndarray, axes: Axes, names: Sequence[str]) -> np.ndarray:
     """[2, tasks]. Labels the axes to suit."""
     dim = weights.shape[1]
+    labels = [f"weight of {name}" for name in names] or [f"weight {i}" for i in range(dim)]
     if dim == 2:
-        axes.set(xlabel="weight 0", ylabel="weight 1")
+        axes.set(xlabel=labels[0], ylabel=labels[1])
         return weights.T
     if dim == 3 and (weights < 0).any():
-        axes.set(xlabel="degrees from weight 0 towards weight 1", ylabel="degrees towards weight 2")
+        axes.set_xlabel(f"degrees from {labels[0]} towards {labels[1]}")
+        axes.set_ylabel(f"degrees towards {labels[2]}")
         axes.set(xlim=(-190, 190), ylim=(-95, 95))
         x, y, z = weights.T
         return np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
@@ -276,7 +283,9 @@ def _places(weights: np.ndarray, axes: Axes) -> np.ndarray:
     corners = np.array([np.sin(angles), np.cos(angles)])
     axes.fill(*corners, facecolor="none", edgecolor="lightgrey")
     for index, (x, y) in list(enumerate(corners.T))[:: dim // 16 + 1]:
-        axes.text(1.12 * x, 1.12 * y, f"w{index}", ha="center", va="center")
+        axes.text(
+            1.12 * x, 1.12 * y, names[index] if names else f"w{index}", ha="center", va="center"
+        )
     axes.set_aspect("equal")
     axes.set_axis_off()
     return corners @ (weights / np.abs(weights).sum(1, keepdims=True)).T

@@ -38,6 +38,11 @@ class Run:
         is_online = "total_steps" in self.config and not self.config.get("data.path")
         return "steps" if is_online else "updates"
 
+    @property
+    def cumulant_names(self) -> list[str]:
+        names = self.config.get("env.cumulant_names") or self.latest.get("cumulant_names", [])
+        return list(names)
+
     def rows(self) -> list[Row]:
         return read_rows(self.folder / "metrics.jsonl")
 

@@ -15,12 +15,12 @@ from sfdist.storage.store import MANIFEST, NUMBERED, Store
 from sfdist.storage.stores import store_at
 
 FORMAT_VERSION = 6
-_RECENT, _KEPT_FOR_GOOD, _SHARED = "checkpoints", "agents", "replay"
+_RECENT, _KEPT_FOR_GOOD, _BEST, _SHARED = "checkpoints", "agents", "best", "replay"
 _RECENT_COUNT = 3
 _SEGMENT = r"[0-9a-f]{64}\.npz"
 # For a folder whose manifest is damaged or was never written.
 _USUAL_FILE = (
-    r"(manifest|agent|progress|inputs|hyperparameters)\.json"
+    r"(manifest|agent|progress|inputs|hyperparameters|validation)\.json"
     r"|(agent|model_features)\.safetensors|(learner|collector|replay-\d+)\.npz"
 )
 _HALF_WRITTEN = rf"\.({_SEGMENT}|{_USUAL_FILE})\.[0-9a-f]{{8}}"  # a kill cut its `put` short
@@ -85,9 +85,29 @@ class _DamageError(Exception):
 @contextmanager
 def saving(run_dir: Location, env_steps: int, keep_as: int | None = None) -> Iterator[Draft]:
     """The draft becomes the newest checkpoint, or with `keep_as` one that is never removed."""
+    with _drafting(run_dir, _KEPT_FOR_GOOD if keep_as else _RECENT, env_steps, keep_as) as draft:
+        yield draft
+    if keep_as is None:
+        _remove_old(run_dir)
+
+
+@contextmanager
+def saving_best(run_dir: Location, env_steps: int) -> Iterator[Draft]:
+    """The draft takes the place of the best agent so far."""
+    with _drafting(run_dir, _BEST, env_steps) as draft:
+        yield draft
+    for folder in _listed(run_dir, _BEST)[:-1]:
+        if _has_only_own_files(folder.own, b""):
+            (store_at(run_dir) / _BEST).delete_folder(folder.name)
+
+
+@contextmanager
+def _drafting(
+    run_dir: Location, parent: str, env_steps: int, number: int | None = None
+) -> Iterator[Draft]:
     run, digests = store_at(run_dir), Digests()
-    store = run / (_RECENT if keep_as is None else _KEPT_FOR_GOOD)
-    number = keep_as or max(map(_number, _numbered(store.list())), default=0) + 1
+    store = run / parent
+    number = number or max(map(_number, _numbered(store.list())), default=0) + 1
 
     def manifest() -> bytes:
         content = {"format_version": FORMAT_VERSION, "env_steps": env_steps, "sha256": digests}
@@ -95,13 +115,11 @@ def saving(run_dir: Location, env_steps: int, keep_as: int | None = None) -> Ite
 
     with store.drafting(f"{number:06d}-step-{env_steps}", manifest) as folder:
         yield Draft(Folder(folder, run / _SHARED), digests)
-    if keep_as is None:
-        _remove_old(run_dir)
 
 
 def void_drafts(run_dir: Location) -> None:
     """For a process that has just taken the folder, in case its last holder is still alive."""
-    for parent in _RECENT, _KEPT_FOR_GOOD:
+    for parent in _RECENT, _KEPT_FOR_GOOD, _BEST:
         (store_at(run_dir) / parent).void_drafts()
 
 
@@ -170,6 +188,15 @@ def load_latest(run_dir: Location, names: Collection[str], check_all: bool = Fal
     raise InputError(f"{run_dir}: {cause}; give the run_dir of a run that has begun to learn")
 
 
+def load_best(run_dir: Location, names: Collection[str]) -> Checkpoint:
+    if not (folders := _listed(run_dir, _BEST)):
+        raise InputError(
+            f"step: {run_dir} has no best agent. A run keeps one from its first evaluation in an "
+            "environment"
+        )
+    return _read_or_refuse(folders[-1], names)
+
+
 def load_step(run_dir: Location, names: Collection[str], step: int) -> Checkpoint:
     """The one that was kept for this step, or that is exactly so old."""
     kept, recent = _listed(run_dir, _KEPT_FOR_GOOD), _listed(run_dir, _RECENT)
@@ -181,8 +208,12 @@ def load_step(run_dir: Location, names: Collection[str], step: int) -> Checkpoin
             f"step: {run_dir} has no agent of step {step}, only of {offered}. "
             "checkpoint.agent_every_steps keeps more"
         )
+    return _read_or_refuse(by_step[step], names)
+
+
+def _read_or_refuse(folder: Folder, names: Collection[str]) -> Checkpoint:
     try:
-        return _read(by_step[step], names, check_all=False)
+        return _read(folder, names, check_all=False)
     except _DamageError as error:
         raise InputError(str(error)) from None
 

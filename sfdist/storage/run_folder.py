@@ -24,7 +24,7 @@ from sfdist.storage.stores import store_at
 SUMMARY, FRONT, SWEEP = "summary.json", "pareto_front.json", "sweep.json"
 FIGURES, VIDEO = "figures", "rollout.gif"
 _RESULTS = ("metrics.jsonl", "evaluations.jsonl", SUMMARY, "checkpoints", "agents", "rllib", SWEEP)
-_BY_PRODUCTS = rf"{FIGURES}|labelled_steps\.npz|summary-step-\d+\.json"
+_BY_PRODUCTS = rf"{FIGURES}|best|labelled_steps\.npz|summary-step-\d+\.json"
 _IN_EVERY_START = '"env_steps": '
 
 

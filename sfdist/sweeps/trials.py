@@ -14,6 +14,7 @@ import numpy as np
 
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
+from sfdist.config.inheritance import inheriting
 from sfdist.config.loading import merge, read_settings
 from sfdist.config.schema import Config, RunConfig
 from sfdist.config.sweep import SCHEMAS, Sweep
@@ -88,6 +89,7 @@ def _trial(
     layers = sweep.overrides, sweep.variants.get(variant, {}), point
     try:
         config = merge(SCHEMAS[sweep.command], base, *layers)
+        config = inheriting(config) if isinstance(config, Config) else config
     except InputError as error:
         words = [variant] * bool(variant) + [f"{key}={value}" for key, value in point.items()]
         raise in_trial(", ".join(words), error) from None

@@ -16,6 +16,7 @@ CURVES = [
 ]
 _SECTIONS = {
     "": f"env_steps wall_s updates episodes snapshot_steps time_limit {' '.join(CURVES)}",
+    "validation/": "return",
     "collect/": "return episode_length",
     "learner/": """vector_loss value_loss actor_loss support_loss measure_loss orthonormality_loss
         novelty_loss explorer_loss explorer_critics_loss mean_value learning_rate""",

@@ -1,12 +1,15 @@
 """The closing tables of an evaluation and of Model Features."""
 
 import math
+import shlex
 import statistics
+from collections.abc import Sequence
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
+from sfdist.base.paths import Location
 from sfdist.config.schema import CANDIDATE_CHOICES
 from sfdist.tracking.console import console, say
 
@@ -28,7 +31,14 @@ _TASK_COLUMNS = {
     "optimum": ("optimum", ".4g"),
 }
 _OF_A_FRONT = "expected_utility", "max_utility_loss", "hypervolume", "cardinality", "sparsity"
-_MOST_TASKS_LISTED = 12
+_MOST_TASKS_LISTED, _MOST_CUMULANTS_LISTED = 12, 8
+_BY_CUMULANT = {  # the lists in a test task's row or a front's point, and what each entry is
+    "task": "weight",
+    "cumulant_returns": "return",
+    "undiscounted_cumulant_returns": "undiscounted_return",
+    "returns": "return",
+    "undiscounted_returns": "undiscounted_return",
+}
 _MOST_WARNINGS = 3
 
 
@@ -60,6 +70,9 @@ def _show_tasks(summary: dict[str, Any], unit: str) -> None:
     console().print(_by_candidates(summary))
     if len(rows) <= _MOST_TASKS_LISTED:
         console().print(_by_task(rows, summary["tasks"][: len(rows)]))
+        if names := summary.get("cumulant_names", [])[:_MOST_CUMULANTS_LISTED]:
+            say("The undiscounted return of each cumulant:")
+            console().print(_by_cumulant(rows, names))
     if "eval/worst_task" in summary:
         worst = rows[summary["eval/worst_task"]]
         say(
@@ -110,6 +123,14 @@ def _by_task(rows: list[dict[str, Any]], unplanned: list[dict[str, Any]]) -> Tab
     return table
 
 
+def _by_cumulant(rows: list[dict[str, Any]], names: list[str]) -> Table:
+    table = new_table("task", *names)
+    for row in rows:
+        totals = row["undiscounted_cumulant_returns"][: len(names)]
+        table.add_row(name_of(row), *(f"{each:.4g}" for each in totals))
+    return table
+
+
 def _cell(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
@@ -128,6 +149,24 @@ def name_of(row: dict[str, Any]) -> str:
 
 def task_name(task: list[float] | str) -> str:
     return task if isinstance(task, str) else f"({', '.join(f'{value:.3g}' for value in task)})"
+
+
+def cumulant_labels(names: Sequence[str], count: int) -> list[str]:
+    return list(names) or [f"cumulant {index}" for index in range(count)]
+
+
+def named_columns(row: dict[str, Any], names: Sequence[str]) -> dict[str, float]:
+    """Its lists over the cumulants, as columns such as `weight/wear`."""
+    lists = (
+        (kind, row[key]) for key, kind in _BY_CUMULANT.items() if isinstance(row.get(key), list)
+    )
+    return {f"{k}/{name}": v for k, values in lists for name, v in zip(names, values, strict=False)}
+
+
+def export_command(run_dir: Location, task: list[float], *settings: str) -> str:
+    weights = ", ".join(f"{each:.6g}" for each in task)
+    words = "sfdist", "export", str(run_dir), f"task=[{weights}]", *settings, "out=policy.onnx"
+    return shlex.join(words)
 
 
 def show_model_features(summary: dict[str, Any]) -> None:

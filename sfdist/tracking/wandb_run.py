@@ -62,7 +62,8 @@ class WandbRun:
                 self._run.log_artifact(artifact)
 
     def log_table(self, name: str, rows: list[dict[str, Any]]) -> None:
-        table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
+        columns: list[Any] = list(dict.fromkeys(column for row in rows for column in row))
+        table = wandb.Table(columns=columns, data=[list(map(row.get, columns)) for row in rows])
         self._summarise(name, table)  # in the summary, so that the history is the rows alone
 
     def log_image(self, path: Path) -> None:

@@ -13,6 +13,8 @@ from sfdist.data.transitions import EnvSpec, Transitions
 
 def require_reward_free(config: Config) -> None:
     """Of the keys that need such features."""
+    if config.tasks.reward and not (config.start_from and is_reward_free(config.features)):
+        raise InputError("tasks.reward: refines a reward-free agent, which start_from must name")
     if is_reward_free(config.features):
         return
     if config.learner.psi_gamma < 1:

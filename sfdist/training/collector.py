@@ -41,7 +41,7 @@ class Collector:
         count, dim = config.envs, self.spec.num_cumulants
         self._global_randomness = GlobalRandomness(draw_seed(rng))
         self.weights_version = 0  # the learner's updates
-        self._warmup_updates = method.schedule.warmup_updates  # until then there is no policy
+        self._schedule = method.schedule
         epsilons = config.epsilon * np.geomspace(1, 1 / self._play.epsilon_range, count)
         is_seeker = np.arange(count) % self._play.seeker_every == 0
         self._seeks_novelty = is_seeker & (model.spec.explore == "rnd")
@@ -140,7 +140,7 @@ class Collector:
 
     @property
     def _has_policy(self) -> bool:
-        return self.weights_version > self._warmup_updates
+        return self._schedule.has_policy(self.weights_version)
 
     def _chosen(self, obs: np.ndarray, seen: Observations, envs: np.ndarray) -> np.ndarray:
         """The policy's or the explorer's actions. Each is asked only where it is followed."""

@@ -86,6 +86,7 @@ class LocalRunner:
             with stop.interruptible():
                 evaluation = self._evaluate(snapshot(), final=False)
             if not stop.is_asked:
+                self._saver.offer_best(evaluation, snapshot)
                 recorder.evaluated(evaluation)
         if self._saver.is_due and not (pacer.finished or stop.is_asked):
             self._save()

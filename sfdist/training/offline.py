@@ -115,7 +115,8 @@ def require_fitting_keys(config: Config) -> None:
     if config.baseline != "none":
         raise InputError(f"baseline: {config.baseline} collects its own steps, so unset data.path")
     if config.env.id is None:
-        plain = EnvConfig(id=None, max_episode_steps=config.env.max_episode_steps)
+        useful = config.env.model_dump(include={"max_episode_steps", "cumulant_names"})
+        plain = EnvConfig(id=None, **useful)
         idle = [f"env.{name}" for name, value in config.env if value != getattr(plain, name)]
         idle += [key for key in TASK_KEYS if getattr(config.evaluation, key.split(".")[1])]
         for key in idle[:1]:

@@ -1,13 +1,17 @@
 """A checked run: all that follows from the config, worked out before anything starts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
+import numpy as np
+
 from sfdist.agent.features.phi import is_reward_free, learned_kind
-from sfdist.agent.model import ModelSpec, build_model
+from sfdist.agent.model import Model, ModelSpec, build_model
 from sfdist.agent.policy import unit
+from sfdist.agent.saved import STEPS
 from sfdist.base.errors import InputError
 from sfdist.base.seeding import draw_seed, seeded_globals, stream
 from sfdist.config.schema import Config
@@ -37,11 +41,12 @@ from sfdist.methods.choice import (
     windows_for,
     with_region,
 )
-from sfdist.training import checks, offline
+from sfdist.training import checks, offline, refining
 from sfdist.training.collector import Collector, build_collector
 from sfdist.training.fingerprint import fingerprint_and_change
 from sfdist.training.inputs import Inputs
 from sfdist.training.labelled import FreshlyLabelled, collect_labelled
+from sfdist.training.origin import Origin
 from sfdist.training.pacing import Pace, RolloutSizes, data_pace, pace_for
 from sfdist.training.probe import Probe, World
 from sfdist.training.resolution import Resolved
@@ -69,19 +74,24 @@ class Plan:
     windows: Windows
     source: Weights  # the features of `features.source`
     saved: SavedRun | None  # what the run goes on from
+    origin: Origin | None  # what it starts from, if it has nothing to go on from
+    inherited: Weights  # the agent that a run with `start_from` has now
     footprint: Footprint
     inputs: Inputs
     left_out: list[str]  # the parts of an observation that cannot be encoded
     warnings: list[str]  # on the data and the environment
     relabels: bool  # whether w is inferred from fresh steps, as the data's rewards are others
-    labelled: Transitions | None  # in place of those fresh steps, if the data has its physics
+    labelled: Transitions | None  # for every evaluation, if they are known beforehand
+    kept_steps: Transitions | None  # of a reward-free agent that is refined
 
     @classmethod
     def check(cls, config: Config, saved: SavedRun | None = None) -> Self:
         """Try each of the user's parts once, so that bad input is met before any training."""
         offline.require_fitting_keys(config)
-        probe = Probe.of(config, saved.spec.env if saved else None)
-        resolved, data = Resolved.of(config, probe, saved), probe.data
+        origin = Origin.read(config.start_from) if config.start_from and not saved else None
+        earlier_run = saved or origin
+        probe = Probe.of(config, earlier_run.spec.env if earlier_run else None)
+        resolved, data = Resolved.of(config, probe, saved, origin), probe.data
         config, env = resolved.config, resolved.env
         checks.require_reward_free(config)
         checks.require_fitting_memory(config, env)
@@ -98,17 +108,25 @@ class Plan:
             if not pays_otherwise and (warning := offline.other_rewards(config, data, world)):
                 warnings, pays_otherwise = [*warnings, warning], True
 
-        spec = (
-            replace(saved.spec, settings=resolved.settings)
-            if saved
-            else _spec(resolved, suite, data)
-        )
+        origin = origin and origin.compared(config, data, world)
+        if saved:
+            spec = replace(saved.spec, settings=resolved.settings)
+        else:
+            spec = _spec(resolved, suite, data, origin)
+        kept_steps = Transitions(**saved.part(STEPS)) if saved and spec.reward_units else None
+        if origin and refining.is_refinement(config):
+            if data:
+                refining.require_stored_rewards(config, data, pays_otherwise)
+            kept_steps = refining.first_steps(spec, config, origin, data, world)
+            spec = refining.refined(spec, config, origin, kept_steps)
         (footprint := Footprint.of(spec)).require_room_to_plan()
         spec = with_region(spec, config)
         checks.require_whole_state(spec, env.observations.examples(4))
-        (model := build_model(spec)).start_from(resolved.source)
+        (model := build_model(spec)).take_features(resolved.source)
+        inherited = origin.weights_for(model) if origin else {}
         if saved:
             saved.require_fit(model)
+            inherited = saved.weights if config.start_from else {}
 
         shard_capacity, shard_bytes, pace = _sizes_and_pace(config, env, data)
         schedule = Schedule.for_run(config, pace.total_updates, model.features.has_tasks)
@@ -135,12 +153,15 @@ class Plan:
             windows=windows,
             source=resolved.source,
             saved=saved,
+            origin=origin,
+            inherited=inherited,
             footprint=footprint,
             inputs=Inputs.of(config, saved.inputs if saved else None, data, fingerprint),
             left_out=probe.env.observations.left_out,
             warnings=warnings,
             relabels=pays_otherwise and is_reward_free(config.features),
-            labelled=labelled,
+            labelled=labelled if pays_otherwise else kept_steps,
+            kept_steps=kept_steps,
         )
 
     @property
@@ -180,7 +201,7 @@ class Plan:
         """One that starts late plays other episodes than the one that it replaces."""
         purpose = f"collector after {after_steps}" if after_steps else "collector"
         with seeded_globals(0):
-            method = build_method(build_model(self.spec), Run(self.config, self.schedule))
+            method = build_method(self._model(), Run(self.config, self.schedule))
         return build_collector(
             method, self.factory, index, stream(self.config.seed, purpose, index)
         )
@@ -192,7 +213,9 @@ class Plan:
         if device == "cpu":
             self.require_room_for(shards=1)
         if self.data:
-            return ReplayWriter(self._stored_replay(self.data, index, device), shard_part(index))
+            steps = offline.shard(self.config, self.data, index)
+            stored = StoredReplay(steps, self.windows, device, self._task_draws(index))
+            return ReplayWriter(stored, shard_part(index))
         replay = Replay(self.spec.env, self.shard_capacity, self.windows, device)
         if (saved := self.saved) and saved.shards == self.config.replay.shards:
             replay.load_state_dict(state := saved.shard(index))
@@ -201,6 +224,12 @@ class Plan:
         elif saved:
             for old in range(saved.shards):
                 replay.take_share(saved.shard(old), index, self.config.replay.shards)
+        elif self.origin:
+            draw = self.config.tasks != self.origin.config.tasks and self._task_draws(index)
+            for state in self.origin.shards():
+                if draw:
+                    state["rows"]["task"] = draw(len(state["rows"]))
+                replay.take_share(state, index, self.config.replay.shards)
         return ReplayWriter(replay, shard_part(index))
 
     def learner(
@@ -208,12 +237,16 @@ class Plan:
     ) -> Learner:
         self.footprint.require_room_to_train(self.config.learner.batch_size, device)
         rng = stream(self.config.seed, "learner")
-        (model := build_model(self.spec, draw_seed(rng))).start_from(self.source)
+        model = self._model(draw_seed(rng))
         with seeded_globals(draw_seed(rng)):
             methods = build_methods(model, Run(self.config, self.schedule))
         learner = Learner(methods, sampler, device, replicas or Replicas())
         if self.saved:
             self.saved.restore(learner)
+        elif self.origin:
+            self.origin.hand_over(learner)
+        if self.kept_steps is not None:
+            learner.recent.keep(self.kept_steps)
         if device == "cuda":
             learner.capture_with(CudaRecorder())
         return learner
@@ -229,7 +262,7 @@ class Plan:
 
     def judge(self) -> Judge:
         if self.world or not self.data:
-            judge = Evaluator(self.player())
+            judge = Evaluator(self.player(), self.suite.for_choosing(self.config))
             if (labelled := self.labelled) is not None:
                 return FreshlyLabelled(judge, lambda _: labelled)
             collect = partial(collect_labelled, self.config, self.spec, self.factory)
@@ -241,14 +274,18 @@ class Plan:
             batches = [replay.sample(size) for _ in range(math.ceil(_HELD_OUT_ROWS / size))]
         return HeldOutJudge(self.spec, batches)
 
-    def _stored_replay(self, data: Dataset, index: int, device: str) -> Steps:
-        model, draw_tasks = build_model(self.spec), None
-        if model.features.has_tasks:
-            tasks = method_class(self.spec.method).played_tasks(self.config, model)
-            draw_tasks = partial(tasks.sample, stream(self.config.seed, "replay", index))
-        return StoredReplay(
-            offline.shard(self.config, data, index), self.windows, device, draw_tasks
-        )
+    def _model(self, seed: int = 0) -> Model:
+        (model := build_model(self.spec, seed)).take_features(self.source)
+        if self.inherited:
+            model.load_weights(self.inherited)
+        return model
+
+    def _task_draws(self, shard: int) -> Callable[[int], np.ndarray] | None:
+        """For steps that were not played under this run's tasks."""
+        if not (model := build_model(self.spec)).features.has_tasks:
+            return None
+        tasks = method_class(self.spec.method).played_tasks(self.config, model)
+        return partial(tasks.sample, stream(self.config.seed, "replay", shard))
 
     @property
     def _world(self) -> World:
@@ -257,7 +294,9 @@ class Plan:
         return self.world
 
 
-def _spec(resolved: Resolved, suite: Suite | None, data: Dataset | None) -> ModelSpec:
+def _spec(
+    resolved: Resolved, suite: Suite | None, data: Dataset | None, origin: Origin | None
+) -> ModelSpec:
     config, env, method = resolved.config, resolved.env, method_class(resolved.method)
     features = config.features
     if features.is_learned:
@@ -281,6 +320,7 @@ def _spec(resolved: Resolved, suite: Suite | None, data: Dataset | None) -> Mode
         settings=resolved.settings,
         explore="epsilon" if config.data.path else config.collectors.explore,
     )
+    spec = origin.with_its_networks(spec) if origin else spec
     Footprint.of(spec).require_room_to_plan()
     tasks = method.training_tasks(config, build_model(spec), suite.weights if suite else None)
     return replace(spec, training_tasks=unit(tasks).tolist())
@@ -299,5 +339,7 @@ def _sizes_and_pace(config: Config, env: EnvSpec, data: Dataset | None) -> tuple
 
 def _capacity(config: Config, row_bytes: int) -> int:
     wanted = config.replay.capacity or min(_DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES // row_bytes)
+    if config.start_from:  # it may hold that run's steps too
+        return wanted
     # An episode takes one row more than its steps, so a run fills at most twice its steps.
     return max(min(wanted, 2 * config.total_steps * config.replay.shards), 2 * config.replay.shards)

@@ -18,6 +18,7 @@ from sfdist.data.transitions import EnvSpec, Weights
 from sfdist.learning.settings import all_settings
 from sfdist.methods.choice import method_class, method_name, users_method
 from sfdist.storage import checkpoint
+from sfdist.training.origin import Origin
 from sfdist.training.probe import Probe
 from sfdist.training.saved_run import SavedRun
 from sfdist.training.source import adopt_source
@@ -51,7 +52,9 @@ class Resolved:
     source: Weights  # the features of `features.source`
 
     @classmethod
-    def of(cls, config: Config, probe: Probe, saved: SavedRun | None) -> Self:
+    def of(
+        cls, config: Config, probe: Probe, saved: SavedRun | None, origin: Origin | None
+    ) -> Self:
         source: Weights = {}
         if saved:
             if difference := probe.env.difference_from(saved.spec.env, rewards_too=True):
@@ -59,10 +62,19 @@ class Resolved:
                     f"env.id: {config.env.id} has changed since the run, in {difference}"
                 )
             env, method = probe.env.encoded_as(saved.spec.env), saved.spec.method
+        elif origin:
+            has_tasks = not is_reward_free(origin.spec.features)
+            if difference := probe.env.difference_from(origin.spec.env, rewards_too=has_tasks):
+                raise InputError(
+                    f"start_from: the spaces must be those of {origin.folder}, but differ in "
+                    f"{difference}"
+                )
+            env, method = probe.env.encoded_as(origin.spec.env), origin.spec.method
         else:
             config, env, source = adopt_source(config, probe.env)
             method = method_name(config, env)
         config, settings = _with_defaults(config, env, method)
+        settings |= origin.spec.settings if origin else {}
         settings |= saved.spec.settings if saved else config.method.kwargs
         config = changed(config, probe.found)
         config.freeze()

@@ -5,13 +5,15 @@ import math
 import shlex
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Self
 
-from sfdist.agent.saved import Snapshot, write_agent
-from sfdist.base.errors import Halt, SfdistError
+from sfdist.agent.saved import AGENT_FILES, Snapshot, write_agent
+from sfdist.base.errors import Halt, InputError, SfdistError
 from sfdist.base.paths import Location
 from sfdist.base.signals import HeldSignals
+from sfdist.evaluation.judge import Findings
+from sfdist.evaluation.scores import Evaluation
 from sfdist.storage import checkpoint
 from sfdist.tracking.console import say
 from sfdist.training.inputs import INPUTS
@@ -19,6 +21,7 @@ from sfdist.training.pacing import BLOCKS_IN_FLIGHT, MOST_UPDATES_IN_BLOCK
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import PROGRESS, Progress
 
+_VALIDATION = "validation.json"
 # Hears the run's clock after each block of updates, may fetch the agent, and may raise Halt.
 Watch = Callable[[Plan, int, Callable[[], Snapshot]], None]
 
@@ -34,6 +37,10 @@ class Saver:
         offered = plan.start.updates - BLOCKS_IN_FLIGHT * MOST_UPDATES_IN_BLOCK
         learned_from = offered * plan.config.length // plan.pace.total_updates
         self._kept_up_to = max([0, learned_from, *checkpoint.kept_steps(run_dir)])
+        self._best_return = -math.inf
+        with suppress(InputError):  # there is none yet, or it is damaged
+            best = checkpoint.load_best(run_dir, [_VALIDATION, *AGENT_FILES])
+            self._best_return = json.loads(best.files[_VALIDATION])["return"]
 
     @property
     def is_due(self) -> bool:
@@ -65,6 +72,15 @@ class Saver:
             with checkpoint.saving(self._run_dir, env_steps, keep_as=step) as draft:
                 write_agent(draft, self._plan.spec, fetch())
             self._kept_up_to = step
+
+    def offer_best(self, findings: Findings, fetch: Callable[[], Snapshot]) -> None:
+        """Of two that did equally well, the one that has learned for longer is kept."""
+        found = findings.validation if isinstance(findings, Evaluation) else None
+        if found is not None and found >= self._best_return:
+            with checkpoint.saving_best(self._run_dir, findings.snapshot_steps) as draft:
+                write_agent(draft, self._plan.spec, fetch())
+                draft.write(_VALIDATION, json.dumps({"return": found}).encode())
+            self._best_return = found
 
 
 class Stop:

@@ -183,3 +183,11 @@ def test_a_batch_of_environments_reaches_the_actors(tmp_path):
     summary = train(tmp_path, *settings, "evaluation.tasks=[[0, -1]]", "total_steps=4001").summary
     assert runs.steps_in_replay(tmp_path) == 4001
     assert -0.9 <= summary["eval/undiscounted_return"] <= -0.8
+
+
+@pytest.mark.slow
+def test_a_run_on_shards_starts_from_one_in_a_process_and_keeps_its_best(fork_run, tmp_path):
+    own = "replay.shards=2", "total_steps=3000", "evaluation.every_steps=500", "tasks.kind=fixed"
+    summary = train(tmp_path, f"start_from={fork_run.run_dir}", *own).summary
+    assert (runs.steps_in_replay(tmp_path), summary["eval/score"]) == (7001, 1)
+    assert sfdist.load(tmp_path, "best").act(0, [1, 0]) == 7

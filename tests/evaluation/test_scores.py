@@ -9,6 +9,7 @@ PLAYED = Played(
     undiscounted=np.array([[10.0, 14.0], [2.0, 2.0], [-2.0, -2.0]]),
     predicted=np.array([[11.0, 11.0], [0.0, 0.0], [0.0, 0.0]]),
     cumulants=np.zeros((3, 2, 1)),
+    totals=np.zeros((3, 2, 1)),
     succeeded=np.full((3, 2), np.nan),
 )
 

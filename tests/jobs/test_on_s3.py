@@ -38,6 +38,11 @@ def test_a_run_is_that_on_a_disk_and_every_command_takes_it(prefix, tmp_path, mo
     assert digests(prefix) == digests(tmp_path / "disk")
     assert main(["evaluate", f"{prefix}/", "evaluation.tasks=[[1, 3]]"]) == 0
     assert main(["report", str(prefix)]) == 0
+    assert sfdist.load(prefix, "best").env_steps == sfdist.load(tmp_path / "disk", "best").env_steps
+    child = sfdist.train(
+        sfdist.Config(start_from=prefix, total_steps=100, run_dir=tmp_path / "next")
+    )
+    assert runs.steps_in_replay(child.run_dir) == 2100
     sfdist.train(runs.small(f"run_dir={tmp_path}/other", "total_steps=2000", "seed=1"))
     assert main(["report", str(prefix), f"{tmp_path}/other", f"out={prefix}-both"]) == 0
     assert not list(work.iterdir())

@@ -8,6 +8,7 @@ import runs
 import stored
 import torch
 
+import sfdist
 from sfdist.agent.agent import Agent
 from sfdist.data.batch import Batch
 from sfdist.data.feed import Feed
@@ -18,6 +19,7 @@ KIT = "env.id=kit:Kit-v0", "total_steps=800", "evaluation.tasks=[[1, 0]]", "netw
 BOX, FREE = "env.kwargs.actions=box", ("features.dim=4", "features.warmup_steps=0")
 MASKS = "env.kwargs={masked: true, actions: factored}", "env.action_mask=info:legal"
 DATA = "data.path={data}", "env.id=null", "evaluation.tasks=null", "total_updates=200"
+REFINING = "start_from={source}", "tasks.kind=fixed"
 ZERO_SHOT = "fb", "hilp", "laplacian", "td_jepa"
 METHODS = {
     "usfa": [],
@@ -44,12 +46,18 @@ METHODS = {
     **{name: [f"baseline={name}"] for name in ("uvfa", "printed", "per_task")},
     **{name: [f"baseline={name}"] for name in ("best_at_start", "test_task")},
     "uvfa with actor": ["baseline=uvfa", BOX],
+    "refinement": ["features.kind=fb", *FREE, *MASKS, *REFINING],
+    "refinement with actor": ["features.kind=hilp", *FREE, BOX, *REFINING],
 }
 
 
 def settings_of(name, folder):
-    """With a data set in the folder, if the case needs one."""
-    path = folder / "steps.npz"
+    """With a data set or a run in the folder, if the case needs one."""
+    path, source = folder / "steps.npz", folder / "source"
+    if REFINING[0] in METHODS[name]:
+        own = METHODS[name][: -len(REFINING)]
+        sfdist.train(runs.small(*KIT, *own, "total_steps=100", f"run_dir={source}"))
+        return [*KIT, *own, f"start_from={source}", *REFINING[1:]]
     if DATA[0] in METHODS[name]:
         arrays = stored.d4rl_arrays(stored.episodes([40] * 21))
         if "box" in name:

@@ -145,6 +145,14 @@ class Dial(gym.Env):
         return 1, -np.square(action[0, 0] - [10, 14]), True, False, {}
 
 
+class NoisyDial(Dial):
+    """Each component is off by a standard normal."""
+
+    def step(self, action):
+        obs, costs, *rest = super().step(action)
+        return obs, costs + self.np_random.normal(size=2), *rest
+
+
 class Faulty(gym.Env):
     observation_space = spaces.Box(-1, 1, (1,))
     action_space = spaces.Discrete(2)
@@ -310,6 +318,10 @@ def left_end(obs, action, next_obs):
     return 3 * (obs == -1 and action == 7 and next_obs == -2)
 
 
+def at_cell_5(obs, action, next_obs):
+    return next_obs == 5
+
+
 def nothing(obs, action, next_obs):
     return 0
 
@@ -377,7 +389,7 @@ def endless_for(steps=10):
 
 
 for kind in (
-    *(Fork, Counter, OneState, Nested, Scalar, Wage, Dial, Faulty, Lottery),
+    *(Fork, Counter, OneState, Nested, Scalar, Wage, Dial, NoisyDial, Faulty, Lottery),
     *(MirroredFork, TrappedFork, DrawnFork, Drifting, Dice, Wide, Raffle, Ring, TwoCourses),
 ):
     gym.register(f"{kind.__name__}-v0", entry_point=kind, max_episode_steps=12)

@@ -22,6 +22,7 @@ from sfdist.data.batch import Batch
 from sfdist.data.feed import Sampler
 from sfdist.data.tensors import as_arrays, as_tensors
 from sfdist.learning import metrics
+from sfdist.learning.averaging import agent_weights
 from sfdist.learning.capture import Captured, Eager, Outcome, Tensors, say_eager, undeclared_code
 from sfdist.learning.graphs import Recorder
 from sfdist.learning.hardware import (
@@ -68,6 +69,7 @@ class Learner:
         if self._config.learner.compile:
             compile_layers(self._modules)
         keep_freed_memory()
+        self._agent = agent_weights(self.model, self.method.schedule)
         self.runner, self.updates = Eager(), 0
         self.recent = RecentSteps(self.model.spec.env, self._config.evaluation.labelled_steps)
 
@@ -102,16 +104,18 @@ class Learner:
             self._replicas.align(self._modules, share)
             with torch.no_grad():
                 found = self._conclude(updates, starts, outcomes)
+        self._agent.follow(count)
         self.updates = updates.stop
         return found
 
     def snapshot(self, env_steps: int) -> Snapshot:
-        return Snapshot(self.model.weights(), env_steps)
+        return Snapshot(self._agent.weights(), env_steps)
 
     def state_dict(self) -> State:
         """All but the model's weights, which are saved as the agent."""
         return {
             "updates": self.updates,
+            "latest": self._agent.state_dict(),
             "methods": {name: as_arrays(each.state_dict()) for name, each in self.methods.items()},
             "steps": {step.name: step.state_dict() for step in self.steps},
         }
@@ -119,6 +123,7 @@ class Learner:
     def load_state_dict(self, state: State) -> None:
         self.updates = state["updates"]
         try:
+            self._agent.load_state_dict(state.get("latest", {}))
             for name, method in self.methods.items():
                 method.load_state_dict(as_tensors(state["methods"][name]))
             for step in self.steps:

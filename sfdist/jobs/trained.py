@@ -65,7 +65,6 @@ class Trained:
         path = self.config.data.path
         if not saved and path and path.exists() and self.own_tasks.has_physics:
             saved = relabelled(locate(path), self.spec.env, self.factory, count)
-        say(
-            f"Inferring w from {len(saved) if saved else count:,} {'replayed' if saved else 'fresh'} steps."
-        )
+        steps = f"{len(saved):,} replayed" if saved else f"{count:,} fresh"
+        say(f"Inferring w from {steps} steps.")
         return saved or collect_labelled(self.config, self.spec, self.factory, self.snapshot, count)

@@ -10,6 +10,7 @@ from sfdist.config.loading import CONFIG, dotted, fields_of, load_config
 from sfdist.config.schema import Config
 
 _NOT_INHERITED = "run_dir", "wandb.", "start_from"
+_OF_THE_STEPS = "env.id", "env.kwargs", "env.wrappers", "env.cumulants", "env.action_mask"
 _OF_THE_AGENT = (
     *("baseline", "method.kind", "network."),
     *("features.kind", "features.kwargs", "features.dim", "features.source"),
@@ -41,7 +42,21 @@ def inheriting(config: Config) -> Config:
                 f"{key}: is {was!s:.200} in {config.start_from}, whose agent this run begins "
                 f"with, so it cannot be {now!s:.200}. Leave the key out"
             )
+    keeps_data = source.data.path and source.env.id and not config.is_given("data.path")
+    if keeps_data and (env_key := changed_env_key(merged, source)):
+        raise InputError(
+            f"{env_key}: differs from that of {config.start_from}, which learned from a data set "
+            "of the old environment. Add data.path=null to go on in the new one, or name a data set"
+        )
+    if not merged.features.source and (unused := merged.features.unused_key):
+        raise InputError(f"{unused}: is for learned features, but those of that run are given")
     return merged
+
+
+def changed_env_key(config: Config, source: Config) -> str | None:
+    """The first by which the steps of the two would differ."""
+    keys = (key for key in _OF_THE_STEPS if attrgetter(key)(config) != attrgetter(key)(source))
+    return next(keys, None)
 
 
 def _of_other_experience(config: Config, source: Config) -> tuple[str, ...]:

@@ -74,8 +74,8 @@ def _resolved(path: Location) -> Location:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    for name in (name for name in names if names.count(name) > 1):
-        raise ValueError(f"has {name} twice")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"has {repeated[0]} twice")
     return names
 
 
@@ -130,7 +130,7 @@ class TasksConfig(Section):
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
         if self.kind != "fixed" and self.fixed is not None:
-            raise ValueError(f"tasks.fixed needs tasks.kind=fixed, but the kind is {self.kind}")
+            raise ValueError("tasks.fixed needs tasks.kind=fixed beside it")
         if self.kind == "fixed" and self.reward:
             raise ValueError("tasks.reward and tasks.kind=fixed each name a reward; give only one")
         if self.kwargs and ":" not in self.kind:
@@ -157,6 +157,12 @@ class FeaturesConfig(Section):
     @property
     def is_learned(self) -> bool:
         return self.kind != "given"
+
+    @property
+    def unused_key(self) -> str | None:
+        """One that is set, though it is for learned features and these are given."""
+        keys = () if self.is_learned else ("kwargs", "warmup_steps", "freeze_after_steps")
+        return next((f"features.{k}" for k in keys if getattr(self, k) not in (None, {})), None)
 
 
 class NetworkConfig(Section):
@@ -363,9 +369,10 @@ class Config(RunConfig):
         features = self.features
         if features.source or self.start_from:  # another run says what they are
             return self
-        for key in ("kwargs", "warmup_steps", "freeze_after_steps"):
-            if not features.is_learned and getattr(features, key) not in (None, {}):
-                raise ValueError(f"features.{key} is for learned features, but the kind is given")
+        if features.unused_key:
+            raise ValueError(
+                f"{features.unused_key} is for learned features, but the kind is given"
+            )
         if features.freeze_after_steps == 0:
             raise ValueError("features.freeze_after_steps=0 needs a features.source to start from")
         return self

@@ -137,8 +137,11 @@ def _distribution_or_list(value: Any, as_list: Callable[[Any], Any]) -> Any:
         value = content if isinstance(content, dict | list) else value
     if not isinstance(value, dict):
         return as_list(value)
-    for name in (name for name in value if not isinstance(value[name], list | tuple | np.ndarray)):
-        raise ValueError(f"{name}: must be a list of weights, such as [1, 0, -1]")
+    if not value:
+        raise ValueError("names no task")
+    for name, task in value.items():
+        if not isinstance(task, list | tuple | np.ndarray):
+            raise ValueError(f"{name}: must be a list of weights, such as [1, 0, -1]")
     names = TypeAdapter(list[Label]).validate_python(list(value))
     return dict(zip(names, as_list([list(task) for task in value.values()]), strict=True))
 
@@ -146,7 +149,13 @@ def _distribution_or_list(value: Any, as_list: Callable[[Any], Any]) -> Any:
 def or_word(word: str, kind: Any) -> PlainValidator:
     """A union would give an error for each of its two sides."""
     validate = TypeAdapter(kind).validate_python
-    return PlainValidator(lambda value: value if value == word else validate(value))
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and value.isalpha() and value != word:
+            raise ValueError(f"must be a number or {word}, not {value}")
+        return value if value == word else validate(value)
+
+    return PlainValidator(check)
 
 
 def kind_of(*built_in: str) -> AfterValidator:

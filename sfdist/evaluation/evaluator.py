@@ -49,9 +49,7 @@ class Evaluator(Judge):
         varies = is_random(factory)
         self._is_random = self._optima.source != "front" or varies
         self._curve_episodes = min(2 if varies else 1, suite.episodes)  # two give an error
-        self._validation = validation and (
-            validation if varies else replace(validation, episodes=1)
-        )
+        self._validation = validation
         # From starts of their own, the front would be the tasks that had the easiest.
         self._front_shares_starts = suite.reference_point is not None and varies
         self._front_optima = self._optima

@@ -106,7 +106,7 @@ class Suite:
             goals = goal_tasks(settings.goals, env.observations, settings.goal_tolerance)
             return cls(goals, episodes, labelled)
         if settings.tasks is None and config.start_from and config.tasks.reward:
-            return cls([FunctionTask(config.tasks.reward, env)], episodes, labelled)
+            return cls([FunctionTask(config.tasks.reward, env, "tasks.reward")], episodes, labelled)
         listed = _listed_tasks(config, env.num_cumulants)
         takes_own = (
             listed is None and settings.tasks is None and settings.num_tasks == _DEFAULT_TASKS
@@ -245,10 +245,15 @@ def _reference_point(config: Config, weights: Any) -> np.ndarray | None:
 
 
 def held_out_sampler(config: Config, dim: int) -> TaskSampler:
-    """The named distribution, or that of training. From a list, nothing can be held out."""
-    for named in (config.evaluation.tasks, config.learner.z_tasks):
-        if isinstance(named, str):
-            return TaskSampler(TasksConfig(kind=named), dim)
+    if isinstance(config.evaluation.tasks, str):
+        return TaskSampler(TasksConfig(kind=config.evaluation.tasks), dim)
+    return trained_sampler(config, dim)
+
+
+def trained_sampler(config: Config, dim: int) -> TaskSampler:
+    """The distribution whose policies are learned, or for a list of tasks the one around them."""
+    if config.learner.z_tasks:
+        return TaskSampler(TasksConfig(kind=config.learner.z_tasks), dim)
     sampler = TaskSampler(config.tasks, dim)
     if sampler.fixed is None:
         return sampler

@@ -71,7 +71,7 @@ class Surrogate:
         """[d, played, count] -> [d, tasks, count]"""
         weights = np.linalg.solve(self._kernel, targets)
         found = self._all @ (self._all[self._played].T @ weights)
-        np.add.at(found, (slice(None), self._played), _JUMPS**2 * weights)
+        np.add.at(found.swapaxes(0, 1), self._played, _JUMPS**2 * weights.swapaxes(0, 1))
         return found
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:

@@ -64,12 +64,12 @@ class GoalTask:
 class FunctionTask:
     """A user's `reward(obs, action, next_obs)`."""
 
-    def __init__(self, path: str, env: EnvSpec) -> None:
-        self.label, self._env = path, env
-        self._function = plugins.resolve(path, "evaluation.reward")
+    def __init__(self, path: str, env: EnvSpec, key: str = "evaluation.reward") -> None:
+        self.label, self._env, self._setting = path, env, f"{key}={path}"
+        self._function = plugins.resolve(path, key)
 
     def rewards(self, rows: Transitions) -> np.ndarray:
-        return rewards_by(self._function, f"evaluation.reward={self.label}", self._env, rows)
+        return rewards_by(self._function, self._setting, self._env, rows)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from sfdist.base.paths import file_to_write, location
 from sfdist.config.commands import ExportConfig
 from sfdist.config.loading import load
 from sfdist.data.tensors import mask_tensor, to_tensors
-from sfdist.jobs.exported import metadata, w_for
+from sfdist.jobs.export_metadata import metadata, w_for
 from sfdist.storage import run_folder
 from sfdist.storage.ownership import require_replaceable
 from sfdist.tracking.console import say
@@ -40,7 +40,9 @@ def export(run: str, settings: Sequence[str]) -> None:
     require_replaceable(out := file_to_write(asked.out, *_FORMATS))
     spec, snapshot = read_agent(run_dir := location(run).expanduser(), asked.step)
     spec = replace(spec, candidates=asked.gpi.candidates or spec.candidates)
-    w = None if asked.task is None else w_for(run_dir, snapshot.to_model(spec), asked.task)
+    w = None
+    if asked.task is not None:
+        w = w_for(run_dir, asked.step, snapshot.to_model(spec), asked.task)
     graph = PolicyGraph(snapshot.to_model(spec), w).eval()
     with _quietly():
         content, run_file = _FORMATS[out.suffix.lower()](

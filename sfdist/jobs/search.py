@@ -1,5 +1,6 @@
 """`sfdist search`."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -15,11 +16,11 @@ from sfdist.config.commands import SearchConfig
 from sfdist.config.loading import Source, divide
 from sfdist.data.tensors import mask_tensor, to_tensors
 from sfdist.envs.batch import Start
-from sfdist.envs.inspection import inspect_or_refuse, is_random
+from sfdist.envs.inspection import inspect_or_refuse
 from sfdist.evaluation.front import standard_error
 from sfdist.evaluation.player import SuitePlayer
 from sfdist.evaluation.search import Aim, Search
-from sfdist.evaluation.suite import Suite, held_out_sampler, names_of_cumulants
+from sfdist.evaluation.suite import Suite, names_of_cumulants, trained_sampler
 from sfdist.evaluation.tasks import WeightedTask
 from sfdist.jobs.trained import Trained
 from sfdist.tracking.console import console, say
@@ -53,8 +54,7 @@ def search(run_dir: Source, *settings: str) -> dict[str, Any]:
     _show(found, aim, labels)
     for note in notes:
         say(f"Note: {note}")
-    kept = [each for each in settings if each.removeprefix("--").startswith(("step=", "gpi."))]
-    say(f"To export it: {export_command(agent.run_dir, found['task'], *kept)}")
+    _show_export(found, agent, asked, changes)
     return found
 
 
@@ -70,9 +70,9 @@ def _aim(asked: SearchConfig, dim: int) -> Aim:
     for key, unset in ("maximise", 0), ("at_least", -np.inf), ("at_most", np.inf):
         given = getattr(asked, key) or [None] * dim
         if len(given) != dim:
+            hint = "" if key == "maximise" else "; write null where there is no limit"
             raise InputError(
-                f"{key}: has length {len(given)}, but the environment has {dim} cumulants"
-                + "; write null where there is no limit" * (key != "maximise")
+                f"{key}: has length {len(given)}, but the environment has {dim} cumulants{hint}"
             )
         arrays[key] = np.array([unset if each is None else each for each in given], float)
     if (arrays["at_least"] > arrays["at_most"]).any():
@@ -92,8 +92,7 @@ def _found(agent: Trained, asked: SearchConfig, aim: Aim) -> tuple[dict[str, Any
         player.model.load_weights(agent.snapshot.weights)
         player.model.require_playable(None)
         trials = _Trials(agent, player, suite, asked.seed)
-        searched = episodes if is_random(agent.factory) else 1
-        task, is_within = Search(aim, trials.play, trials.forecast, searched, rng).best_of(
+        task, is_within = Search(aim, trials.play, trials.forecast, episodes, rng).best_of(
             _proposals(agent, player, rng)
         )
         task = _as_printed(task)
@@ -111,7 +110,7 @@ def _found(agent: Trained, asked: SearchConfig, aim: Aim) -> tuple[dict[str, Any
 def _proposals(agent: Trained, player: SuitePlayer, rng: np.random.Generator) -> np.ndarray:
     """Half are in each cumulant's own unit, or a large one would decide nearly every policy."""
     dim = agent.spec.env.num_cumulants
-    sampler = held_out_sampler(agent.config, dim)
+    sampler = trained_sampler(agent.config, dim)
     drawn = sampler.sample(rng, _PROPOSALS).astype(np.float64)
     if sampler.is_custom:  # the agent knows no other tasks
         return drawn
@@ -175,7 +174,7 @@ def _failure(found: dict[str, Any], aim: Aim, labels: list[str], seemed_within: 
         cause = "the best policy missed a limit on fresh episodes; raise episodes. It is"
     rows = zip(labels, found["returns"], found["stderr"], _limits(aim), strict=True)
     lines = (
-        f"  {label}: {mean:.5g} ± {error:.2g}" + f", and should be {limit}" * bool(limit)
+        f"  {label}: {mean:.5g} ± {error:.2g}" + (f", and should be {limit}" if limit else "")
         for label, mean, error, limit in rows
     )
     return "\n".join([f"search: {cause} that of the task {found['task']}:", *lines])
@@ -191,3 +190,16 @@ def _show(found: dict[str, Any], aim: Aim, labels: list[str]) -> None:
     for label, mean, error, limit in rows:
         table.add_row(label, f"{mean:.5g}", f"{error:.2g}", limit)
     console().print(table)
+
+
+def _show_export(
+    found: dict[str, Any], agent: Trained, asked: SearchConfig, changes: Sequence[str]
+) -> None:
+    """The step is named, as the run may go on. A w as long as a task would be read as one."""
+    is_plainly_w = len(found["w"]) != len(found["task"])
+    step = agent.snapshot.env_steps if asked.step is None else asked.step
+    candidates = [each for each in changes if each.startswith("gpi.")]
+    weights = found["w"] if is_plainly_w else found["task"]
+    say(f"To export it: {export_command(agent.run_dir, weights, f'step={step}', *candidates)}")
+    if agent.spec.features.is_learned and not is_plainly_w and len(candidates) < len(changes):
+        say("Warning: export infers w with the run's own settings, so its policy may differ.")

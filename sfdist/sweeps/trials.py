@@ -14,6 +14,7 @@ import numpy as np
 
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
+from sfdist.config.changes import changed, continuing
 from sfdist.config.inheritance import inheriting
 from sfdist.config.loading import merge, read_settings
 from sfdist.config.schema import Config, RunConfig
@@ -89,7 +90,6 @@ def _trial(
     layers = sweep.overrides, sweep.variants.get(variant, {}), point
     try:
         config = merge(SCHEMAS[sweep.command], base, *layers)
-        config = inheriting(config) if isinstance(config, Config) else config
     except InputError as error:
         words = [variant] * bool(variant) + [f"{key}={value}" for key, value in point.items()]
         raise in_trial(", ".join(words), error) from None
@@ -99,10 +99,21 @@ def _trial(
     setting = ", ".join([variant, *words] if variant else words) or "default"
     name = ",".join([f"variant={variant}"] * bool(variant) + words + [f"seed={config.seed}"])
     config.run_dir = folder = run_dir / _fitted(name, r"[^\w.,=+-]+", _LONGEST_FOLDER)
+    if isinstance(config, Config) and config.start_from:
+        try:
+            config = _with_inherited(changed(config, {"seed": config.seed}), folder)
+        except InputError as error:
+            raise in_trial(name, error) from None
     names = config.wandb
     names.group = names.group or run_dir.name
     names.job_type = names.job_type or _fitted(setting, r"[^\w .,=+-]+", _LONGEST_JOB_TYPE)
     return Trial(folder, setting, config)
+
+
+def _with_inherited(config: Config, folder: Location) -> Config:
+    """A trial that has begun has its own keys, whatever has become of its source."""
+    earlier = run_folder.earlier_config(folder, Config)
+    return continuing(config, earlier) if earlier else inheriting(config)
 
 
 def in_trial(name: str, error: Exception) -> InputError:

@@ -29,6 +29,7 @@ class Inputs:
     digests: dict[str, str | None]  # of the files that keys name
     extent: Extent | None = None  # of the data
     fingerprint: Fingerprint | None = None  # of the environment
+    changed_at: int | None = None  # the step at which that last changed, if it ever did
 
     @classmethod
     def of(
@@ -37,18 +38,20 @@ class Inputs:
         earlier: "Inputs | None",
         data: Dataset | None,
         fingerprint: Fingerprint | None,
+        changed_at: int | None,
     ) -> Self:
         known = (earlier.digests if earlier else {}) | ({_DATA: data.digest} if data else {})
         paths = {_STEPS: config.evaluation.transitions, _SOURCE: config.features.source}
         paths |= {_DATA: config.data.path}
         digests = {k: known.get(k) or _digest(k, path) for k, path in paths.items() if path}
-        return cls(digests, Extent.of(data) if data else None, fingerprint)
+        return cls(digests, Extent.of(data) if data else None, fingerprint, changed_at)
 
     @classmethod
     def read(cls, files: dict[str, bytes]) -> Self:
         saved = json.loads(files.get(INPUTS, "{}"))
         extent = Extent(**saved["extent"]) if saved.get("extent") else None
-        return cls(saved.get("sha256", {}), extent, saved.get("fingerprint"))
+        seen = saved.get("fingerprint"), saved.get("changed_at")
+        return cls(saved.get("sha256", {}), extent, *seen)
 
     @classmethod
     def latest(cls, run_dir: Location) -> Self:
@@ -58,7 +61,7 @@ class Inputs:
     def to_bytes(self, config: Config) -> bytes:
         content = {"settings": fixed_settings(config), "sha256": self.digests}
         seen = {"extent": self.extent and vars(self.extent), "fingerprint": self.fingerprint}
-        return json.dumps(content | seen).encode()
+        return json.dumps(content | seen | {"changed_at": self.changed_at}).encode()
 
 
 def match_earlier_run(config: Config, run_dir: Location) -> tuple[Config, Config | None]:

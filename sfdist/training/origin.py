@@ -10,7 +10,7 @@ from sfdist.agent.saved import Snapshot, read_agent
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 from sfdist.base.state import State
-from sfdist.config.inheritance import source_config
+from sfdist.config.inheritance import changed_env_key, source_config
 from sfdist.config.schema import Config
 from sfdist.data.sets.dataset import Dataset
 from sfdist.data.transitions import Weights
@@ -21,7 +21,6 @@ from sfdist.training.inputs import Inputs
 from sfdist.training.probe import World
 from sfdist.training.saved_run import LEARNER, PROGRESS, SavedRun
 
-_OF_THE_STEPS = "id", "kwargs", "wrappers", "cumulants", "action_mask"  # of the keys env.*
 _OF_THE_NETWORKS = "network", "features", "method", "waves", "landmarks", "plans", "support_modes"
 _REMEMBERED = "counts.", "landmarks."  # parts of a model that are made of steps
 _OPTIONAL = *_REMEMBERED, "support.", "explorer."
@@ -41,7 +40,8 @@ class Origin:
         config = source_config(folder)
         try:
             is_whole = PROGRESS in checkpoint.load_latest(folder, [PROGRESS]).files
-            if not (saved := SavedRun.latest(folder) if is_whole else None):
+            saved = SavedRun.latest(folder) if is_whole else None
+            if saved is None:
                 return cls(folder, config, *read_agent(folder), saved=None)
         except InputError as error:
             raise InputError(f"start_from: {error}") from None
@@ -94,11 +94,12 @@ class Origin:
         if data or self.config.data.path:
             is_same = data and data.digest == inputs.digests.get("data.path")
             return None if is_same else "the steps have another source"
-        for key in _OF_THE_STEPS:
-            if getattr(config.env, key) != getattr(theirs, key):
-                return f"env.{key} differs"
-        if theirs.may_change:
+        if key := changed_env_key(config, self.config):
+            return f"{key} differs"
+        if theirs.may_change or inputs.changed_at is not None:
             return "it had env.may_change=true, and so may hold steps of another environment"
+        if inputs.fingerprint == []:
+            return f"{theirs.id} does not repeat from a seed, so a change of it would go unseen"
         assert world is not None
         change = change_from(inputs.fingerprint or [], world.factory)
         return change and f"{theirs.id} has changed, where {change}"

@@ -136,11 +136,13 @@ class Plan:
             windows = windows_for(build_methods(model, Run(config, schedule)))
         if data:
             offline.require_episodes(config, data, windows)
-        fingerprint = None
+        fingerprint, changed_at = None, saved.inputs.changed_at if saved else None
         if world:
             earlier = saved.inputs.fingerprint if saved else None
             fingerprint, changes = fingerprint_and_change(world.factory, earlier)
             warnings += changes
+            if saved and changes:
+                changed_at = saved.progress.clock
         return cls(
             config=config,
             spec=spec,
@@ -156,7 +158,9 @@ class Plan:
             origin=origin,
             inherited=inherited,
             footprint=footprint,
-            inputs=Inputs.of(config, saved.inputs if saved else None, data, fingerprint),
+            inputs=Inputs.of(
+                config, saved.inputs if saved else None, data, fingerprint, changed_at
+            ),
             left_out=probe.env.observations.left_out,
             warnings=warnings,
             relabels=pays_otherwise and is_reward_free(config.features),
@@ -225,7 +229,8 @@ class Plan:
             for old in range(saved.shards):
                 replay.take_share(saved.shard(old), index, self.config.replay.shards)
         elif self.origin:
-            draw = self.config.tasks != self.origin.config.tasks and self._task_draws(index)
+            has_other_tasks = self.config.tasks != self.origin.config.tasks
+            draw = self._task_draws(index) if has_other_tasks else None
             for state in self.origin.shards():
                 if draw:
                     state["rows"]["task"] = draw(len(state["rows"]))

@@ -40,7 +40,9 @@ class Saver:
         self._best_return = -math.inf
         with suppress(InputError):  # there is none yet, or it is damaged
             best = checkpoint.load_best(run_dir, [_VALIDATION, *AGENT_FILES])
-            self._best_return = json.loads(best.files[_VALIDATION])["return"]
+            earned = json.loads(best.files[_VALIDATION])
+            if earned["changed_at"] == plan.inputs.changed_at:  # else in another environment
+                self._best_return = earned["return"]
 
     @property
     def is_due(self) -> bool:
@@ -79,7 +81,8 @@ class Saver:
         if found is not None and found >= self._best_return:
             with checkpoint.saving_best(self._run_dir, findings.snapshot_steps) as draft:
                 write_agent(draft, self._plan.spec, fetch())
-                draft.write(_VALIDATION, json.dumps({"return": found}).encode())
+                earned = {"return": found, "changed_at": self._plan.inputs.changed_at}
+                draft.write(_VALIDATION, json.dumps(earned).encode())
             self._best_return = found
 
 

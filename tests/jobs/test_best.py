@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import runs
+import toys
 
 import sfdist
+from sfdist.config.inheritance import inheriting
 from sfdist.evaluation.evaluator import Evaluator
 from sfdist.evaluation.suite import Suite
+from sfdist.training.plan import Plan
 
 
 def test_it_is_kept_through_worse_agents_and_a_resume(tmp_path, monkeypatch):
@@ -20,6 +23,19 @@ def test_it_is_kept_through_worse_agents_and_a_resume(tmp_path, monkeypatch):
     assert best.env_steps == step == sfdist.evaluate(tmp_path, "step=best")["snapshot_steps"]
     np.testing.assert_equal(*(each.successor_features(0, [1, 0]) for each in (best, kept)))
     assert len(list((tmp_path / "best").iterdir())) == 1
+
+
+def test_returns_from_before_the_environment_changed_do_not_count(tmp_path, monkeypatch):
+    found, step = iter([5.0, 2.0, 1.0]), toys.Fork.step
+    monkeypatch.setattr(Evaluator, "_validation_return", lambda *_: next(found))
+    run = f"run_dir={tmp_path}/run"
+    sfdist.train(runs.small(run, "total_steps=300"))
+    monkeypatch.setattr(toys.Fork, "step", lambda self, action: step(self, 15 - action))
+    sfdist.train(runs.small(run, "total_steps=400", "env.may_change=true"))
+    sfdist.train(runs.small(run, "total_steps=500", "env.may_change=false"))
+    assert sfdist.load(tmp_path / "run", "best").env_steps == 400
+    plan = Plan.check(inheriting(sfdist.Config(start_from=tmp_path / "run")))
+    assert not list(plan.origin.shards())  # its replay mixes the two
 
 
 @pytest.mark.parametrize("tasks", ["null", "[[1, 0]]"])

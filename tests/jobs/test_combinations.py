@@ -1,5 +1,6 @@
-"""Every cell of the table in docs/limits.md."""
+"""Every cell of the table in docs/limits.md, in few runs that each mix many of them."""
 
+import itertools
 import json
 import re
 import signal
@@ -24,45 +25,61 @@ BRIEF = (
         "evaluation.labelled_steps=50",
     ),
 )
-MASKS = "env.kwargs.masked=true", "env.action_mask=info:legal"
-SETTINGS = {  # a heading stands for each of its lines
-    "Masks": [MASKS],
-    "Listed joint actions": [["env.kwargs.actions=joint"]],
-    "Factored actions": [["env.kwargs.actions=factored"]],
-    "Box actions": [["env.kwargs.actions=box"]],
-    "`stack`": [["network.memory=stack"]],
-    "`gru`": [["network.memory=gru"]],
-    "Your own ψ": [["network.psi=kit:Bilinear"]],
-    "Images": [["env.wrappers=[gymnasium.wrappers:RecordEpisodeStatistics]", "env.kwargs.side=18"]],
-    "Features of kind `reward`, `laplacian`, `hilp`, `fb`, `td_jepa`": [
-        [f"features.kind={kind}", "features.dim=2"]
-        for kind in ("reward", "laplacian", "hilp", "fb", "td_jepa")
-    ],
-    "Features of kind `model`": [["features.kind=model"]],
-    "The baselines `uvfa` and `printed`": [["baseline=uvfa"], ["baseline=printed"]],
-    "A ψ for each task": [[f"baseline={b}"] for b in ("per_task", "best_at_start", "test_task")],
-    "Ray": [["collectors.count=2", "collectors.cpus=0.25", "replay.shards=2"]],
-    "Resuming": [[]],
-}
-
-REFUSALS = {
-    "Box actions": "are continuous",
-    "Features of kind `model`": "too many joint",
-    "A ψ for each task": "its own network",
-}
+KINDS = "reward", "laplacian", "hilp", "fb", "td_jepa"
+# A run takes at most one choice from each of these.
+AXES = (
+    {"Masks": ["env.kwargs.masked=true", "env.action_mask=info:legal"]},
+    {
+        "Listed joint actions": ["env.kwargs.actions=joint"],
+        "Factored actions": ["env.kwargs.actions=factored"],
+        "Box actions": ["env.kwargs.actions=box"],
+    },
+    {"stack": ["network.memory=stack"], "gru": ["network.memory=gru"]},
+    {"Your own ψ": ["network.psi=kit:Bilinear"]},
+    {"Images": ["env.wrappers=[gymnasium.wrappers:RecordEpisodeStatistics]", "env.kwargs.side=18"]},
+    {kind: [f"features.kind={kind}", "features.dim=2"] for kind in KINDS}
+    | {"model": ["features.kind=model"]}
+    | {
+        name: [f"baseline={name}"]
+        for name in ("uvfa", "printed", "per_task", "best_at_start", "test_task")
+    },
+    {"Ray": ["collectors.count=2", "collectors.cpus=0.25", "replay.shards=2"], "Resuming": []},
+)
+SETTINGS = {name: settings for axis in AXES for name, settings in axis.items()}
+REFUSALS = {"Box actions": "are continuous", "model": "too many joint"}
 
 
-def cells():
+def pairs(verdict):
+    """A heading stands for each name that it has as code."""
     page = (runs.ROOT / "docs/limits.md").read_text().split("## What works with what")[1]
     lines = re.findall(r"^\|(.*)\|$", page.split("\n## ")[0], re.MULTILINE)
     (_, *columns), _, *rows = ([cell.strip() for cell in line.split("|")] for line in lines)
     for row, *verdicts in rows:
-        for column, verdict in zip(columns, verdicts, strict=True):
-            for number, settings in enumerate(SETTINGS[row] if verdict else []):
-                both = *settings, *SETTINGS[column][0]
-                is_quick = verdict == "refused" or row == "Masks"
-                marks = () if is_quick else pytest.mark.slow
-                yield pytest.param(row, both, verdict, id=f"{row} {number} {column}", marks=marks)
+        for column, given in zip(columns, verdicts, strict=True):
+            assert given in {"", "yes", "refused"}
+            if given == verdict:
+                yield from (
+                    (each, column.strip("`")) for each in re.findall("`(.+?)`", row) or [row]
+                )
+
+
+def mixes():
+    """Greedily, the smallest mix that covers most of the pairs that are left."""
+    left, refused = (set(map(frozenset, pairs(verdict))) for verdict in ("yes", "refused"))
+    every = (tuple(filter(None, mix)) for mix in itertools.product(*([None, *a] for a in AXES)))
+    held = {mix: set(map(frozenset, itertools.combinations(mix, 2))) for mix in every}
+    allowed = sorted((mix for mix in held if not held[mix] & refused), key=len)
+    while left:
+        mix = max(allowed, key=lambda mix: len(held[mix] & left))
+        assert held[mix] & left, left
+        left -= held[mix]
+        yield pytest.param(
+            mix, id=", ".join(mix), marks=[] if "Resuming" in mix else pytest.mark.slow
+        )
+
+
+def settings_of(mix):
+    return [each for name in mix for each in SETTINGS[name]]
 
 
 @pytest.fixture(scope="module")
@@ -80,16 +97,17 @@ def final_digests(run_dir):
     return json.loads(max(run_dir.glob("checkpoints/*/manifest.json")).read_text())["sha256"]
 
 
-@pytest.mark.parametrize(("row", "settings", "verdict"), list(cells()))
-def test_a_cell(row, settings, verdict, tmp_path, request, monkeypatch):
-    run_dir = tmp_path / "run"
-    if verdict == "refused":
-        with pytest.raises(InputError, match=REFUSALS[row]):
-            train(run_dir, settings)
-        assert not list(tmp_path.glob("run/*"))
-        return
-    assert verdict == "yes"
-    if row == "Ray":
+@pytest.mark.parametrize("pair", list(pairs("refused")), ids=", ".join)
+def test_a_refused_pair_writes_nothing(pair, tmp_path):
+    with pytest.raises(InputError, match=REFUSALS.get(pair[0], "its own network")):
+        train(tmp_path / "run", settings_of(pair))
+    assert not list(tmp_path.glob("run/*"))
+
+
+@pytest.mark.parametrize("mix", list(mixes()))
+def test_a_mix(mix, tmp_path, request, monkeypatch):
+    run_dir, settings = tmp_path / "run", settings_of(mix)
+    if "Ray" in mix:
         request.getfixturevalue("cluster")
     summary = train(run_dir, settings).summary
     assert summary["updates"] == 50
@@ -104,7 +122,7 @@ def test_a_cell(row, settings, verdict, tmp_path, request, monkeypatch):
     )
     assert np.isfinite(summary["eval/return"])
 
-    if row == "Resuming":
+    if "Resuming" in mix:
         collected = Recorder.collected
 
         def stop_halfway(self, report):

@@ -38,6 +38,7 @@ def test_it_finds_the_edge_of_a_limit_and_prints_the_command_that_exports_it(
     assert found["stderr"] == pytest.approx([200**-0.5] * 2, rel=0.2)
     assert found["returns"] == pytest.approx([low, high], abs=0.25)
     command = shlex.split(capsys.readouterr().out.partition("To export it: ")[2])
+    assert "step=4000" in command
     assert main([*command[1:-1], f"out={tmp_path}/a.pt2"]) == 0
     about = {}
     policy = torch.export.load(tmp_path / "a.pt2", extra_files=about).module()
@@ -71,6 +72,14 @@ def test_the_result_is_of_episodes_that_chose_nothing(dial, monkeypatch):
     monkeypatch.setattr(Suite, "reset_seed", lambda *a: seeds.append(reset_seed(*a)) or seeds[-1])
     sfdist.search(dial, FIRST, "at_most=[-4, null]", "episodes=20")
     assert len(set(seeds[-20:]) - set(seeds[:-20])) == 20
+
+
+def test_it_looks_among_the_trained_tasks_and_not_the_tested(tmp_path):
+    sfdist.train(
+        runs.small("env.id=toys:Dial-v0", "evaluation.tasks=simplex", f"run_dir={tmp_path}")
+    )
+    found = sfdist.search(tmp_path, "maximise=[-1, 0]", "episodes=2")
+    assert found["returns"][0] < -17  # no task of the simplex turns the dial beyond 14
 
 
 def test_with_learned_features_the_w_is_inferred(tmp_path):

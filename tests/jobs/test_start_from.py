@@ -11,6 +11,8 @@ import toys
 import sfdist
 from sfdist.cli import main
 from sfdist.config.inheritance import inheriting
+from sfdist.config.sweep import Sweep
+from sfdist.sweeps.trials import expand
 from sfdist.training.plan import Plan
 from sfdist.training.saved_run import SavedRun
 
@@ -83,6 +85,7 @@ def test_it_goes_on_bit_for_bit_once_its_source_is_gone(fork_run, tmp_path, monk
         ("features.kind=reward", "features.kind: is given in"),
         ("env.id=toys:Dial-v0", "the spaces must be those of"),
         ("tasks.reward=toys:left_end", "tasks.reward: refines a reward-free agent"),
+        ("features.warmup_steps=5", "is for learned features"),
         ("start_from=nowhere", "no such folder"),
     ],
 )
@@ -90,6 +93,26 @@ def test_what_cannot_change_is_refused(setting, message, fork_run, tmp_path, cap
     assert main(["train", f"start_from={fork_run.run_dir}", f"run_dir={tmp_path}/a", setting]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "a").exists()
+
+
+def test_a_changed_environment_does_not_learn_from_the_old_ones_data(tmp_path):
+    assert main(["collect", f"out={tmp_path}/data", "steps=200", "env.id=toys:Fork-v0"]) == 0
+    own = f"data.path={tmp_path}/data", "total_updates=4", f"run_dir={tmp_path}/run"
+    source, other = sfdist.train(runs.small(*own)).run_dir, "env.id=toys:MirroredFork-v0"
+    with pytest.raises(sfdist.SfdistError, match=r"env\.id: differs.*data\.path=null"):
+        inheriting(config(source, other))
+    assert inheriting(config(source, other, "data.path=null")).data.path is None
+
+
+def test_a_sweep_goes_on_once_its_source_is_gone(fork_run, tmp_path):
+    source = shutil.copytree(fork_run.run_dir, tmp_path / "source")
+    given = {"start_from": str(source), "total_steps": 300, "wandb.mode": "disabled"}
+    sweep = Sweep(overrides=given, seeds=[1], run_dir=tmp_path / "sweep")
+    (trial,) = expand(sweep, "")[1]
+    sfdist.train(trial.config)
+    shutil.rmtree(source)
+    (again,) = expand(sweep, "")[1]
+    assert (again.folder, again.total_steps, again.config.gamma) == (trial.folder, 300, 0.5)
 
 
 _QUICK = "actor with gru", "frozen model", "td_jepa with actor", "per_task", "support"

@@ -11,6 +11,7 @@ from sfdist.agent.saved import Snapshot, read_steps
 from sfdist.base.errors import InputError
 from sfdist.base.paths import Location
 from sfdist.config.loading import CONFIG, load_config
+from sfdist.config.values import AgentStep
 from sfdist.data.spaces import space_to_json
 from sfdist.data.transitions import Transitions
 from sfdist.jobs.trained import Trained
@@ -20,13 +21,14 @@ from sfdist.storage.ownership import MARK
 from sfdist.tracking.console import say
 
 
-def w_for(run_dir: Location, model: Model, task: list[float]) -> np.ndarray:
+def w_for(run_dir: Location, step: AgentStep | None, model: Model, task: list[float]) -> np.ndarray:
     """A task weighs the cumulants. One that can only weigh learned features is a w already."""
     spec, w = model.spec, np.array(task)
-    if not len(task) == model.features.dim != spec.env.num_cumulants:
+    is_w = len(task) == model.features.dim and len(task) != spec.env.num_cumulants
+    if not is_w:
         (w,) = as_tasks([task], spec.env.num_cumulants, "task")
         if spec.features.is_learned:
-            steps = _labelled(run_dir)
+            steps = _labelled(run_dir, step)
             (fit,) = model.fit_tasks(model.phi(steps), steps.cumulants @ w[:, None])
             if fit.doubt:
                 say(f"Warning: {fit.doubt}.")
@@ -37,11 +39,11 @@ def w_for(run_dir: Location, model: Model, task: list[float]) -> np.ndarray:
     return w
 
 
-def _labelled(run_dir: Location) -> Transitions:
+def _labelled(run_dir: Location, step: AgentStep | None) -> Transitions:
     """As in evaluation, where the run has an environment."""
     steps = read_steps(run_dir)
     if (run_dir / CONFIG).exists() and (config := load_config(run_dir / CONFIG)).env.id:
-        steps = Trained.open(run_dir, None, ()).labelled(config.evaluation.labelled_steps)
+        steps = Trained.open(run_dir, step, ()).labelled(config.evaluation.labelled_steps)
     if steps is None:
         raise InputError("task: the run has no steps to infer its w from; give that of infer_task")
     return steps

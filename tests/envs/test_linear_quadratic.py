@@ -63,10 +63,19 @@ def optimal_evaluation(*settings):
     plan = runs.plan("env.id=sfdist/LinearQuadratic-v0", f"gamma={GAMMA}", *settings)
     env = LinearQuadratic(**plan.config.env.kwargs)
 
+    @functools.cache
+    def gain(*w):
+        """By value iteration."""
+        a, b, q, r = env.a, env.b, np.tensordot(w, env.q, 1), np.tensordot(w, env.r, 1)
+        cost = q
+        for _ in range(200):
+            found = np.linalg.solve(r + GAMMA * b.T @ cost @ b, GAMMA * b.T @ cost @ a)
+            cost = q + GAMMA * a.T @ cost @ (a - b @ found)
+        return found
+
     class Exact(SuitePlayer):
         def _play(self, episodes):
             episodes.start()
-            gain = functools.cache(lambda *w: Regulator(env, np.array(w), GAMMA)._steady_gain())
             while not episodes.is_over:
                 pairs = zip(episodes.obs["leaf0"], episodes.w, strict=True)
                 episodes.step(np.array([-gain(*w) @ x / env.bound for x, w in pairs]))

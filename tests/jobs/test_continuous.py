@@ -59,7 +59,7 @@ def test_its_front_is_saved_and_drawn(dial, tmp_path):
     assert len(dial.summary["front"]) == dial.summary["eval/cardinality"] > 1
     write_report(Study.of_folder(dial.run_dir))
     assert (dial.run_dir / "report/fronts.svg").exists()
-    assert (dial.run_dir / "report/results.csv").read_text().count("cumulant_returns") == 1
+    assert (dial.run_dir / "report/results.csv").read_text().count(",cumulant_returns,") == 1
 
 
 @pytest.mark.slow

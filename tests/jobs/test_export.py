@@ -137,7 +137,7 @@ def test_a_file_is_checked_on_what_the_run_has_seen(tmp_path, monkeypatch, capsy
 
 
 def test_a_file_that_acts_otherwise_is_not_written(fork_run, tmp_path, monkeypatch, capsys):
-    def always_left(graph):
+    def always_left(graph, about):
         return b"", lambda inputs: [np.full(len(inputs["w"]), 7)]
 
     monkeypatch.setitem(export._FORMATS, ".pt2", always_left)

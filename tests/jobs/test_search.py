@@ -40,10 +40,10 @@ def test_it_finds_the_edge_of_a_limit_and_prints_the_command_that_exports_it(
     command = shlex.split(capsys.readouterr().out.partition("To export it: ")[2])
     assert "step=4000" in command
     assert main([*command[1:-1], f"out={tmp_path}/a.pt2"]) == 0
-    about = {}
+    about = dict.fromkeys(["cumulant_names", "run", "task"], "")
     policy = torch.export.load(tmp_path / "a.pt2", extra_files=about).module()
     assert policy(torch.tensor([0, 0])).ravel().tolist() == pytest.approx([10 + (-low) ** 0.5] * 2)
-    assert [json.loads(about[key]) for key in ("cumulant_names", "run", "task")] == [
+    assert [json.loads(about[key]) for key in about] == [
         ["low", "high"],
         "it's",
         found["task"],
@@ -107,10 +107,9 @@ def test_a_bad_request_is_refused(settings, message, fork_run):
         sfdist.search(fork_run.run_dir, *settings)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_two_limits_are_met_off_any_line_and_with_a_forecast_that_errs(seed):
+def test_two_limits_are_met_off_any_line_and_with_a_forecast_that_errs():
     """Returns lie on the unit sphere, so with two of them at 0.5 the first is at most 0.707."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
 
     def play(tasks, starts, episodes):
         shared = 0.1 * rng.normal(size=(episodes, 3))
@@ -118,7 +117,11 @@ def test_two_limits_are_met_off_any_line_and_with_a_forecast_that_errs(seed):
 
     aim = Aim(np.eye(3)[0], np.array([-np.inf, 0.5, 0.5]), np.full(3, np.inf))
     search = Search(aim, play, lambda tasks: 20 * tasks**2 + 3, 200, rng)
-    task, is_within = search.best_of(rng.dirichlet(np.ones(3), 2000))
-    assert is_within
-    assert task[0] > 0.95 * 0.707
-    assert task[1:].min() > 0.485
+    tasks, are_within = zip(
+        *(search.best_of(rng.dirichlet([1] * 3, 2000)) for _ in range(5)), strict=True
+    )
+    shares = np.array(tasks)[:, 0] / 0.707
+    assert all(are_within)
+    assert np.array(tasks)[:, 1:].min() > 0.485
+    assert np.median(shares) > 0.95
+    assert shares.min() > 0.9

@@ -24,7 +24,8 @@ def figures(folder):
 
 def test_a_run_ends_with_its_report(fork_run):
     folder = fork_run.run_dir
-    assert figures(folder) == {"learning", "losses", "tasks", "pareto", "fronts", "task_map"}
+    fronts = {"pareto", "front", "undiscounted_front", "fronts"}
+    assert figures(folder) == {"learning", "losses", "tasks", "task_map", *fronts}
     assert f"{fork_run.summary['eval/score']:.1%}" in (folder / "report.html").read_text()
     final = [float(row["return"]) for row in table(folder) if row["step"] == "4001"]
     assert final == [row["return"] for row in fork_run.summary["tasks"]]

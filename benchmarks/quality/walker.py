@@ -13,7 +13,7 @@ from sfdist.jobs.collect import collect
 from sfdist.reports.study import Study
 
 TASKS = "Stand", "Walk", "Run", "Flip", "Mean"
-FB_UPDATES, REFINING_UPDATES = 30_000, 20_000
+FB_UPDATES, REFINING_UPDATES = 30_000, 7_000
 
 
 def returns(rows):

@@ -34,6 +34,8 @@ def inheriting(config: Config) -> Config:
     source = source_config(config.start_from)
     dropped = *_NOT_INHERITED, *_of_other_experience(config, source)
     theirs = {k: v for k, v in dotted(given_settings(source)) if not k.startswith(dropped)}
+    if source.features.has_own_method and config.tasks.names_rewards:
+        theirs["learner.optimiser"] = "soap"  # in a short run it gains far more than their Adam
     merged = overriding(config, theirs | _features_going_on(source))
     for key, _ in fields_of(Config):
         was, now = map(attrgetter(key), (source, merged))

@@ -127,6 +127,10 @@ class TasksConfig(Section):
     fixed: TaskList | None = None
     reward: Name | None = None
 
+    @property
+    def names_rewards(self) -> bool:
+        return self.kind == "fixed" or self.reward is not None
+
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
         if self.kind != "fixed" and self.fixed is not None:
@@ -157,6 +161,10 @@ class FeaturesConfig(Section):
     @property
     def is_learned(self) -> bool:
         return self.kind != "given"
+
+    @property
+    def has_own_method(self) -> bool:
+        return self.kind in ("fb", "hilp", "laplacian", "td_jepa")
 
     @property
     def unused_key(self) -> str | None:

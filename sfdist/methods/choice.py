@@ -21,7 +21,6 @@ from sfdist.methods.remembering import Remembering
 from sfdist.methods.rnd import rnd_for
 from sfdist.methods.support import SupportLearning
 
-_METHODS_OF_THEIR_OWN = "fb", "hilp", "laplacian", "td_jepa"
 _FOR_CONTINUOUS_ACTIONS = {"none": "actor_critic", "uvfa": "uvfa_actor_critic"}
 
 
@@ -29,7 +28,7 @@ def method_name(config: Config, env: EnvSpec) -> str:
     """As a checkpoint holds it."""
     if config.method.kind != "auto":
         return config.method.kind
-    if config.features.kind in _METHODS_OF_THEIR_OWN:
+    if config.features.has_own_method:
         return config.features.kind
     if not env.is_continuous:
         return "usfa" if config.baseline == "none" else config.baseline

@@ -25,8 +25,9 @@ from sfdist.training.probe import World
 
 
 def is_refinement(config: Config) -> bool:
-    has_rewards = config.tasks.kind == "fixed" or config.tasks.reward is not None
-    return bool(config.start_from and has_rewards and is_reward_free(config.features))
+    return bool(
+        config.start_from and config.tasks.names_rewards and is_reward_free(config.features)
+    )
 
 
 def require_stored_rewards(config: Config, data: Dataset, pays_otherwise: bool) -> None:

@@ -57,7 +57,7 @@ def test_an_onnx_file_of_one_task_takes_only_the_observation(fork_run, tmp_path)
     assert session.run(None, {"obs": np.array([0, 1, 0])})[0].tolist() == [8] * 3
     about = session.get_modelmeta().custom_metadata_map
     assert (json.loads(about["w"]), json.loads(about["step"])) == ([0, 2], 4001)
-    assert json.loads(about["action_space"])["start"] == 7
+    assert json.loads(about["action_space"])["low"] == 7
 
 
 def test_limits_that_no_policy_meets_show_the_nearest(dial):

@@ -169,3 +169,8 @@ def test_a_reward_free_actor_is_refined_for_weights_of_the_cumulants(tmp_path):
     task = "tasks.kind=fixed", "tasks.fixed=[[1, 3]]", "learner.learning_rate=5e-3"
     summary = child(source, tmp_path / "refined", *task, "total_steps=3000").summary
     assert summary["eval/return"] == pytest.approx(-12, abs=0.5)
+    optimisers = (
+        sfdist.load_config(run / "config.yaml").learner.optimiser
+        for run in (source, tmp_path / "refined")
+    )
+    assert list(optimisers) == ["adam", "soap"]

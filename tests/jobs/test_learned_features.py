@@ -73,7 +73,15 @@ def test_neither_routes_nor_a_discount_of_psi_changes_another_setting(kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["reward", "model", "laplacian", "hilp"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "reward",
+        "model",
+        pytest.param("laplacian", marks=pytest.mark.slow),
+        pytest.param("hilp", marks=pytest.mark.slow),
+    ],
+)
 def test_an_agent_from_disk_infers_and_acts_as_the_trained_one_did(trained, kind):
     result = trained(kind)
     agent, config = sfdist.load(result.run_dir), sfdist.load_config(result.run_dir / "config.yaml")

@@ -10,6 +10,8 @@ from sfdist.config.loading import CONFIG, dotted, fields_of, load_config
 from sfdist.config.schema import Config
 
 _NOT_INHERITED = "run_dir", "wandb.", "start_from"
+_OF_THE_ROWS = "learner.batch_size", "replay.samples_per_insert"
+_MORE_ROWS = 4  # times as many in each update of a refinement
 _OF_THE_STEPS = "env.id", "env.kwargs", "env.wrappers", "env.cumulants", "env.action_mask"
 _OF_THE_AGENT = (
     *("baseline", "method.kind", "network."),
@@ -34,9 +36,7 @@ def inheriting(config: Config) -> Config:
     source = source_config(config.start_from)
     dropped = *_NOT_INHERITED, *_of_other_experience(config, source)
     theirs = {k: v for k, v in dotted(given_settings(source)) if not k.startswith(dropped)}
-    if source.features.has_own_method and config.tasks.names_rewards:
-        theirs["learner.optimiser"] = "soap"  # in a short run it gains far more than their Adam
-    merged = overriding(config, theirs | _features_going_on(source))
+    merged = overriding(config, theirs | _features_going_on(source) | _refining(config, source))
     for key, _ in fields_of(Config):
         was, now = map(attrgetter(key), (source, merged))
         if key.startswith(_OF_THE_AGENT) and was != now:
@@ -83,3 +83,15 @@ def _features_going_on(source: Config) -> dict[str, Any]:
     freeze = source.features.freeze_after_steps
     is_frozen = freeze is not None and freeze < source.length
     return {"features.warmup_steps": 0, "features.freeze_after_steps": 0 if is_frozen else None}
+
+
+def _refining(config: Config, source: Config) -> dict[str, Any]:
+    """What suits a short run for a few tasks better than the source's own values."""
+    if not config.tasks.names_rewards or (source.start_from and source.tasks.names_rewards):
+        return {}
+    if source.features.has_own_method:
+        return {"learner.optimiser": "soap"}  # it gains far more than their Adam in equal time
+    if any(map(config.is_given, _OF_THE_ROWS)):
+        return {}
+    # What is left to gain is smaller than the noise of the batches that it was learned from.
+    return {key: _MORE_ROWS * attrgetter(key)(source) for key in _OF_THE_ROWS}

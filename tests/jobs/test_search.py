@@ -40,10 +40,10 @@ def test_it_finds_the_edge_of_a_limit_and_prints_the_command_that_exports_it(
     command = shlex.split(capsys.readouterr().out.partition("To export it: ")[2])
     assert "step=4000" in command
     assert main([*command[1:-1], f"out={tmp_path}/a.pt2"]) == 0
-    about = dict.fromkeys(["cumulant_names", "run", "task"], "")
+    about = {"run": ""}  # torch fills in every key, but only if there is one
     policy = torch.export.load(tmp_path / "a.pt2", extra_files=about).module()
     assert policy(torch.tensor([0, 0])).ravel().tolist() == pytest.approx([10 + (-low) ** 0.5] * 2)
-    assert [json.loads(about[key]) for key in about] == [
+    assert [json.loads(about[key]) for key in ("cumulant_names", "run", "task")] == [
         ["low", "high"],
         "it's",
         found["task"],

@@ -65,11 +65,11 @@ def optimal_evaluation(*settings):
 
     @functools.cache
     def gain(*w):
-        """By value iteration."""
+        """By value iteration. An environment that is idle has no task."""
         a, b, q, r = env.a, env.b, np.tensordot(w, env.q, 1), np.tensordot(w, env.r, 1)
         cost = q
         for _ in range(200):
-            found = np.linalg.solve(r + GAMMA * b.T @ cost @ b, GAMMA * b.T @ cost @ a)
+            found = GAMMA * np.linalg.pinv(r + GAMMA * b.T @ cost @ b) @ b.T @ cost @ a
             cost = q + GAMMA * a.T @ cost @ (a - b @ found)
         return found
 

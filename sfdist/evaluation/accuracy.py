@@ -67,7 +67,7 @@ def regulator_errors(
         regulator = Regulator(env, z, model.spec.gamma)
         try:
             x = regulator.visited(starts, _STEPS)
-        except ValueError:  # it cannot be stabilised, or its equation is too ill-conditioned
+        except np.linalg.LinAlgError:  # it cannot be stabilised, so it has no finite psi
             return {}
         obs, w = [torch.tensor(x)], torch.tensor(z, dtype=torch.float32).expand(len(x), -1)
         exact = regulator.psi(x, model.spec.env.actions.to_env(model.own_actions(obs, w).numpy()))

@@ -36,5 +36,5 @@ def test_the_room_for_collectors(core_share, cpus_each, free_cpus, room):
 def test_auto_begins_with_a_collector_for_each_shard():
     assert runs.small("collectors.count=auto", "replay.shards=3").collector_count == 3
     assert runs.small("collectors.count=1e1").collector_count == 10
-    with pytest.raises(InputError, match=r"^collectors.count: [^\n]*'many'$"):
+    with pytest.raises(InputError, match=r"^collectors.count: must be a number or auto, not many$"):
         runs.small("collectors.count=many")

@@ -92,12 +92,12 @@ def reward_loss(phi: Tensor, w: Tensor, reward: Tensor, weight: Tensor) -> Tenso
     return (weight * ((phi * w).sum(-1) - reward).square()).mean()
 
 
-def laplacian_loss(f: Tensor, next_f: Tensor) -> Tensor:
+def laplacian_loss(f: Tensor, next_f: Tensor, pairs: Tensor | None = None) -> Tensor:
     """mean |f(s) - f(s')|^2 (Wu et al. 2019), with the orthonormality at s', as no s is terminal.
 
-    f, next_f: [batch, d]
+    f, next_f: [batch, d], pairs: as for `orthonormality_loss`
     """
-    return (f - next_f).square().sum(-1).mean() + orthonormality_loss(next_f)
+    return (f - next_f).square().sum(-1).mean() + orthonormality_loss(next_f, pairs)
 
 
 def orthonormality_loss(f: Tensor, pairs: Tensor | None = None) -> Tensor:

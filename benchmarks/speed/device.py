@@ -17,6 +17,7 @@ import sfdist
 from benchmarks.common import parser
 from benchmarks.results import Table
 from sfdist.learning.capture import Eager
+from sfdist.training.pacing import MOST_UPDATES_IN_BLOCK
 from sfdist.training.plan import Plan
 from sfdist.training.resources import why_no_gpu
 from sfdist.training.saved_run import Progress, SavedRun
@@ -78,9 +79,10 @@ def started(plan, rollout, device):
 def updates_a_second(trainer, seconds):
     """A block ends by reading its metrics, so the GPU has finished by then.
 
-    Blocks are as long as a run's, unless an update is so slow that their own cost does not show.
+    Blocks are as in a long run, unless an update is so slow that their own cost does not show.
     """
-    block = 32 if trainer.train(4).seconds["update"] < seconds / 2 else 4
+    longest = MOST_UPDATES_IN_BLOCK if trainer.learner.runner.captures else 32
+    block = longest if trainer.train(4).seconds["update"] < seconds / 2 else 4
     trainer.train(block)
     began, updates = time.perf_counter(), 0
     while (taken := time.perf_counter() - began) < seconds:
@@ -156,7 +158,7 @@ def main():
             plan = Plan.check(sfdist.load_config(None, "replay.capacity=1e5", *settings))
             rollout = None if plan.data else plan.collector(0).collect(STEPS)[0]
             measure = on_the_cpu if obstacle else on_both
-            cells, has_passed = measure(plan, rollout, seconds=0.1 if asked.tiny else 1.5)
+            cells, has_passed = measure(plan, rollout, seconds=0.1 if asked.tiny else 0.7)
             table.row(name, *cells)
             failed += [] if has_passed else [name]
     if failed:

@@ -126,7 +126,8 @@ class Planner(OwnPolicy):
         self._is_open = torch.tensor(~tried & (is_thin & is_left)[:, None])
         if self._legal is not None:
             self._is_open &= self._legal
-        self._has_gaps = bool(self._is_open.any())
+        # Under a lower discount, psi's values cannot be set against a plan's.
+        self._may_defer = bool(self._is_open.any()) and model.spec.discount >= model.spec.gamma
 
     def _look_up(
         self, state: Tensor, w: Tensor
@@ -177,7 +178,7 @@ class Planner(OwnPolicy):
         """
         states = torch.arange(count := len(self._keys))
         z = w[:, None].expand(-1, count, -1)
-        if not self._has_gaps:
+        if not self._may_defer:
             return w.new_zeros(len(w), count, dtype=torch.bool), z
         every = states.repeat(len(w))
         legal = None if self._legal is None else self._legal[every]

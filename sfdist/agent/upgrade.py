@@ -1,6 +1,6 @@
 """Turns what an older release saved into today's format, before any class sees it.
 
-docs/run-folder.md says how the formats differ. Nothing else knows of them.
+docs/run-folder.md says how the formats differ.
 """
 
 import math

@@ -201,7 +201,7 @@ class Supervisor:
     def __init__(self, plan: Plan, run_dir: Location, group: PlacementGroup | None = None) -> None:
         cluster.require_fit(plan.config, resumes=plan.saved is not None)
         self.device = cluster.learner_device(plan.config)
-        self._plan, self._run_dir, self._group = plan, run_dir, group
+        self._plan, self._run_dir, self._group = plan.paced_for(self.device), run_dir, group
         self._timeouts = Timeouts(plan.config.timeout_s)
         self._timeouts.foresee("rollout", plan.step_s * plan.config.collectors.envs)
         self._faults = FaultLog(plan.config.length)

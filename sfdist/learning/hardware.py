@@ -10,6 +10,7 @@ from sfdist.config.schema import Config
 from sfdist.nets.precision import Trunk
 
 _LARGE_BLOCK_BYTES = 16 << 20
+_MOST_COMPILED_FORMS = 256
 _NARROWEST_FOR_BF16 = 128  # below this, converting costs more than it saves
 
 
@@ -25,6 +26,10 @@ def precision_for(config: Config, device: torch.device) -> torch.dtype:
 
 
 def compile_layers(networks: Iterable[nn.Module]) -> None:
+    """All trunks share one function, so torch's own limit would leave most of them uncompiled."""
+    import torch._dynamo  # it is slow to import
+
+    torch._dynamo.config.recompile_limit = _MOST_COMPILED_FORMS
     for module in (each for network in networks for each in network.modules()):
         if isinstance(module, Trunk):
             module.compile_layers()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from sfdist.agent.features.base import GoalBatch
 from sfdist.data.batch import Batch
 from sfdist.learning.method import Loss, Step
@@ -20,6 +22,8 @@ class Hilp(SuccessorFeatures):
         return super().own_steps()
 
     def features_loss(self, batch: Batch) -> Loss:
+        if batch.window > 1:  # a neighbour's goal stands for one of another episode
+            batch = batch.shuffled(torch.rand_like(batch.weight).argsort())
         assert batch.later_obs is not None
         rows = GoalBatch(batch.obs, batch.action, batch.next_obs, batch.terminated, batch.later_obs)
         loss = self.model.features.kind.distance_loss(rows, self.target_states)

@@ -13,5 +13,6 @@ class Laplacian(SuccessorFeatures):
 
     def features_loss(self, batch: Batch) -> Loss:
         raw = self.model.features.raw
-        loss = losses.laplacian_loss(raw(replace(batch, next_obs=batch.obs)), raw(batch))
+        pairs = losses.independent_pairs(batch.weight, batch.window % len(batch) or 1)
+        loss = losses.laplacian_loss(raw(replace(batch, next_obs=batch.obs)), raw(batch), pairs)
         return loss, {"features/loss": loss}

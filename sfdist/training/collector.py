@@ -23,7 +23,7 @@ from sfdist.training.exploration import Exploration, NoisyExploration
 _SAMPLED_CANDIDATES = 3  # beside the task itself, drawn afresh for each episode
 _STEPS_PER_TASK = 250  # on average, with continuous actions
 _SHORTEST_EPISODE = 1.5  # in horizons of the discount, with continuous actions
-_LENGTHS = np.array([np.inf, 1, 2, 4])  # times that, for the environments in turn
+_LENGTHS = np.array([np.inf, 1, 2, 4])  # times that, for the agent's own copies in turn
 
 
 class Collector:
@@ -133,7 +133,7 @@ class Collector:
         self._draw_tasks(self._idling(still))
         self._exploration.cut_short(still, self._play.idle_repeats)
         self._episode_return[envs] += (rows.cumulants * rows.task).sum(1)
-        has_ended = rows.terminated | rows.truncated
+        has_ended = (rows.terminated | rows.truncated) & ~self._seeks_novelty[envs]
         self._episodes += int(has_ended.sum())
         self._return_sum += float(self._episode_return[envs[has_ended]].sum())
         self._length_sum += int(age[has_ended].sum())
@@ -190,7 +190,8 @@ class ActorCollector(Collector):
         super().observe(envs, rows, age)
         if self._envs.can_cut:
             horizons = age * (1 - self._model.spec.gamma)
-            limits = _SHORTEST_EPISODE * _LENGTHS[envs % len(_LENGTHS)]
+            turn = (~self._seeks_novelty).cumsum()[envs] - 1
+            limits = _SHORTEST_EPISODE * _LENGTHS[turn % len(_LENGTHS)]
             is_cut = (horizons >= limits) & ~self._seeks_novelty[envs]
             rows.truncated[is_cut & ~rows.terminated] = True
 

@@ -21,8 +21,8 @@ from sfdist.training.trainer import ReplayTrainer
 
 class LocalRunner:
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
         self.device = _device(plan.config.learner)
+        self._plan = plan = plan.paced_for(self.device)
         plan.require_room_for(shards=1)
         plan.footprint.require_room_to_train(plan.config.learner.batch_size, self.device)
         self._pacer = Pacer(plan.pace, plan.start.env_steps, plan.start.updates)

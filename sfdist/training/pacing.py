@@ -7,7 +7,8 @@ from typing import Self
 from sfdist.config.schema import Config
 
 BLOCKS_IN_FLIGHT = 2  # the learner starts one block while the driver hears of the last
-MOST_UPDATES_IN_BLOCK = 32
+_BLOCK_UPDATES, _TIMES_ON_A_GPU, _FEWEST_LONG_BLOCKS = 32, 4, 500
+MOST_UPDATES_IN_BLOCK = _TIMES_ON_A_GPU * _BLOCK_UPDATES
 _MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should weigh
 _ROUNDS_IN_ROLLOUT = 16  # steps of each environment, in one process
 _ROLLOUT_S = 0.5  # on Ray, where a call costs milliseconds whatever its size
@@ -133,32 +134,41 @@ def observations_in_a_row(config: Config) -> int:
     return 1 + ((config.network.memory == "stack" and config.network.memory_steps) or 1)
 
 
-def data_pace(config: Config, row_bytes: int) -> Pace:
-    """Nothing is collected, so every update is due at once."""
+def _most_block_updates(config: Config, row_bytes: int, total_updates: int, device: str) -> int:
+    """A GPU stands idle between blocks for as long as ten updates take, so its blocks are longer.
+
+    A short run needs the work between them often, and `timeout_s` was chosen for usual ones.
+    """
     rows_per_message = _MESSAGE_BYTES // (observations_in_a_row(config) * row_bytes)
-    intervals = config.checkpoint.agent_every_steps, config.evaluation.every_steps
-    block = min(
-        rows_per_message // config.learner.batch_size,
-        MOST_UPDATES_IN_BLOCK,
-        *filter(None, intervals),
+    most = min(rows_per_message // config.learner.batch_size, _BLOCK_UPDATES)
+    if device != "cuda" or config.timeout_s:
+        return most
+    return most * min(
+        max(total_updates // (_FEWEST_LONG_BLOCKS * _BLOCK_UPDATES), 1), _TIMES_ON_A_GPU
     )
+
+
+def data_pace(config: Config, row_bytes: int, device: str = "cpu") -> Pace:
+    """Nothing is collected, so every update is due at once."""
+    intervals = config.checkpoint.agent_every_steps, config.evaluation.every_steps
+    most = _most_block_updates(config, row_bytes, config.length, device)
+    block = min([most, *filter(None, intervals)])
     return Pace(0, config.length, 0, 0, block_updates=max(block, 1), collectors=0)
 
 
-def pace_for(config: Config, row_bytes: int, shard_capacity: int) -> Pace:
+def pace_for(config: Config, row_bytes: int, shard_capacity: int, device: str = "cpu") -> Pace:
     envs, batch_size = config.collectors.envs, config.learner.batch_size
-    rows_per_message = _MESSAGE_BYTES // (observations_in_a_row(config) * row_bytes)
     call_steps = _affordable_call_steps(config, shard_capacity)
     most_steps = _most_rollout_steps(config, row_bytes, shard_capacity)
     rollout_steps = min(envs * _ROUNDS_IN_ROLLOUT, most_steps)
     updates_per_step = config.replay.samples_per_insert / batch_size
     block_steps = max(rollout_steps, call_steps)
-    block = min(
-        block_steps * updates_per_step, rows_per_message / batch_size, MOST_UPDATES_IN_BLOCK
-    )
+    total_updates = math.ceil(config.total_steps * updates_per_step)
+    most_updates = _most_block_updates(config, row_bytes, total_updates, device)
+    block = min(block_steps * updates_per_step, most_updates)
     return Pace(
         total_steps=config.total_steps,
-        total_updates=math.ceil(config.total_steps * updates_per_step),
+        total_updates=total_updates,
         warmup_steps=min(_WARMUP_STEPS, config.total_steps // 10, shard_capacity),
         rollout_steps=rollout_steps,
         block_updates=max(int(block), 1),

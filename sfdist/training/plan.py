@@ -193,6 +193,11 @@ class Plan:
         """The most that a learner samples in a block."""
         return (updates + 1) * self.windows.count_in(self.config.learner.batch_size)
 
+    def paced_for(self, device: str) -> Self:
+        """Once the learner's device is known."""
+        *_, pace = _sizes_and_pace(self.config, self.spec.env, self.data, device)
+        return replace(self, pace=pace)
+
     def require_room_for(self, shards: int) -> None:
         key, rows = "data.path" if self.data else "replay.capacity", shards * self.shard_capacity
         require_memory(shards * self.shard_bytes, f"{key}: a replay of {rows:,} rows needs")
@@ -331,15 +336,17 @@ def _spec(
     return replace(spec, training_tasks=unit(tasks).tolist())
 
 
-def _sizes_and_pace(config: Config, env: EnvSpec, data: Dataset | None) -> tuple[int, int, Pace]:
+def _sizes_and_pace(
+    config: Config, env: EnvSpec, data: Dataset | None, device: str = "cpu"
+) -> tuple[int, int, Pace]:
     """The rows and the bytes of the largest shard, and the pace."""
     row_bytes = bytes_per_row(env)
     if data:
         shards = (offline.shard(config, data, index) for index in range(config.replay.shards))
         size, rows = max((stored_bytes(each), each.steps) for each in shards)
-        return rows, size, data_pace(config, row_bytes)
+        return rows, size, data_pace(config, row_bytes, device)
     rows = math.ceil(_capacity(config, row_bytes) / config.replay.shards)
-    return rows, rows * row_bytes, pace_for(config, row_bytes, rows)
+    return rows, rows * row_bytes, pace_for(config, row_bytes, rows, device)
 
 
 def _capacity(config: Config, row_bytes: int) -> int:

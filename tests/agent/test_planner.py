@@ -104,6 +104,16 @@ def test_psi_keeps_its_way_where_that_meets_an_action_that_was_missed_by_chance(
         assert agent.act_batch([0, 1], w).tolist() == wanted
 
 
+def test_a_short_sighted_psi_is_not_set_against_the_plan(tmp_path):
+    state, action = np.r_[np.tile([0, 0, 1, 1], 500), 2], np.r_[np.tile([0, 1], 1000), 0]
+    own = "data.support=0", "learner.psi_gamma=0.5"
+    agent = train(tmp_path, state, action, np.where(action, state + 1, 0), None, *own)
+    w = task(agent, [1, 0, 0])
+    agent._model.psi.of_choices = lambda state, z: 99 * torch.eye(2)[1][:, None] * z[:, None]
+    assert agent.act_batch([0, 1], w).tolist() == [0, 0]
+    assert agent.predicted_returns(0, w) @ w == pytest.approx(1 / (1 - GAMMA), rel=0.05)
+
+
 def test_one_lucky_try_is_no_sure_thing(tmp_path):
     """Action 0 led to state 1 in all of 2,000 tries, and action 1 to state 2 in its only one."""
     state, action = np.r_[0, np.tile([0, 1, 2], 2000)], np.r_[1, np.zeros(6000, int)]

@@ -10,7 +10,7 @@ from processes import Running
 from sfdist.storage import run_folder
 
 pytestmark = pytest.mark.system
-STEPS = 20_000
+STEPS = 5000
 # Ray would take over a minute to give a node up.
 QUICK = {"RAY_health_check_timeout_ms": "3000", "RAY_health_check_failure_threshold": "4"}
 

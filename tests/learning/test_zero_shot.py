@@ -83,6 +83,25 @@ def test_the_hilp_loss_reads_the_next_distance_from_the_target(tmp_path):
     assert float(method.features_loss(batch)[0]) == pytest.approx(float(wanted), rel=1e-4)
 
 
+@torch.no_grad()
+def test_in_windows_the_laplacian_pairs_only_rows_of_different_ones(tmp_path):
+    method, model, batch = start("laplacian", tmp_path)
+    f, next_f = map(model.features.kind.states, (batch.obs, batch.next_obs))
+    apart = (next_f[:3] @ next_f[3:].T).square().mean() - 2 * next_f.square().sum(1).mean()
+    wanted = sum(step @ step for step in f - next_f) / ROWS + apart
+    found = method.features_loss(replace(batch, window=3))[0]
+    assert float(found) == pytest.approx(float(wanted), rel=1e-4)
+
+
+def test_in_windows_hilps_rows_are_not_beside_their_own_episodes(tmp_path, monkeypatch):
+    method, model, batch = start("hilp", tmp_path)
+    monkeypatch.setattr(model.features.kind, "distance_loss", lambda rows, _: rows.action)
+    batch = replace(batch, action=torch.arange(ROWS), window=3)
+    orders = torch.stack([method.features_loss(batch)[0] for _ in range(200)])
+    assert (orders.sort().values == torch.arange(ROWS)).all()
+    assert (orders[:, 0] // 3 != orders[:, 1] // 3).float().mean() == pytest.approx(0.6, abs=0.1)
+
+
 @pytest.mark.parametrize("case", ["td_jepa", "td_jepa with actor"])
 @torch.no_grad()
 def test_td_jepas_encoders_predict_each_others_sums(case, tmp_path):

@@ -106,5 +106,7 @@ class Running:
             os.killpg(self.process.pid, number)
 
     def finish(self, code=0, timeout_s=300):
-        assert self.process.wait(timeout_s) == code, self.output
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(timeout_s)
+        assert self.process.returncode == code, self.output
         return self.output

@@ -36,6 +36,15 @@ def test_each_episode_has_one_task_of_its_own():
     assert np.isclose(report.return_sum, (rows.task * rows.cumulants)[in_ended].sum(), rtol=1e-4)
 
 
+def test_beside_an_explorer_the_agent_plays_whole_episodes_and_only_those_are_reported():
+    own = "env.id=sfdist/LinearQuadratic-v0", "env.max_episode_steps=20", "collectors.envs=8"
+    rollout, report = runs.plan(*own, "collectors.explore=rnd").collector(0).collect(8 * 20)
+    truncated = rollout.transitions.truncated
+    lengths = [int(truncated[rollout.env_id == copy].argmax()) + 1 for copy in range(8)]
+    assert (lengths[::2], lengths[1::2]) == ([20] * 4, [20, 3, 6, 12])  # the horizon is 2
+    assert (report.episodes, report.length_sum) == (1, 20)
+
+
 def test_collectors_differ_from_one_another():
     plan = runs.plan("env.id=toys:Counter-v0")
     first, second = (plan.collector(index).collect(8)[0] for index in (0, 1))

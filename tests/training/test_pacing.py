@@ -79,3 +79,18 @@ def test_a_rollout_in_one_process_reads_no_clock():
 )
 def test_a_block_on_ray_grows_to_a_hundredth_of_the_run_or_the_replay(settings, updates):
     assert runs.plan(*settings.split()).pace.block_updates == updates
+
+
+@pytest.mark.parametrize(
+    ("settings", "updates"),
+    [
+        ("total_steps=1e5", 32),  # 25,000 updates
+        ("total_steps=2e5", 96),
+        ("total_steps=1e7", 128),
+        ("total_steps=1e7 timeout_s=5", 16),
+    ],
+)
+def test_a_gpu_has_longer_blocks_in_a_long_run(settings, updates):
+    plan = runs.plan("collectors.count=1", *settings.split())
+    assert plan.paced_for("cuda").pace.block_updates == updates
+    assert plan.paced_for("cpu").pace == plan.pace

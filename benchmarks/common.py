@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -45,6 +46,11 @@ def _command(command, run_dir, *settings, cwd=ROOT):
     done = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit {done.returncode}")
+
+
+def quietly(command, *arguments):
+    with redirect_stdout(None):
+        return command(*arguments)
 
 
 def metrics(run_dir):

@@ -6,7 +6,6 @@ import numpy as np
 
 from benchmarks.common import ROOT
 from sfdist import tabular
-from sfdist.agent.policy import unit
 
 sys.path.append(str(ROOT / "examples"))
 import orchard
@@ -50,12 +49,6 @@ def _paying(mdp, task):
 
 def score(mdp, tasks, policies):
     return returns(mdp, tasks, policies).sum() / optima(mdp, tasks).sum()
-
-
-def orchard_score(agent):
-    """Over 50 tasks of the sphere."""
-    tasks = unit(np.random.default_rng(0).standard_normal((50, agent.dim)))
-    return agent_score(agent, orchard_mdp(agent.gamma), orchard_observations(), tasks, tasks)
 
 
 def agent_score(agent, mdp, observations, tasks, ws):

@@ -11,9 +11,9 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from tempfile import gettempdir
 
 import psutil
+import torch
 
 from benchmarks.common import ROOT
 
@@ -48,16 +48,23 @@ def read(name):
     return json.loads((FOLDER / f"{name}.json").read_text())
 
 
-def _origin():
-    def git(*words):
-        return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, text=True).stdout
+def product_commit():
+    """The last that changed what is measured, so that a change of the manual outdates nothing."""
 
-    changed = git("status", "--porcelain", "sfdist", "configs", "examples", "benchmarks/*.py")
+    def git(*words):
+        words = "git", *words, "--", "sfdist/*.py", "configs", "examples", "launch"
+        return subprocess.run(words, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+
+    return git("log", "-1", "--format=%h") + "-dirty" * bool(git("status", "--porcelain"))
+
+
+def _origin():
     cpu = dict(re.findall(r"^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    gpu = f", with an {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return {
-        "command": shlex.join(["python", *sys.orig_argv[1:]]).replace(f" {gettempdir()}/", " "),
-        "commit": git("rev-parse", "--short", "HEAD").strip() + "-dirty" * bool(changed),
-        "cpu": f"{cpu.get('model name', platform.machine())}, family {cpu.get('cpu family')}",
+        "command": shlex.join(["python", *sys.orig_argv[1:]]),
+        "commit": product_commit(),
+        "cpu": f"{cpu.get('model name', platform.machine())}, family {cpu.get('cpu family')}{gpu}",
         "cores": psutil.cpu_count(),
         "python": platform.python_version(),
     }

@@ -15,7 +15,7 @@ def race():
     rows = figure.subplots(2, 2, sharey="row")
     for preset, panels in zip(("deep-sea-treasure", "fruit-tree"), rows, strict=True):
         for row, colour in zip(read(f"race-{preset}")["rows"], COLOURS, strict=False):
-            (*places, scores), name = np.transpose(row["curve"]), row["cells"][0]
+            (*places, scores), name = np.transpose(row["curve"]), row["cells"][0].split(", at")[0]
             style = {"label": name, "color": colour, "linewidth": 3 if name == "sfdist" else 1.2}
             for axes, across in zip(panels, places, strict=True):
                 axes.plot(across, scores, marker=".", **style)

@@ -15,8 +15,6 @@ import time
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-import psutil
 import ray
 from ray.cluster_utils import Cluster
 
@@ -28,7 +26,7 @@ from sfdist.base.s3_path import S3Path
 
 sys.path.append(str(ROOT / "tests/support"))
 from hosts import Host, three_hosts
-from processes import Running, actor_pids, is_gone, wait_until
+from processes import Running, actor_pids
 from s3_server import BUCKET, seaweedfs
 from wandb_stub import WandbStub
 
@@ -45,12 +43,6 @@ ORCHARD = (
     # Fixed, so that the table does not follow the defaults.
     *("network.hidden=[256, 256]", "learner.batch_size=256", "learner.learning_rate=2e-3"),
     *("learner.optimiser=adam", "learner.trace_steps=1", "collectors.redraw=0"),
-)
-# Ten times the default steps and updates, with each update small enough to end in minutes.
-SMALL_UPDATES = (
-    "network.hidden=[32, 32]",
-    "learner.batch_size=64",
-    "replay.samples_per_insert=1.25",
 )
 FOUR_ROOM = ("four-room", "collectors.count=0", "total_steps=2e4", "wandb.mode=disabled")
 FOUR_ROOM += ("checkpoint.every_s=1", "evaluation.num_tasks=3")
@@ -120,7 +112,7 @@ def kills():
     settings = *ORCHARD, "total_steps=2.5e5"  # long enough to outlast the kills
     complete("calm", *settings)
     table.row("On Ray: none", score("calm"))
-    rng, ages, in_saves, survivors = random.Random(0), [], 0, 0
+    rng, ages, in_saves = random.Random(0), [], 0
     for kill in range(20):
         with start("killed", *settings) as run:
             is_aimed = kill % 3 == 0
@@ -131,16 +123,12 @@ def kills():
                 time.sleep(rng.uniform(0, INTERVAL_S) * (not is_aimed))
             if is_aimed:
                 run.wait_until(lambda: any(run.run_dir.glob("checkpoints/.*/*.npz")), every_s=0.002)
-            family = psutil.Process(run.process.pid).children(recursive=True)
             run.signal(signal.SIGKILL)
             if kill % 10 != 5:
                 saved = max(run.run_dir.glob("checkpoints/*-step-*/manifest.json"))
                 ages.append(time.time() - saved.stat().st_mtime)
                 in_saves += any(run.run_dir.glob("checkpoints/.partial*"))
             run.finish(code=-9)
-        with contextlib.suppress(AssertionError):
-            wait_until(lambda family=family: all(is_gone(child.pid) for child in family), 20)
-        survivors += sum(not is_gone(child.pid) for child in family)
     with start("killed", *settings) as run:
         run.wait_for_progress()
         run.signal(signal.SIGTERM)
@@ -148,7 +136,7 @@ def kills():
     complete("killed", *settings)
     table.row(
         f"20 SIGKILLs of the process group, {in_saves} during a save, then a SIGTERM",
-        f"{score('killed')}; at most {max(ages):.2f} s lost; {survivors} processes left",
+        f"{score('killed')}; at most {max(ages):.2f} s lost",
     )
 
 
@@ -315,64 +303,7 @@ def damage():
             )
 
 
-def long():
-    """The default replay is full after a seventh of this run. Rates are from its own rows."""
-    memory, spilled = {}, 0
-    with start("long", "total_steps=7e6", "wandb.mode=offline", *SMALL_UPDATES) as run:
-        while run.process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [me := psutil.Process(run.process.pid), *me.children(recursive=True)]
-                memory[run.logged_steps] = sum(each.memory_full_info().pss for each in family)
-                spilled += any("ray::IDLE_Spill" in " ".join(each.cmdline()) for each in family)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                run.process.wait(5)
-        run.finish()
-    lines = [line for line in rows("long") if "system/steps_per_s" in line]
-
-    def medians(by_steps):
-        parts = ([v for at, v in by_steps.items() if at // 10**6 == n] for n in range(1, 7))
-        return np.array(list(map(np.median, parts)))
-
-    rates = medians({line["env_steps"]: line["system/steps_per_s"] for line in lines})
-    full = [line for line in lines if line["env_steps"] > 10**6]
-    seconds = np.diff([line["wall_s"] for line in full])
-    saving = np.average([line["system/saving_share"] for line in full[1:]], weights=seconds)
-    table.row(
-        "Seven million steps; each million after the first",
-        f"{', '.join(f'{size:.2f}' for size in medians(memory) / 1e9)} GB; "
-        f"{', '.join(f'{rate:,.0f}' for rate in rates)} steps/s; "
-        f"{'spilled' if spilled else 'nothing spilled'}; saving took {saving:.1%} of the time",
-    )
-
-
-def sweep():
-    """Twelve trials, killed once half of them have finished, and then started again."""
-
-    def begin():
-        settings = "configs/sweeps/features.yaml", "wandb.mode=offline", "checkpoint.every_s=5"
-        return Running(FOLDER / "sweep", *settings, cwd=ROOT, script="sweep")
-
-    def trials_with(name):
-        return {path.parent for path in FOLDER.glob(f"sweep/*/{name}")}
-
-    def finished():
-        return {(t, (t / "summary.json").stat().st_mtime_ns) for t in trials_with("summary.json")}
-
-    with begin() as run:
-        run.wait_until(lambda: len(trials_with("report.html")) >= 6, timeout_s=3600, every_s=1)
-        run.wait_until(lambda: trials_with("checkpoints") - trials_with("summary.json"))
-        time.sleep(8)
-    before = finished()
-    with begin() as run:
-        run.finish(timeout_s=3600)
-    resumed = sum("Resuming from" in (t / "log.txt").read_text() for t in trials_with("log.txt"))
-    table.row(
-        f"A sweep killed after {len(before)} trials",
-        f"{len(before & finished())} left alone, {resumed} resumed, {len(finished())} finished",
-    )
-
-
-asked = parser(__doc__, stops, kills, s3, hosts, nodes, damage, long, sweep).parse_args()
+asked = parser(__doc__, stops, kills, s3, hosts, nodes, damage).parse_args()
 for part in asked.parts:
     table = Table(f"faults-{part.__name__}", "Fault", "Outcome")
     part()

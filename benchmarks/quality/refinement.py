@@ -9,22 +9,19 @@ import numpy as np
 
 import sfdist
 from benchmarks import grocer_model, measured
-from benchmarks.common import parser
-from benchmarks.quality.zero_shot import quietly
+from benchmarks.common import parser, quietly
 from benchmarks.results import Table
 
 GROCER = "env.id=grocer:Grocer-v0", "tasks.kind=simplex"
 TASK = [1, 2, 4]
 LIMITS = [-20, None], [-8, None], [None, -15], [None, -6], [-12, -12]  # of waste and deliveries
 TASKS = np.random.default_rng(1).dirichlet(np.ones(3), 100)
-SHORT_MINECART = "total_steps=500_000", "wandb.video=false"
-CHOSEN = "method.kind=benchmarks.chosen_tasks:WithChosenTasks"
 
 
-def trained(asked, name, seed, *settings, preset=""):
+def trained(asked, name, seed, *settings):
     """The folder of a run, which is made unless `--folder` has it."""
     if not (run_dir := asked.folder / f"{name}-{seed}").joinpath("cost.json").exists():
-        measured.train(run_dir, preset, f"seed={seed}", "collectors.count=0", *settings)
+        measured.train(run_dir, "", f"seed={seed}", "collectors.count=0", *settings)
     return run_dir
 
 
@@ -82,24 +79,8 @@ def search(asked):
             table.row(seed, json.dumps(limits), *cells, f"{found['episodes_played']:,}")
 
 
-def chosen_tasks(asked):
-    """The maximum utility loss after equal steps. The grocer's is exact."""
-    table = Table("chosen-tasks", "Problem", "Seed", "Uniform", "Chosen", seeds=asked.seeds)
-    for seed in asked.seeds:
-        chosen = trained(asked, "chosen", seed, *GROCER, "total_steps=150_000", CHOSEN)
-        agents = map(sfdist.load, (source(asked, seed), chosen))
-        table.row("Grocer", seed, *(f"{grocer_model.utility_loss(a, TASKS):.3f}" for a in agents))
-    for seed in asked.seeds:
-        runs = (
-            trained(asked, f"minecart-{name}", seed, *SHORT_MINECART, *own, preset="minecart")
-            for name, own in (("uniform", ()), ("chosen", [CHOSEN]))
-        )
-        summaries = (json.loads((run / "summary.json").read_text()) for run in runs)
-        table.row("Minecart", seed, *(f"{s['eval/max_utility_loss']:.3f}" for s in summaries))
-
-
 if __name__ == "__main__":
-    words = parser(__doc__, one_task, changed, search, chosen_tasks)
+    words = parser(__doc__, one_task, changed, search)
     words.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     words.add_argument("--folder", type=Path, help="keeps the runs")
     words.add_argument("--set", nargs="+", default=[], metavar="key=value", help="with start_from")

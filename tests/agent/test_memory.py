@@ -84,7 +84,7 @@ def test_with_memory_an_unchanged_observation_brings_no_new_task(kind):
 @pytest.mark.parametrize("kind", ["stack", "gru"])
 def test_memory_finds_the_arm_that_the_cue_named(kind, tmp_path):
     maze = (
-        "env.id=benchmarks.puzzles:PuzzleTMaze-v0",
+        "env.id=puzzles:PuzzleTMaze-v0",
         "env.kwargs.length=1",
         "env.max_episode_steps=4",
     )

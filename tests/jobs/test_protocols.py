@@ -101,7 +101,7 @@ def test_an_environments_own_goals_give_a_success_rate(tmp_path):
 
 @pytest.mark.slow
 def test_ogbenchs_point_maze_is_played_with_its_five_tasks(tmp_path):
-    from benchmarks import ogbench_maze
+    import ogbench_maze
 
     ogbench_maze.write_data(tmp_path / "a.npz", episodes=10, seed=0)
     own = f"data.path={tmp_path}/a.npz", "env.id=ogbench:pointmaze-medium-v0", "total_updates=8"

@@ -9,7 +9,7 @@ from sfdist.config.schema import Config
 BLOCKS_IN_FLIGHT = 2  # the learner starts one block while the driver hears of the last
 _BLOCK_UPDATES, _TIMES_ON_A_GPU, _FEWEST_LONG_BLOCKS = 32, 4, 500
 MOST_UPDATES_IN_BLOCK = _TIMES_ON_A_GPU * _BLOCK_UPDATES
-_MESSAGE_BYTES = 2**24  # the most that a rollout or a block of batches should weigh
+_MESSAGE_BYTES = 2**24  # the most that a rollout, or a CPU's block of batches, should weigh
 _ROUNDS_IN_ROLLOUT = 16  # steps of each environment, in one process
 _ROLLOUT_S = 0.5  # on Ray, where a call costs milliseconds whatever its size
 _SHARE_OF_TIMEOUT = 0.05  # that a rollout may be meant to take

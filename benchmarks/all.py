@@ -39,10 +39,8 @@ BENCHMARKS = (
 
 
 def outdated(folder):
-    tables, commit = (
-        map(json.loads, map(Path.read_text, folder.glob("*.json"))),
-        results.product_commit(),
-    )
+    tables = [json.loads(path.read_text()) for path in folder.glob("*.json")]
+    commit = results.product_commit()
     done = {table["command"] for table in tables if table["commit"] == commit}
     return [each for each in BENCHMARKS if f"python -m benchmarks.{each}" not in done]
 

@@ -53,10 +53,3 @@ def totals(agent, task):
     for _ in range(DAYS):
         visits, now = visits + now, now @ chances
     return visits @ known.features[actions, states]
-
-
-def utility_loss(agent, tasks):
-    """The most that any task loses by taking the best of the agent's policies for these."""
-    known, each = mdp(), np.eye(3)
-    values = [exact.returns(known, each, [policy(agent, task)] * 3) for task in tasks]
-    return (exact.optima(known, tasks) - (tasks @ np.transpose(values)).max(1)).max()

@@ -1,14 +1,15 @@
 """Tiny runs of the benchmarks, so that they keep working. Nothing here judges a time."""
 
 import json
-import os
+import re
 import runpy
 
 import pytest
 import runs
 
+from benchmarks import all as everything
 from benchmarks.quality.morl import judge
-from benchmarks.results import markdown
+from benchmarks.results import FOLDER, markdown, read
 
 
 @pytest.fixture(autouse=True)
@@ -24,42 +25,45 @@ def test_the_judge_by_hand():
     assert found == pytest.approx(0.7 / 23.7)
 
 
-def test_the_judge_gives_each_task_the_best_of_all_the_episodes():
-    # The first task's episode pushes, at a cost of 0.1 * 6 a step, and the second's lies still.
-    def act(obs, w):
-        return w[:, :1].repeat(6, axis=1)
+def test_each_saved_table_is_shown_and_each_shown_one_is_measured_by_the_one_command():
+    pages = "".join(path.read_text() for path in (runs.ROOT / "docs").glob("*.md"))
+    shown = set(" ".join(re.findall("made from results (.+?) -->", pages)).split())
+    saved = {path.stem for path in FOLDER.glob("*.json") if not path.stem.startswith("peers-")}
+    assert shown == saved
+    scripts = {each.split()[0] for each in everything.BENCHMARKS}
+    assert {
+        read(name)["command"].split()[2].removeprefix("benchmarks.") for name in saved
+    } <= scripts
 
-    assert judge.expected_utility(act, "mo-halfcheetah-v4", 0, [[1, 1e6]]) == pytest.approx(
-        -6e5, 1e-4
+
+@pytest.mark.slow
+def test_a_benchmark_is_measured_again_until_it_has_finished_at_this_commit(results, monkeypatch):
+    (results / "speed.py").write_text(
+        "import sys; from benchmarks.results import Table\n"
+        "Table(sys.argv[1], 'Cell').row(1); sys.exit(sys.argv[1] == 'fails')"
     )
-    assert abs(judge.expected_utility(act, "mo-halfcheetah-v4", 0, [[1, 1e6], [0, 1]])) < 1
+    (results / "sitecustomize.py").write_text(
+        f"import benchmarks; benchmarks.__path__ = [{str(results)!r}, *benchmarks.__path__]"
+    )
+    monkeypatch.setenv("PYTHONPATH", f"{results}:{runs.ROOT}")
+    monkeypatch.setattr(everything, "BENCHMARKS", ("speed works", "speed fails"))
+    assert [everything.measure(each, results) for each in everything.outdated(results)] == [1, 0]
+    assert everything.outdated(results) == ["speed fails"]
+    monkeypatch.setattr("benchmarks.results.product_commit", lambda: "another")
+    assert everything.outdated(results) == ["speed works", "speed fails"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "last_row"),
     [
-        ("speed.learner --tiny", "fp32, SOAP"),
-        ("quality.ablations --tiny", "`gpi.candidates=trusted`"),
         ("speed.device --tiny", "With a stack"),
         ("speed.data --tiny", "D4RL's sizes"),
-        ("speed.footprint --tiny", "100,000"),
-        ("speed.saturation --tiny", "The driver"),
-        ("speed.rllib_dqn --tiny", "sfdist with DQN's Adam"),
-        ("speed.scaling waiting --tiny", "The default learner waits"),
-        ("quality.scores presets --only fruit-tree --set total_steps=600", "`fruit-tree` | 600"),
-        ("quality.transfer z-tasks --only orchard --seeds 0 --set total_steps=600", "orchard"),
-        ("quality.continuous regulators --seeds 5 --set total_steps=600", "5 | "),
+        ("quality.presets fruit-tree --seeds 0 --set total_steps=600", "`fruit-tree` | 600"),
         (
-            "quality.environments t-maze --seeds 0 --set total_steps=600 evaluation.episodes=1",
-            "T-maze, `none`",
-        ),
-        (
-            "quality.zero_shot mazes --plans rooms --kinds fb --seeds 0 --rewards 2"
-            " --set total_updates=40",
+            "quality.mazes rooms --seeds 0 --rewards 1 --steps 5000 --set total_updates=8",
             "`fb` | 0",
         ),
-        ("quality.scores mo-gymnasium --only fishwood-v0", "fishwood-v0 | 3000 steps"),
     ],
 )
 def test_a_benchmark_prints_and_saves_its_table(words, last_row, results):
@@ -81,15 +85,10 @@ def test_a_benchmark_imports_and_shows_its_help(path, monkeypatch, capsys):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(
-    ("preset", "peer"),
-    [("fruit-tree", "Tabular"), ("half-cheetah", "CAPQL")],
-)
-def test_the_race_runs_us_and_a_peer(preset, peer):
-    tiny = "--seeds", 1, "--presets", preset, "--peers", peer, "--budget", 1
-    few = "--set", "total_steps=600", "evaluation.tasks=simplex", "evaluation.num_tasks=3"
-    code, output = runs.python(
-        "-m", "benchmarks.quality.race", os.environ["PEER_PYTHON"], *tiny, *few, cwd=runs.ROOT
-    )
+def test_the_race_runs_us_and_two_peers():
+    tiny = "race", "--seeds", 0, "--presets", "fruit-tree", "--set", "total_steps=600"
+    tiny += "evaluation.tasks=simplex", "evaluation.num_tasks=3"
+    code, output = runs.python("-m", "benchmarks.quality.race", *tiny, cwd=runs.ROOT)
     assert code == 0, output
-    assert f"| {peer} |" in output
+    assert "| Tabular |" in output
+    assert "| Envelope, at " in output

@@ -80,6 +80,7 @@ def test_the_second_tutorial_runs_in_its_order(tmp_path):
     printed = ""
     for kind, text in manual.steps(page("one-policy.md")):
         text = re.sub(r"total_steps=\w+", "total_steps=6000", text)
+        text = re.sub(r"(?m)^(sfdist search .*)", r"\1 episodes=20", text)
         if kind.endswith(".py"):
             (tmp_path / kind).write_text(text)
         elif kind != "markdown":

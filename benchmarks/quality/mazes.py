@@ -41,9 +41,8 @@ def measure(asked, plan):
     for kind, seed in product(asked.kinds, asked.seeds):
         with tempfile.TemporaryDirectory() as folder:
             env = "env.id=benchmarks.mazes:GridMaze-v0", f"env.kwargs.plan={plan}"
-            quietly(
-                collect, None, [f"out={folder}/data", f"steps={asked.steps}", f"seed={seed}", *env]
-            )
+            data = f"out={folder}/data", f"steps={asked.steps}", f"seed={seed}"
+            quietly(collect, None, [*data, *env])
             own = f"data.path={folder}/data", f"features.kind={kind}", f"gamma={GAMMA}"
             own += f"seed={seed}", "collectors.count=0", *asked.set
             cpu_s = measured.train(f"{folder}/run", "", *own)["cost"]["cpu_s"]

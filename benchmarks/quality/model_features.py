@@ -108,7 +108,8 @@ def recovery():
             pass
         results.append(timed(mdp, blocks, "default", tabular.bisimulation(mdp)))
     exact, seconds, _ = zip(*results, strict=True)
-    print(f"Default: {sum(exact)} of 20 exact, the slowest in {max(seconds):.2f} s\n")
+    table = Table("block-recovery", "Exact partitions", "The slowest", seeds=[2718])
+    table.row(f"{sum(exact)} of {len(exact)}", f"{max(seconds):.2f} s")
 
     table = Table(
         "block-times",

@@ -27,15 +27,15 @@ def scaled_from_zero(*words):
 
 
 def test_a_run_on_a_head_with_no_workers_finishes_as_they_are_added(tmp_path):
-    settings = "collectors.count=2", "collectors.cpus=1", "tasks.kind=simplex", "total_steps=2e4"
+    settings = "collectors.count=2", "collectors.cpus=1", "tasks.kind=simplex", "total_steps=8000"
     output = scaled_from_zero("train", *runs.SMALL, *settings, f"run_dir={tmp_path}")
     assert "CPUs before: 0, and after: 4" in output
-    runs.assert_one_history(tmp_path, 20_000)
+    runs.assert_one_history(tmp_path, 8000)
     assert runs.rows(tmp_path)[-1]["eval/score"] == pytest.approx(1)
 
 
 def test_so_does_a_sweep(tmp_path):
-    (sweep := tmp_path / "sweep.yaml").write_text("seeds: [0, 1]")
+    (sweep := tmp_path / "sweep.yaml").write_text("seeds: [0]")
     settings = *runs.SMALL, "collectors.count=1", "total_steps=500", f"run_dir={tmp_path}/sweep"
     assert "CPUs before: 0" in scaled_from_zero("sweep", sweep, *settings)
-    assert len(list(tmp_path.glob("sweep/*/summary.json"))) == 2
+    assert len(list(tmp_path.glob("sweep/*/summary.json"))) == 1

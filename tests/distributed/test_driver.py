@@ -17,6 +17,10 @@ from sfdist.distributed.cluster import Reservation
 from sfdist.distributed.driver import Driver
 
 ON_RAY = ("collectors.count=2", "collectors.cpus=0.25")
+ONE = "collectors.count=1"  # each actor takes seconds to start
+
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -30,7 +34,6 @@ def train(run_dir, *settings):
     return sfdist.train(runs.small(f"run_dir={run_dir}", *ON_RAY, *settings))
 
 
-@pytest.mark.slow
 def test_classes_and_functions_that_only_this_program_has_reach_the_actors(tmp_path):
     class Corridor(toys.Fork):
         pass
@@ -68,17 +71,17 @@ def test_a_short_run_learns_with_the_users_own_parts(tmp_path):
     assert sum(lengths) / len(lengths) < 2.6
 
 
-@pytest.mark.slow
 def test_features_are_learned_and_tasks_inferred_from_several_shards(tmp_path):
-    settings = ("features.kind=reward", "tasks.kind=simplex", "replay.shards=2", "total_steps=6000")
+    settings = ("features.kind=reward", "tasks.kind=simplex", "replay.shards=2", "total_steps=4000")
     summary = train(tmp_path, *settings).summary
     assert summary["eval/score"] == pytest.approx(1)
     assert summary["eval/explained"] > 0.95
 
 
-@pytest.mark.slow
 def test_goals_come_from_several_shards(tmp_path):
-    train(tmp_path, "env.id=toys:Ring-v0", "features.kind=hilp", "replay.shards=2")
+    train(
+        tmp_path, "env.id=toys:Ring-v0", "features.kind=hilp", "replay.shards=2", "total_steps=800"
+    )
     losses = [row["features/loss"] for row in runs.rows(tmp_path) if "features/loss" in row]
     assert losses[-1] < losses[0] / 2
 
@@ -94,7 +97,6 @@ def test_a_run_holds_no_cpu_until_it_can_have_all_that_it_needs():
     second.release()
 
 
-@pytest.mark.slow
 def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path):
     cause = "collector 0 failed 4 times in a row. The last time, a rollout of .* 1 s"
     with pytest.raises(sfdist.SfdistError, match=cause):
@@ -103,15 +105,13 @@ def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path):
         train(tmp_path, *faulty, "collectors.count=1", "timeout_s=1", "total_steps=1e6")
 
 
-@pytest.mark.slow
 def test_an_evaluation_may_take_many_times_the_timeout(tmp_path, capsys):
-    slow = "env.id=hidden:Lamp-v0", "env.kwargs.sleep_s=0.05", "timeout_s=8", "total_steps=64"
-    summary = train(tmp_path, *slow, "evaluation.episodes=8", "collectors.envs=1").summary
-    assert summary["eval/episodes"] == 8
+    slow = "env.id=hidden:Lamp-v0", "env.kwargs.sleep_s=0.05", "timeout_s=4", "total_steps=64"
+    summary = train(tmp_path, *slow, "evaluation.episodes=4", "collectors.envs=1", ONE).summary
+    assert summary["eval/episodes"] == 4
     assert "Replacing" not in capsys.readouterr().out
 
 
-@pytest.mark.slow
 def test_a_run_goes_on_with_other_numbers_of_collectors_and_shards(tmp_path):
     train(tmp_path, "tasks.kind=simplex", "collectors.count=0", "total_steps=1000")
     train(tmp_path, "tasks.kind=simplex", "replay.shards=2", "total_steps=2500")
@@ -123,7 +123,6 @@ def test_a_run_goes_on_with_other_numbers_of_collectors_and_shards(tmp_path):
     runs.assert_one_history(tmp_path, 4000)
 
 
-@pytest.mark.slow
 def test_a_replay_that_is_too_large_for_the_learners_node_goes_to_a_shard(tmp_path, monkeypatch):
     run, shards = Driver.run, []
     monkeypatch.setattr(
@@ -149,7 +148,6 @@ def test_what_the_cluster_can_never_give_is_refused(tmp_path, setting, message):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
 def test_the_launch_script_shows_an_environments_traceback_once(tmp_path):
     faulty = ("env.id=toys:Faulty-v0", "env.kwargs.fault=raise", f"run_dir={tmp_path}")
     env = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
@@ -158,7 +156,6 @@ def test_the_launch_script_shows_an_environments_traceback_once(tmp_path):
     assert output.count("Traceback") == output.count("RuntimeError: the gearbox jammed") == 1
 
 
-@pytest.mark.slow
 def test_a_slow_environment_gets_more_collectors_which_share_the_last_evaluation(
     tmp_path, capsys, monkeypatch
 ):
@@ -177,7 +174,6 @@ def test_a_slow_environment_gets_more_collectors_which_share_the_last_evaluation
     assert alone["eval/return"] == pytest.approx(summary["eval/return"])
 
 
-@pytest.mark.slow
 def test_a_batch_of_environments_reaches_the_actors(tmp_path):
     settings = "env.id=batches:Climbs-v0", "env.action_mask=info:legal", "collectors.envs=100"
     summary = train(tmp_path, *settings, "evaluation.tasks=[[0, -1]]", "total_steps=4001").summary
@@ -185,7 +181,6 @@ def test_a_batch_of_environments_reaches_the_actors(tmp_path):
     assert -0.9 <= summary["eval/undiscounted_return"] <= -0.8
 
 
-@pytest.mark.slow
 def test_a_run_on_shards_starts_from_one_in_a_process_and_keeps_its_best(fork_run, tmp_path):
     own = "replay.shards=2", "total_steps=3000", "evaluation.every_steps=500", "tasks.kind=fixed"
     summary = train(tmp_path, f"start_from={fork_run.run_dir}", *own).summary

@@ -24,11 +24,11 @@ def address():
 
 
 def test_a_run_goes_on_with_another_count(tmp_path):
-    for steps, more in (1500, []), (3000, ["learner.count=1"]), (4500, []):
+    for steps, more in (1500, []), (3000, ["learner.count=1", "collectors.count=0"]), (4000, []):
         settings = *TWO, *more, f"total_steps={steps}", f"run_dir={tmp_path}"
         summary = sfdist.train(runs.small(*settings)).summary
-    assert (summary["updates"], summary["eval/score"]) == (1125, pytest.approx(1))
-    runs.assert_one_history(tmp_path, 4500)
+    assert (summary["updates"], summary["eval/score"]) == (1000, pytest.approx(1))
+    runs.assert_one_history(tmp_path, 4000)
 
 
 def test_two_learners_hold_the_same_replay_and_weights(tmp_path, monkeypatch):
@@ -45,10 +45,10 @@ def test_two_learners_hold_the_same_replay_and_weights(tmp_path, monkeypatch):
 
     run, states = Driver.run, []
     monkeypatch.setattr(Driver, "run", run_and_look)
-    settings = "collectors.count=2", "collectors.cpus=0.25", "replay.capacity=3000"
-    sfdist.train(runs.small(*TWO, *settings, "total_steps=8000", f"run_dir={tmp_path}"))
+    settings = "collectors.count=2", "collectors.cpus=0.25", "replay.capacity=2000"
+    sfdist.train(runs.small(*TWO, *settings, "total_steps=5000", f"run_dir={tmp_path}"))
     first, second = states
-    assert (len(first["rows"]), first["waiting"]) == (3000, 0)
+    assert (len(first["rows"]), first["waiting"]) == (2000, 0)
     assert len(first["newest_position"]) == 8  # both collectors took part
     np.testing.assert_equal(first, second)
 
@@ -61,7 +61,7 @@ def test_the_group_restarts_if_one_is_lost_or_hangs_or_meets_a_nan(address, tmp_
         lambda pid: trap.write_text(str(pid)),
     )
     settings = "network.psi=kit:Trapped", f"network.psi_kwargs.trap={trap}", "timeout_s=10"
-    words = *runs.SMALL, *TWO, *settings, "total_steps=2e4", "checkpoint.every_s=0.5"
+    words = *runs.SMALL, *TWO, *settings, "total_steps=1e6", "checkpoint.every_s=0.5"
     with Running(tmp_path / "run", *words, RAY_ADDRESS=address) as run:
         for count, strike in enumerate(faults, start=1):
             run.wait_for_progress()
@@ -71,8 +71,11 @@ def test_the_group_restarts_if_one_is_lost_or_hangs_or_meets_a_nan(address, tmp_
             strike(pids[count % 2])
             run.wait_until(lambda count=count: run.output.count("Going back to step") == count)
             wait_until(lambda pids=pids: all(map(is_gone, pids)))
-        assert "NaN" in run.finish()
-    runs.assert_one_history(run.run_dir, 20_000)
+        run.wait_until(lambda: run.saved_steps > 3000)
+        run.wait_for_progress()
+        run.signal(signal.SIGTERM)
+        assert "NaN" in run.finish(code=143)
+    runs.assert_one_history(run.run_dir, runs.rows(run.run_dir)[-1]["env_steps"])
     assert [sfdist.load(run.run_dir).act(0, w) for w in ([1, 0], [0, 1])] == [7, 8]
 
 

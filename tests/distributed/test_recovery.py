@@ -112,6 +112,7 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
     assert progress["env_steps"] >= rows[-1]["env_steps"]
 
 
+@pytest.mark.slow
 def test_a_folder_that_another_node_does_not_share_is_found(cluster, tmp_path, monkeypatch):
     require_visible(tmp_path, Timeouts(None))
     assert not list(tmp_path.iterdir())

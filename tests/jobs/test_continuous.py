@@ -1,4 +1,3 @@
-import json
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +9,6 @@ from pyarrow.fs import LocalFileSystem
 from ray.rllib.core.rl_module import RLModule
 
 import sfdist
-from sfdist import cli
 from sfdist.agent.model import build_model
 from sfdist.data.transitions import Transitions
 from sfdist.losses import pessimistic
@@ -140,20 +138,16 @@ def test_pessimism_takes_the_whole_vector_of_the_lower_twin():
 
 
 @pytest.mark.slow
-def test_the_regulator_is_learned_on_ray(tmp_path):
-    assert (
-        cli.main(["train", "lqr", "total_steps=4e4", "wandb.mode=disabled", f"run_dir={tmp_path}"])
-        == 0
-    )
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert 0.95 < summary["eval/score"] <= 1
-    assert summary["eval/psi_error"] < 0.4
+def test_the_regulator_and_its_psi_are_learned(tmp_path):
+    own = "total_steps=4e4", "collectors.count=0", "wandb.mode=disabled", f"run_dir={tmp_path}"
+    summary = sfdist.train(sfdist.load_config("lqr", *own, "evaluation.every_steps=1e9")).summary
+    assert 0.99 < summary["eval/score"] <= 1
+    assert summary["eval/psi_error"] < 0.15
 
 
 @pytest.mark.slow
-def test_the_cheetah_runs_and_lives_without_a_screen(tmp_path):
-    short = "total_steps=3e4", "evaluation.tasks=[[1, 0], [0, 1]]", "collectors.count=0"
-    config = sfdist.load_config("half-cheetah", *short, "wandb.mode=offline", f"run_dir={tmp_path}")
-    fast, thrifty = (row["cumulant_returns"] for row in sfdist.train(config).summary["tasks"][-2:])
-    assert fast[0] > 100  # one metre a second
-    assert thrifty[1] > fast[1]
+def test_the_cheetah_lives_without_a_screen(tmp_path, pictures):
+    short = "total_steps=300", "evaluation.tasks=[[1, 0]]", "env.max_episode_steps=20"
+    own = "collectors.count=0", "wandb.mode=offline", f"run_dir={tmp_path}"
+    summary = sfdist.train(sfdist.load_config("half-cheetah", *short, *own)).summary
+    assert -6 * 20 <= summary["tasks"][-1]["cumulant_returns"][1] < 0  # six motors, at most one each

@@ -108,7 +108,7 @@ def test_two_nodes_share_only_the_bucket_and_a_kill_loses_nothing(prefix, tmp_pa
     def start(name):
         (home := tmp_path / name).mkdir()
         places = {"XDG_CACHE_HOME": f"{home}/cache", "PYTHONPATH": str(runs.ROOT / "tests/support")}
-        settings = "collectors.count=1", "total_steps=30000", "checkpoint.every_s=0.5"
+        settings = "collectors.count=1", "total_steps=6000", "checkpoint.every_s=0.5"
         words = *runs.SMALL, *settings, "wandb.mode=offline", "tasks.kind=simplex"
         return Running(prefix, *words, cwd=home, RAY_ADDRESS=cluster.address, **places | known)
 
@@ -125,7 +125,7 @@ def test_two_nodes_share_only_the_bucket_and_a_kill_loses_nothing(prefix, tmp_pa
     finally:
         cluster.shutdown()
     copy = copy_of(prefix, tmp_path / "copy")
-    runs.assert_one_history(copy, 30000)
+    runs.assert_one_history(copy, 6000)
     assert run_folder.read_summary(copy)["eval/score"] == pytest.approx(1)
     assert [path.name for path in (tmp_path / "second").iterdir()] == ["cache"]
     for content in (logs.encode(), *runs.contents(tmp_path).values()):

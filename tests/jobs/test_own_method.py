@@ -110,7 +110,7 @@ def test_it_trains_on_two_learners_resumes_exports_and_is_swept(tmp_path):
     two = "collectors.count=1", "learner.count=2", "learner.cpus=0.5"
     (sweep := tmp_path / "sweep.yaml").write_text(re.findall("```yaml\n(.*?)```", PAGE, re.S)[0])
     with ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False):
-        train(tmp_path / "run", *two, "total_steps=1500")
+        train(tmp_path / "run", "collectors.count=0", "total_steps=1500")
         summary = train(tmp_path / "run", *two, "total_steps=4000").summary
         brief = "total_steps=600", "collectors.count=0", "wandb.mode=disabled"
         main(["sweep", str(sweep), f"run_dir={tmp_path}/sweep", *brief])

@@ -11,7 +11,7 @@ from manifests import free_ports, groups_of, rendered
 from processes import wait_until
 
 pytestmark = pytest.mark.system
-SHORT = "total_steps=3000 evaluation.num_tasks=3 evaluation.episodes=1"
+SHORT = "total_steps=3000 evaluation.num_tasks=3 evaluation.episodes=1 env.max_episode_steps=20"
 
 
 class Pods:
@@ -82,8 +82,8 @@ def finish(job, code=0):
     ("overlay", "more", "name", "count"),
     [
         ("train", "", "four-room", 1),
-        ("gpu", "learner.device=cpu", "four-room-gpu", 1),
-        ("gpus", "learner.device=cpu collectors.count=1", "four-room-gpus", 1),
+        ("gpu", "learner.device=cpu collectors.count=1", "four-room-gpu", 1),
+        ("gpus", "learner.device=cpu collectors.count=1 learner.count=2", "four-room-gpus", 1),
         ("sweep", "env.id=orchard:Orchard-v0 parameters.seed.values=[0]", "spread", 2),
     ],
 )

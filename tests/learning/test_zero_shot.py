@@ -5,12 +5,10 @@ from dataclasses import replace
 import learners
 import numpy as np
 import pytest
-import runs
 import stored
 import torch
 from torch.nn import functional
 
-import sfdist
 from benchmarks.mazes import Maze
 
 ROWS, GAMMA = 6, 0.5
@@ -142,12 +140,25 @@ def test_each_methods_own_policy_reaches_the_paid_end_of_a_row(kind, tmp_path):
     arrays = {name: each.reshape(-1, 1) for name, each in zip(names, columns, strict=True)}
     ends = {"terminals": np.zeros(4000), "timeouts": np.arange(4000) % 20 == 19}
     own = f"data.path={stored.write_flat(tmp_path / 'a.npz', arrays | ends)}", "env.id=null"
-    own += f"features.kind={kind}", "features.dim=6", "total_updates=600", "gamma=0.8"
-    own += ("method.kwargs.state_dim=8",) * (kind == "td_jepa")
-    agent = sfdist.load(sfdist.train(runs.small(*own, f"run_dir={tmp_path}/run")).run_dir)
-    w, places = agent.infer_task(reward=lambda obs, action, after: after[0]), place[:, 0]
+    own += f"features.kind={kind}", "features.dim=6", "total_updates=400", "gamma=0.8"
+    agent = learners.trained(*own, *["method.kwargs.state_dim=8"] * (kind == "td_jepa"))
+    places = place[:, 0]
+    w = agent.infer_task(next_obs=places, reward=places[:, 0])
     right, left = (agent.act_batch(places, sign * w).mean() for sign in (1, -1))
     assert right - left > 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["laplacian", "hilp"])
+def test_a_methods_own_policy_reaches_the_goals_of_a_ring(kind):
+    own = "env.id=toys:Ring-v0", "gamma=0.8", "features.dim=16", "total_steps=4000"
+    agent, reached = learners.trained(*own, f"features.kind={kind}"), 0
+    for goal in range(12):
+        w, cells = agent.goal_task(goal), np.arange(12)
+        for _ in range(8):
+            cells = (cells + agent.act_batch(cells, w, "task") - 1) % 12
+        reached += (cells == goal).sum()
+    assert reached > 0.95 * 144
 
 
 @pytest.mark.slow
@@ -160,9 +171,8 @@ def test_with_few_features_fbs_explain_smooth_rewards_better_than_random_ones(tm
     rewards = [maze.reward("smooth", rng)[cell] for _ in range(20)]
     for kind in "fb", "random":
         own = f"data.path={path}", "env.id=null", f"features.kind={kind}", "features.dim=16"
-        own += "collectors.count=0", "wandb.mode=disabled", "total_updates=3000"
-        config = sfdist.load_config(None, *own, f"run_dir={tmp_path}/{kind}")
-        agent = sfdist.load(sfdist.train(config).run_dir)
+        own += "gamma=0.95", "network.hidden=[64, 64]", "learner.batch_size=128"
+        agent = learners.trained(*own, f"total_updates={1500 if kind == 'fb' else 100}")
         fits = [agent.fit_task(next_obs=cell[:2000], reward=each[:2000]) for each in rewards]
         explained[kind] = np.mean([fit.explained for fit in fits])
     assert explained["fb"] > explained["random"] + 0.04

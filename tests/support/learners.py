@@ -75,6 +75,15 @@ def start(*settings, steps=500, device="cpu", replicas=None):
     return plan.learner(replay, device, replicas), replay
 
 
+def trained(*settings):
+    """The agent after all of a run's updates, on its data set or on so many random steps."""
+    config = runs.small(*settings)
+    learner, _ = start(*settings, steps=config.total_steps)
+    while left := learner.method.schedule.total_updates - learner.updates:
+        learner.train(min(left, 32))
+    return agent_of(learner)
+
+
 def fed(plan):
     """A learner, and a function that makes it take one update on a batch."""
     feed = Feed("cpu")

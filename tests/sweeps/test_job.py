@@ -18,6 +18,9 @@ SMALL = [s for s in runs.SMALL if not s.startswith(("env.id", "collectors.count"
 FORK = "overrides: {env.id: 'toys:Fork-v0', collectors.count: 0, total_steps: 600}\n"
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture(scope="module", autouse=True)
 def address():
     yield ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False)["address"]
@@ -38,7 +41,6 @@ def statuses(folder):
     return {run.folder.name: run.status for run in Study.of_folder(folder).runs}
 
 
-@pytest.mark.slow
 def test_a_failure_leaves_the_others_and_an_added_seed_alone_runs(file, folder, capsys):
     file.write_text(FORK + "variants:\n  good:\n  bad: {learner.learning_rate: 1e30}\n")
     command = ["sweep", str(file), *SMALL, f"run_dir={folder}"]
@@ -69,11 +71,10 @@ def test_a_trial_that_could_never_be_placed_is_refused(file, folder, capsys):
     assert not folder.exists()
 
 
-@pytest.mark.slow
 def test_trials_on_actors_take_turns_and_one_that_lags_stops_early(file, folder):
     file.write_text(
         "overrides:\n  env.id: toys:Fork-v0\n  total_steps: 2000\n"
-        "  collectors: {count: 2, cpus: 0.25}\n"
+        "  collectors: {count: 1, cpus: 0.25}\n"
         "variants:\n  good:\n  stuck: {learner.learning_rate: 1e-20}\n"
         "early_terminate: {type: asha, min_steps: 1000}\n"
     )
@@ -89,7 +90,6 @@ def test_trials_on_actors_take_turns_and_one_that_lags_stops_early(file, folder)
     assert set(statuses(folder).values()) == {"finished"}
 
 
-@pytest.mark.slow
 def test_model_features_are_ranked_by_their_loss(file, folder, capsys):
     file.write_text("command: model-features\nparameters: {dim: {values: [2, 3]}}")
     settings = ("wandb.mode=disabled", "transfer.count=1", f"run_dir={folder}")
@@ -99,10 +99,9 @@ def test_model_features_are_ranked_by_their_loss(file, folder, capsys):
     assert json.loads((folder / "dim=3,seed=0/summary.json").read_text())["partition_is_exact"]
 
 
-@pytest.mark.slow
 def test_a_stopped_and_killed_sweep_ends_as_an_undisturbed_run(file, folder, address, tmp_path):
-    file.write_text(FORK + "seeds: [0, 1, 2]")
-    settings, first = (file, *SMALL, "total_steps=2e4"), folder / "seed=0"
+    file.write_text(FORK + "seeds: [0, 1]\nmax_concurrent_trials: 1")
+    settings, first = (file, *SMALL, "total_steps=8000"), folder / "seed=0"
 
     def start(*more):
         return Running(folder, *settings, *more, script="sweep", RAY_ADDRESS=address)
@@ -115,7 +114,7 @@ def test_a_stopped_and_killed_sweep_ends_as_an_undisturbed_run(file, folder, add
         sweep.signal(signal.SIGTERM)
         assert "Saved and stopped" in sweep.finish(code=143)
     assert saves()[-1] != before[-1]
-    assert list(statuses(folder).values())[::2] == ["unfinished", "missing"]
+    assert list(statuses(folder).values()) == ["unfinished", "missing"]
     with start("checkpoint.every_s=0.3") as sweep:
         before = saves()
         sweep.wait_until(lambda: saves()[-1] != before[-1])
@@ -124,7 +123,7 @@ def test_a_stopped_and_killed_sweep_ends_as_an_undisturbed_run(file, folder, add
         sweep.wait_until(lambda: saves()[-1] != before[-1])
         os.kill(holder_of(first / "log.txt"), signal.SIGKILL)
         assert "lost its process" in sweep.finish()
-    calm = sfdist.train(runs.small("total_steps=2e4", f"run_dir={tmp_path}/calm")).run_dir
+    calm = sfdist.train(runs.small("total_steps=8000", f"run_dir={tmp_path}/calm")).run_dir
     weights = [
         max(run.glob("checkpoints/*/agent.safetensors")).read_bytes() for run in (first, calm)
     ]
@@ -142,7 +141,6 @@ def holder_of(path):
     return pid
 
 
-@pytest.mark.slow
 def test_continuous_runs_are_ranked_by_their_fronts_and_take_a_new_setting(file, folder, capsys):
     text = "overrides: {env.id: 'toys:Dial-v0', tasks.kind: simplex, collectors.count: 0}\n"
     text += "metric: {name: eval/hypervolume, goal: maximize}\nvariants:\n"

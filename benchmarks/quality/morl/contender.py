@@ -15,10 +15,8 @@ import mo_gymnasium
 import numpy as np
 import torch
 import torch._dynamo  # else the first optimiser imports it, on the clock
-from morl_baselines.multi_policy.capql.capql import CAPQL
 from morl_baselines.multi_policy.envelope.envelope import Envelope
 from morl_baselines.multi_policy.gpi_pd.gpi_pd import GPILS
-from morl_baselines.multi_policy.gpi_pd.gpi_pd_continuous_action import GPILSContinuousAction
 from morl_baselines.multi_policy.multi_policy_moqlearning.mp_mo_q_learning import MPMOQLearning
 
 TUNED = {
@@ -35,8 +33,6 @@ TUNED = {
 TABULAR = {"learning_rate": 1.0, "initial_epsilon": 0.7, "final_epsilon": 0.7}
 ONE_EPISODE = {"num_eval_episodes_for_front": 1}  # to value each weight's policy
 GPI_LS = ONE_EPISODE | {"checkpoints": False}
-# GPI-LS's own 20 updates a step are far too slow. The other settings are peer_search.py's best.
-ONCE_A_STEP = {"gradient_updates": 1, "learning_starts": 1000}
 AGENTS = {  # the class, its arguments and those of its `train`
     "GPI-LS, tuned": (
         GPILS,
@@ -50,16 +46,6 @@ AGENTS = {  # the class, its arguments and those of its `train`
         MPMOQLearning,
         TABULAR | {"use_gpi_policy": True},
         ONE_EPISODE | {"timesteps_per_iteration": 5000},
-    ),
-    "Continuous GPI-LS": (
-        GPILSContinuousAction,
-        ONCE_A_STEP | {"net_arch": [128, 128], "learning_rate": 1e-3},
-        GPI_LS,
-    ),
-    "CAPQL": (
-        CAPQL,
-        ONCE_A_STEP | {"net_arch": [64, 64], "learning_rate": 2e-3, "tau": 0.02, "alpha": 0.05},
-        {},
     ),
 }
 
@@ -91,14 +77,13 @@ class Timed(gym.Wrapper):
 
     def record(self):
         before, order = self.elapsed(), self.order
-        score = getattr(judge, order["judge"])(self.agent.eval, **order["test"])
+        score = judge.score(self.agent.eval, **order["test"])
         self.curve.append((before[0], self.steps, score))
         self.started += self.elapsed() - before
 
 
 def race(order):
     (kind, settings, training), test = AGENTS[order["agent"]], order["test"]
-    settings = settings | order.get("settings", {})
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(order["seed"])
     env, own_tests = (mo_gymnasium.make(test["env_id"]) for _ in range(2))

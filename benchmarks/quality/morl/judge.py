@@ -23,17 +23,3 @@ def score(act, env_id, gamma, tasks):
             discount, is_over = discount * gamma, terminated or truncated
     front = np.array(env.unwrapped.pareto_front(gamma=gamma))
     return float(earned / (tasks @ front.T).max(1).sum())
-
-
-def expected_utility(act, env_id, gamma, tasks):
-    """Each task's best discounted return among all the tasks' episodes, on average.
-
-    `act(obs, w)` takes a row for each task. The episodes must be equally long.
-    """
-    tasks, envs = np.array(tasks), [mo_gymnasium.make(env_id) for _ in tasks]
-    obs, returns = [env.reset(seed=0)[0] for env in envs], np.zeros(tasks.shape)
-    for step in range(envs[0].spec.max_episode_steps):
-        steps = (env.step(a) for env, a in zip(envs, act(np.array(obs), tasks), strict=True))
-        obs, cumulants, *_ = zip(*steps, strict=True)
-        returns += gamma**step * np.array(cumulants)
-    return float((tasks @ returns.T).max(1).mean())

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test test-more lint docs site
+.PHONY: install train test test-more lint results docs site
 
 install: .venv/installed
 
@@ -10,7 +10,7 @@ train: install
 	$(BIN)/python launch/usfa.py $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 # docs/development.md says what these need.
 test-more: install
@@ -21,6 +21,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It takes hours. Stop it at any time, and run it again to go on.
+results: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m benchmarks.all $(ARGS)
+	$(MAKE) docs
 
 docs: install
 	$(BIN)/python -m scripts.manual

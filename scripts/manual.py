@@ -41,7 +41,11 @@ def presets():
     return table(("Preset", "What it is for"), [(f"`{name}`", text) for name, text in about])
 
 
-def measured(*names):
+def rows_of(name, method):
+    return measured(name, keeps=lambda cells: f"`{method}`" in cells)
+
+
+def measured(*names, keeps=bool):
     """One table of all their rows, and then how each file was made."""
     files, origins = list(map(results.read, names)), {}
     for each in files:
@@ -49,7 +53,7 @@ def measured(*names):
         where = f"commit `{each['commit']}`, seed{'s' * (',' in seeds)} {seeds}, {each['cpu']}"
         origins.setdefault(where, {})[f"`{each['command']}`"] = None
     captions = (f"{' and '.join(commands)} ({where})" for where, commands in origins.items())
-    rows = [row["cells"] for each in files for row in each["rows"]]
+    rows = [row["cells"] for each in files for row in each["rows"] if keeps(row["cells"])]
     return f"{table(files[0]['headings'], rows)}\n\n<sub>From {'; '.join(captions)}.</sub>"
 
 
@@ -83,7 +87,7 @@ def renewed(text):
     def part(found):
         kind, *names = found[2].split()
         make = {"keys": keys, "presets": presets, "results": measured, "api": api, "agent": agent}
-        make |= {"losses": losses, "example": example}
+        make |= {"losses": losses, "example": example, "rows": rows_of}
         return f"{found[1]}\n{make[kind](*names)}\n\n{found[3]}"
 
     return _PART.sub(part, text)

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import runs
 import s3_server
@@ -10,6 +12,12 @@ from sfdist.base.s3_path import S3Path
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """Or the collector would again and again go through all that the imports made."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ import sfdist
 
 UNFINISHED = sorted(runs.ROOT.glob("tests/fixtures/format-5-unfinished/*"))
 FINISHED = sorted(runs.ROOT.glob("tests/fixtures/format-5-finished/*"))
-QUICK = "default", "continuous", "fb_data"  # of the runs that are made longer
+QUICK = "default", "continuous", "fb_data"  # of the runs that are trained on
 ONE_PROCESS = "collectors.count=0", "replay.shards=1"
 
 pytestmark = pytest.mark.filterwarnings("ignore:w = .* lies outside")
@@ -26,6 +26,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:w = .* lies outside")
 
 def name_of(folder):
     return f"{folder.parent.name.removeprefix('format-5-')}/{folder.name}"
+
+
+def mostly_slow(folders):
+    return [pytest.param(f, marks=() if f.name in QUICK else pytest.mark.slow) for f in folders]
 
 
 def named(folders, *names):
@@ -116,7 +120,7 @@ def test_its_rllib_module_acts_the_same(folder, tmp_path):
         assert found.tolist() == case["actions"][expected["candidates"]]
 
 
-@pytest.mark.parametrize("folder", UNFINISHED, ids=name_of)
+@pytest.mark.parametrize("folder", mostly_slow(UNFINISHED), ids=name_of)
 def test_it_goes_on_to_its_end(folder, tmp_path):
     assert_goes_on(folder, copy_of(folder, tmp_path), *ONE_PROCESS, end=expected_of(folder)["end"])
 
@@ -131,11 +135,7 @@ def test_two_shards_go_on_on_ray(tmp_path):
         ray.shutdown()
 
 
-@pytest.mark.parametrize(
-    "folder",
-    [pytest.param(each, marks=() if each.name in QUICK else pytest.mark.slow) for each in FINISHED],
-    ids=name_of,
-)
+@pytest.mark.parametrize("folder", mostly_slow(FINISHED), ids=name_of)
 def test_it_can_be_made_longer(folder, tmp_path):
     end = {key: count * 3 // 2 for key, count in expected_of(folder)["end"].items()}
     steps, updates = end["env_steps"], end["updates"]

@@ -201,6 +201,7 @@ def test_such_a_run_trains_on_as_plain_successor_features(folder, tmp_path, caps
         assert new[: len(old)].tobytes() == old.tobytes()
 
 
+@pytest.mark.slow
 @each_of(FORMAT_2)
 def test_it_goes_on_to_its_end(folder, tmp_path):
     run_dir = shutil.copytree(folder, tmp_path / "run")

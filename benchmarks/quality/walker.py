@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import exact, measured
-from benchmarks.common import ROOT, parser, quietly, sweep
+from benchmarks.common import ROOT, metrics, parser, quietly, sweep
 from benchmarks.results import Table
 from sfdist.jobs.collect import collect
 from sfdist.reports.study import Study
@@ -29,12 +29,20 @@ def online(asked, folder):
 
 
 def gpu(asked, folder):
-    """On Ray. The time includes its start and the final evaluation."""
-    table = Table("walker-gpu", "Seed", *TASKS, "Minutes", seeds=asked.seeds)
+    """Each evaluation of a run on Ray, and when it ended."""
+    table = Table("walker-gpu", "Seed", "Steps", "Episodes", "Mean", "Minutes", seeds=asked.seeds)
     for seed in asked.seeds:
         settings = f"seed={seed}", "learner.device=cuda", "wandb.video=false", *asked.set
-        summary = measured.train(folder / f"gpu-{seed}", "walker-gpu", *settings)
-        table.row(seed, *returns(exact.own_rows(summary)), f"{summary['cost']['wall_s'] / 60:.1f}")
+        measured.train(run_dir := folder / f"gpu-{seed}", "walker-gpu", *settings)
+        for cells in evaluations(run_dir):
+            table.row(seed, *cells)
+
+
+def evaluations(run_dir):
+    for row in metrics(run_dir):
+        if mean := row.get("eval/undiscounted_return"):
+            minutes = f"{row['wall_s'] / 60:.1f}"
+            yield f"{row['snapshot_steps']:,}", row["eval/episodes"], f"{mean:.0f}", minutes
 
 
 def data_set(asked, folder):

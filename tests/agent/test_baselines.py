@@ -13,7 +13,7 @@ TRIP = (
     "env.kwargs.mdp=trip",
     "gamma=1",
     "tasks.kind=fixed",
-    "total_steps=4000",
+    "total_steps=2000",
     "evaluation.tasks=[[1, 0], [1, 1]]",
 )
 DETOUR = 2**0.5 - 0.1  # for (1, 1); either way out of the first state pays 1

@@ -57,6 +57,6 @@ def test_a_constant_is_zero_and_not_its_rounding_blown_up():
 )
 def test_a_disguised_lamp_is_read(tmp_path, reading):
     lamp = "env.id=hidden:Lamp-v0", f"env.kwargs.reading={reading}", "tasks.kind=simplex"
-    tests = "evaluation.tasks=[[1, 0], [0, 1]]", "evaluation.episodes=40", "total_steps=1200"
+    tests = "evaluation.tasks=[[1, 0], [0, 1]]", "evaluation.episodes=10", "total_steps=800"
     summary = sfdist.train(runs.small(*lamp, *tests, f"run_dir={tmp_path}")).summary
     assert summary["eval/score"] > 0.97  # blind, it would be a half

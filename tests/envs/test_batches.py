@@ -151,6 +151,7 @@ def test_a_run_from_before_batches_stays_single(tmp_path):
     assert batches.sizes == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_run_learns_resumes_and_is_evaluated_on_batches(tmp_path, mode, capsys):
     tasks = "evaluation.tasks=[[0, 1], [0, -1], [1, 0]]", "evaluation.episodes=30"

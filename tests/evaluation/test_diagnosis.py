@@ -68,6 +68,7 @@ def test_why_an_agent_has_not_learned(score, ends, lead, why):
     assert why in found if why else found is None
 
 
+@pytest.mark.slow
 def test_mountain_car_is_told_what_to_set_and_that_it_did_not_learn(tmp_path, capsys):
     settings = "env.id=mo-mountaincar-v0", "gamma=0.95", f"run_dir={tmp_path}"
     summary = sfdist.train(runs.small(*settings)).summary

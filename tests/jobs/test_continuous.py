@@ -1,4 +1,3 @@
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -150,4 +149,6 @@ def test_the_cheetah_lives_without_a_screen(tmp_path, pictures):
     short = "total_steps=300", "evaluation.tasks=[[1, 0]]", "env.max_episode_steps=20"
     own = "collectors.count=0", "wandb.mode=offline", f"run_dir={tmp_path}"
     summary = sfdist.train(sfdist.load_config("half-cheetah", *short, *own)).summary
-    assert -6 * 20 <= summary["tasks"][-1]["cumulant_returns"][1] < 0  # six motors, at most one each
+    assert (
+        -6 * 20 <= summary["tasks"][-1]["cumulant_returns"][1] < 0
+    )  # six motors, at most one each

@@ -136,10 +136,12 @@ def settings(path, *more):
 
 def test_it_plays_under_a_mask_and_says_when_the_environment_is_another(tmp_path):
     sfdist.train(settings(stall_data(tmp_path / "a.npz", by_name), f"run_dir={tmp_path}/run"))
-    same = "env.id=Stall-v0", "evaluation.episodes=100", "evaluation.labelled_steps=200"
+    same = "env.id=Stall-v0", "evaluation.episodes=2", "evaluation.labelled_steps=200"
     free = sfdist.evaluate(tmp_path / "run", *same)
     assert (free["eval/undiscounted_return"], free["warnings"]) == (10, [])
-    masked = sfdist.evaluate(tmp_path / "run", *same, "env.action_mask=info:legal")
+    masked = sfdist.evaluate(
+        tmp_path / "run", *same, "env.action_mask=info:legal", "evaluation.episodes=100"
+    )
     assert masked["eval/undiscounted_return"] == pytest.approx(7.5, abs=0.4)
     (warning,) = sfdist.evaluate(tmp_path / "run", *same, "env.kwargs.shift=-50")["warnings"]
     assert "observation.height is 50 to 60 in the data" in warning

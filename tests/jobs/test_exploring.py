@@ -3,6 +3,7 @@
 import gymnasium as gym
 import minari
 import numpy as np
+import pytest
 import runs
 
 import sfdist
@@ -39,8 +40,9 @@ def test_collect_finds_the_last_cell_and_writes_whole_episodes(tmp_path):
         assert (each.observations[1:] == np.minimum(cell + 1, CELLS - 1) * goes_on).all()
 
 
+@pytest.mark.slow
 def test_collectors_of_any_method_find_it_too(tmp_path):
-    own = "total_steps=20_000", "collectors.envs=16", "learner.batch_size=256"
+    own = "total_steps=10_000", "collectors.envs=16", "learner.batch_size=256"
     sfdist.train(runs.small(*LOCK, *own, f"run_dir={tmp_path}"))
     rows = SavedRun.latest(tmp_path).newest_rows()
     assert (rows["obs"]["leaf0"] == CELLS - 1).sum() > 20

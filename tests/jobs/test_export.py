@@ -88,6 +88,7 @@ def test_each_kind_of_agent(tmp_path, capsys, name, suffix):
     assert_same_actions(np.array(found), wanted)
 
 
+@pytest.mark.slow
 def test_entries_that_never_varied_do_not_spoil_the_policy(tmp_path):
     arrays = stored.d4rl_arrays(stored.episodes([30] * 21))
     arrays["actions"] = (arrays["actions"][:, 0] > 0).astype(np.int64)
@@ -146,6 +147,7 @@ def test_a_file_that_acts_otherwise_is_not_written(fork_run, tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_any_batch_size_with_no_sfdist(fork_run, tmp_path, capsys):
     assert main(["export", str(fork_run.run_dir), f"out={tmp_path}/a.pt2"]) == 0
     printed = capsys.readouterr().out

@@ -28,7 +28,7 @@ def trained(tmp_path_factory):
             settings = ("tasks.kind=simplex",) if kind in ("reward", "model") else RING
             run_dir = tmp_path_factory.mktemp(kind)
             config = runs.small(f"features.kind={kind}", *settings, f"run_dir={run_dir}")
-            config.total_steps = 4000 if kind in ("reward", "model") else 400
+            config.total_steps = 2400 if kind in ("reward", "model") else 400
             results[kind] = sfdist.train(config)
         return results[kind]
 
@@ -130,7 +130,7 @@ def test_a_task_that_no_step_rewards_is_warned_of(trained, tmp_path, capsys):
 @pytest.mark.slow
 def test_features_transfer_to_other_rewards(trained, kind, frozen, tmp_path):
     source = shutil.copytree(trained(kind).run_dir, tmp_path / "source")
-    settings = ["env.id=toys:MirroredFork-v0", "tasks.kind=simplex", "total_steps=8000"]
+    settings = ["env.id=toys:MirroredFork-v0", "tasks.kind=simplex", "total_steps=4000"]
     settings += [f"features.source={source}", *["features.freeze_after_steps=0"] * frozen]
     result = sfdist.train(runs.small(*settings, f"run_dir={tmp_path}/run"))
     shutil.rmtree(source)

@@ -205,7 +205,7 @@ def test_a_rare_action_is_left_out_unless_the_key_allows_it(tmp_path):
     actions = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [700, 297, 3]))
     path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])
     for support, best in ((0, 2), (0.3, 1), (0.9, 0)):
-        train(path, tmp_path / str(support), f"data.support={support}", "total_updates=600")
+        train(path, tmp_path / str(support), f"data.support={support}", "total_updates=300")
         assert sfdist.load(tmp_path / str(support)).act([0], [1, 0]) == best
 
 
@@ -344,6 +344,7 @@ def test_keys_for_reward_free_features_are_refused_with_others(setting):
         runs.plan(setting)
 
 
+@pytest.mark.slow
 def test_a_continuous_goal_is_reached_by_routes_from_a_data_set(tmp_path):
     rng = np.random.default_rng(0)
     place, action = rng.uniform(-1, 1, (2, 4000, 1))

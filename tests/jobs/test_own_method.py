@@ -10,10 +10,12 @@ import pytest
 import ray
 import runs
 import torch
+import yaml
 from recorded import CpuRecorder
 
 import sfdist
 from sfdist.cli import main
+from sfdist.jobs.collect import collect
 from sfdist.training.recording import Recorder
 
 PAGE = (runs.ROOT / "docs/own-method.md").read_text()
@@ -24,7 +26,8 @@ OWN = "method.kind=double:DoubleSf", "tasks.kind=simplex"
 def module(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "own method"
     folder.mkdir(exist_ok=True)
-    (folder / "double.py").write_text(re.findall("```python\n(.*?)```", PAGE, re.DOTALL)[0])
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", PAGE, re.DOTALL):
+        (folder / name).write_text(code)
     monkeypatch.syspath_prepend(folder)
 
 
@@ -37,7 +40,7 @@ def digests(run_dir):
 
 
 def test_it_learns_the_exact_psi_and_logs_its_own_metrics(tmp_path):
-    summary = train(tmp_path, "total_steps=6000", "method.kwargs.huber=5").summary
+    summary = train(tmp_path, "total_steps=4000", "method.kwargs.huber=5").summary
     assert summary["eval/score"] == pytest.approx(1)
     # From the middle, the wanted end is two steps away, or four after a step the wrong way.
     psi = sfdist.load(tmp_path).successor_features(0, [1, 0])
@@ -124,3 +127,21 @@ def test_it_trains_on_two_learners_resumes_exports_and_is_swept(tmp_path):
     trials = tmp_path.glob("sweep/*/summary.json")
     agents = [max(path.parent.glob("checkpoints/*/agent.json")) for path in trials]
     assert sorted(json.loads(path.read_text())["settings"]["huber"] for path in agents) == [1, 5]
+
+
+def test_the_zero_shot_example_trains_its_features_under_the_keys_of_fb(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    collect("four-rooms-grid", ["out=data/grid", "steps=600"])
+    keys = yaml.safe_load(re.findall("```yaml\n(.*?)```", PAGE, re.S)[1])["overrides"]
+    given = [f"{key}={json.dumps(value)}" for key, value in keys.items()]
+    ours, fb = (
+        runs.Plan.check(sfdist.load_config(None, *given, kind, "network.hidden=[16]"))
+        for kind in ("method.kind=slowness:Slowness", "features.kind=fb")
+    )
+    for section in "data", "learner":
+        assert (
+            getattr(ours.config, section).model_dump() == getattr(fb.config, section).model_dump()
+        )
+    learner = ours.learner(ours.shard(0))
+    first, *_, last = (learner.train(32)["learner/slowness_loss"] for _ in range(4))
+    assert last < first

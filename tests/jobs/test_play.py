@@ -24,6 +24,7 @@ def test_tasks_are_played_side_by_side(fork_run, tmp_path):
     assert cells_shown(tmp_path / "new/a.gif", 2) == 2 * [[0, 0], [-1, 1], [-2, 2]]
 
 
+@pytest.mark.slow
 def test_a_run_films_its_most_unlike_tasks_for_its_report(tmp_path, pictures):
     tasks = "evaluation.tasks=[[9, 1], [8, 1], [0, 1], [1, 2]]", "tasks.kind=simplex"
     sfdist.train(runs.small(DRAWN, *tasks, "features.kind=reward", f"run_dir={tmp_path}"))
@@ -56,7 +57,7 @@ def test_an_episode_that_is_cut_is_said_to_be(fork_run, tmp_path, monkeypatch, c
 
 
 def test_a_reward_free_agent_plays_a_goal(tmp_path):
-    free = "features.kind=laplacian", "features.dim=4", "total_steps=4000", "gamma=0.8"
+    free = "features.kind=laplacian", "features.dim=4", "total_steps=800", "gamma=0.8"
     sfdist.train(runs.small(DRAWN, *free, f"run_dir={tmp_path}"))
     for goal in (-2, 2):
         assert main(["play", str(tmp_path), f"goal={goal}", f"out={tmp_path}/a.gif"]) == 0

@@ -37,6 +37,7 @@ def test_tasks_that_differ_in_more_than_their_rewards_are_not_played_together():
         ControlSuite("cartpole", ["balance", "swingup"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("domain", "names"), [("walker", ["stand", "walk", "run", "flip"]), ("cheetah", ["run"])]
 )

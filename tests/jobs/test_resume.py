@@ -48,17 +48,25 @@ def final_state(run_dir):
 @pytest.mark.parametrize(
     "settings",
     [
-        ("env.id=four-room-v0", "replay.capacity=1000", "total_steps=1500"),
+        ("env.id=four-room-v0", "replay.capacity=600", "env.max_episode_steps=20"),
         pytest.param(
             ("env.id=toys:Nested-v0", "env.kwargs.global_noise=1", "features.kind=model"),
             marks=pytest.mark.slow,
         ),
-        ("env.id=sfdist/FourRoomsGrid-v0", "features.kind=hilp", "features.freeze_after_steps=600"),
+        (
+            *("env.id=sfdist/FourRoomsGrid-v0", "features.kind=hilp", "features.dim=4"),
+            *(
+                "features.freeze_after_steps=600",
+                "env.max_episode_steps=10",
+                "evaluation.goals=[3]",
+            ),
+        ),
         ("network.encoder=toys:Lookup", "network.encoder_kwargs.size=6"),
         ("env.id=sfdist/LinearQuadratic-v0", "env.max_episode_steps=20"),
     ],
 )
 def test_a_stopped_run_ends_bit_for_bit_as_an_undisturbed_one(tmp_path, stop_at, settings):
+    settings += ("replay.samples_per_insert=4",)
     whole = train(tmp_path / "whole", *settings)
     for steps in (1, 300, 800):
         stop_at(steps, tmp_path / "stopped", *settings)

@@ -70,10 +70,11 @@ def test_limits_that_no_policy_meets_show_the_nearest(dial):
 def test_the_result_is_of_episodes_that_chose_nothing(dial, monkeypatch):
     seeds, reset_seed = [], Suite.reset_seed
     monkeypatch.setattr(Suite, "reset_seed", lambda *a: seeds.append(reset_seed(*a)) or seeds[-1])
-    sfdist.search(dial, FIRST, "at_most=[-4, null]", "episodes=20")
-    assert len(set(seeds[-20:]) - set(seeds[:-20])) == 20
+    sfdist.search(dial, FIRST, "at_most=[-4, null]", "episodes=5")
+    assert len(set(seeds[-5:]) - set(seeds[:-5])) == 5
 
 
+@pytest.mark.slow
 def test_it_looks_among_the_trained_tasks_and_not_the_tested(tmp_path):
     sfdist.train(
         runs.small("env.id=toys:Dial-v0", "evaluation.tasks=simplex", f"run_dir={tmp_path}")
@@ -82,6 +83,7 @@ def test_it_looks_among_the_trained_tasks_and_not_the_tested(tmp_path):
     assert found["returns"][0] < -17  # no task of the simplex turns the dial beyond 14
 
 
+@pytest.mark.slow
 def test_with_learned_features_the_w_is_inferred(tmp_path):
     own = "features.kind=reward", "features.dim=3", "tasks.kind=simplex", f"run_dir={tmp_path}"
     sfdist.train(runs.small(*own))

@@ -145,6 +145,7 @@ def test_a_head_for_a_new_task_begins_as_the_nearest_ones(tmp_path):
     np.testing.assert_allclose(*(each.successor_features(0, [0, 1]) for each in agents), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_data", [False, True])
 def test_a_reward_free_agent_learns_a_reward_that_its_features_cannot_fit(on_data, tmp_path):
     """Two features of twelve cells. With the true reward, every start goes the short way to 5."""
@@ -163,6 +164,7 @@ def test_a_reward_free_agent_learns_a_reward_that_its_features_cannot_fit(on_dat
     np.testing.assert_equal(*(each.features(cells, [1] * 11, cells) for each in (agent, old)))
 
 
+@pytest.mark.slow
 def test_a_reward_free_actor_is_refined_for_weights_of_the_cumulants(tmp_path):
     """(a - 10)^2 + 3 (a - 14)^2 is least at 13. Features of the state cannot see the action."""
     free = "env.id=toys:Dial-v0", "features.kind=fb", "features.dim=2", "total_steps=300"

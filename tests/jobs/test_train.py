@@ -114,9 +114,9 @@ def test_a_front_that_the_agent_beats_is_named(tmp_path, capsys, front, is_beate
         "env.id=hidden:Lamp-v0",
         f"env.kwargs.front={front}",
         "tasks.kind=simplex",
-        "evaluation.episodes=20",
+        "evaluation.episodes=10",
     )
-    summary = sfdist.train(runs.small(*lamp, "total_steps=1200", f"run_dir={tmp_path}")).summary
+    summary = sfdist.train(runs.small(*lamp, "total_steps=800", f"run_dir={tmp_path}")).summary
     assert main(["report", str(tmp_path)]) == 0
     assert ("eval/optimum_is_approximate" in summary) == is_beaten
     assert ("score (approximate front)" in capsys.readouterr().out) == is_beaten

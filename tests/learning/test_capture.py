@@ -26,7 +26,8 @@ def trained(settings, recorder=None):
         learner.capture_with(recorder)
     learner.updates = 100  # when an actor has begun to learn
     metrics = []
-    for _ in range(REPLAYS + 6):  # each of up to three graphs has a block to warm up, and a check
+    # Each of up to three graphs has a block to warm up, and one for its check.
+    for _ in range(REPLAYS // 4 + 6):
         metrics.append(learner.train(4))
         if collector:
             replay.add(collector.collect(10)[0])
@@ -36,8 +37,8 @@ def trained(settings, recorder=None):
 @pytest.mark.parametrize("name", learners.METHODS)
 def test_twenty_replays_equal_twenty_eager_updates(name, tmp_path):
     settings, recorder = learners.settings_of(name, tmp_path), CpuRecorder()
-    _, replayed = trained(settings, recorder)
-    assert recorder.replays - recorder.graphs >= REPLAYS
+    learner, replayed = trained(settings, recorder)
+    assert (recorder.replays - recorder.graphs) * learner._round_updates >= REPLAYS
     np.testing.assert_equal(replayed, trained(settings)[1])
 
 

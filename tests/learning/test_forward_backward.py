@@ -5,11 +5,9 @@ from dataclasses import replace
 import learners
 import numpy as np
 import pytest
-import runs
 import stored
 import torch
 
-import sfdist
 from sfdist.learning.tasks import random_rewards
 from sfdist.losses import independent_pairs, measure_loss
 
@@ -130,7 +128,7 @@ def train(folder, *settings):
     arrays = {"observations": cell, "actions": action, "next_observations": NEXT[cell, action]}
     path = stored.write_flat(folder / "a.npz", arrays | {"terminals": 0 * cell})
     own = f"data.path={path}", "env.id=null", f"gamma={GAMMA}", f"features.dim={CELLS}"
-    return sfdist.load(sfdist.train(runs.small(*own, *settings, f"run_dir={folder}/run")).run_dir)
+    return learners.trained(*own, *settings)
 
 
 @pytest.fixture(scope="module")
@@ -181,14 +179,10 @@ def test_features_that_are_frozen_early_are_white(tmp_path):
 
 
 def test_random_features_are_whitened_and_never_trained(tmp_path):
-    agent = train(
-        tmp_path, "features.kind=random", "total_updates=400", "checkpoint.agent_every_steps=32"
-    )
+    begun, agent = (train(tmp_path, "features.kind=random", f"total_updates={n}") for n in (8, 400))
     phi = np.array([agent.features(cell, 1, cell) for cell in range(CELLS)])
     assert phi.T @ phi / CELLS == pytest.approx(np.eye(CELLS), abs=0.15)
-    early, late = (
-        each._model.features.parameters() for each in (sfdist.load(tmp_path / "run", 32), agent)
-    )
+    early, late = (each._model.features.parameters() for each in (begun, agent))
     assert all(map(torch.equal, early, late))
 
 

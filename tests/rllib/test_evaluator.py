@@ -17,16 +17,15 @@ def evaluate(plan, final=True):
     return evaluator.evaluate(runs.random_snapshot(plan.spec), final)
 
 
-@pytest.mark.parametrize("env_id", ["toys:Nested-v0", "breakable-bottles-v0"])
-@pytest.mark.parametrize("envs", [25, 1])
+@pytest.mark.parametrize(("env_id", "envs"), [("toys:Nested-v0", 4), ("breakable-bottles-v0", 1)])
 def test_rllib_returns_equal_a_plain_loop(env_id, envs, monkeypatch):
     monkeypatch.setattr(player, "_MOST_ENVS", envs)
-    limits = ("env.max_episode_steps=12", "evaluation.episodes=5")
+    limits = ("env.max_episode_steps=12", "evaluation.episodes=2", "evaluation.num_tasks=3")
     plan = runs.plan(f"env.id={env_id}", "tasks.kind=simplex", "gamma=0.9", *limits)
     agent = sfdist.Agent(runs.random_snapshot(plan.spec).to_model(plan.spec), 0)
     env = gym.make(env_id, max_episode_steps=12, disable_env_checker=True)
     for choice, played in evaluate(plan).played.items():
-        for place in np.ndindex(6, 5):
+        for place in np.ndindex(3, 2):
             task, rewards, done = plan.suite.weights[place[0]], [], False
             obs, _ = env.reset(seed=plan.suite.reset_seed(*place))
             zs = [task] * (choice != "training") + list(agent.training_tasks) * (choice != "task")

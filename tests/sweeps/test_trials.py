@@ -129,12 +129,14 @@ def test_one_item_of_a_list_can_be_swept(trials):
     assert trials(text)[0].setting == "network.hidden[0]=4"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", [p for p in runs.ROOT.glob("configs/sweeps/*") if "wandb" not in p.name]
 )
 def test_each_shipped_sweep_passes_its_checks(path, trials, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    collect("four-rooms-grid", ["out=data/grid", "steps=100"])
+    if "zero-shot" in path.name:
+        collect("four-rooms-grid", ["out=data/grid", "steps=100"])
     if "walker" in path.name:
         collect("walker", ["out=data/walker", "steps=640"])
     found = trials(path.read_text())

@@ -36,6 +36,7 @@ def closed_port():
         yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_with_no_login_the_run_is_offline_and_holds_the_same_rows(tmp_path, closed_port):
     folder, output = train(tmp_path, "wandb.mode=auto", "seed=3", WANDB_BASE_URL=closed_port)
     assert "not logged in" in output

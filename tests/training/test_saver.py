@@ -9,7 +9,7 @@ from sfdist.training.saved_run import Progress
 from sfdist.training.saving import Saver
 
 
-@pytest.mark.parametrize(("updates", "kept"), [(700, [3000]), (780, [3000]), (1000, [])])
+@pytest.mark.parametrize(("updates", "kept"), [(700, [3000]), (780, [3000]), (1100, [])])
 def test_a_resumed_run_keeps_the_agent_that_its_learner_had_yet_to_offer(tmp_path, updates, kept):
     """An update is four steps, and the saved run's collectors led by more than this one's can."""
     plan = runs.plan("total_steps=10000", "checkpoint.agent_every_steps=3000")

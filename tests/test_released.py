@@ -178,6 +178,7 @@ def test_only_a_run_whose_training_is_gone_has_a_notice(folder):
     assert (SavedRun.latest(folder).notice is not None) == is_gone
 
 
+@pytest.mark.slow
 @each_of([each for each in FORMAT_5 if each.name in OLD_FB + FOR_GOALS])
 def test_such_a_run_trains_on_as_plain_successor_features(folder, tmp_path, capsys):
     run_dir, before = shutil.copytree(folder, tmp_path / "run"), saved_weights(folder)

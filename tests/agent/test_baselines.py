@@ -13,7 +13,7 @@ TRIP = (
     "env.kwargs.mdp=trip",
     "gamma=1",
     "tasks.kind=fixed",
-    "total_steps=2000",
+    "total_steps=4000",
     "evaluation.tasks=[[1, 0], [1, 1]]",
 )
 DETOUR = 2**0.5 - 0.1  # for (1, 1); either way out of the first state pays 1
@@ -24,6 +24,7 @@ def returns(tmp_path, *settings):
     return [row["return"] for row in summary["tasks"] if row["candidates"] == "both"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("baseline", "tasks", "diagonal"),
     [

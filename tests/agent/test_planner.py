@@ -51,6 +51,7 @@ def test_a_toss_is_weighed_by_its_chances(tmp_path, kind):
     assert agent.act(0, task(agent, [0, 3, -1, 0.5]), mask=[1, 0, 1]) == 2
 
 
+@pytest.mark.slow
 @settings(max_examples=6, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32))
 def test_in_a_random_mdp_with_ends_the_plan_is_worth_the_optimum(tmp_path_factory, seed):

@@ -109,6 +109,7 @@ def test_psi_stays_within_what_phi_can_sum_to(fork_run):
     assert (np.min(psi), np.max(psi)) == (0, 1)
 
 
+@pytest.mark.slow
 def test_playing_the_axes_can_teach_the_whole_sphere(tmp_path):
     settings = (*AXES, "learner.z_tasks=sphere", "total_steps=4000", f"run_dir={tmp_path}")
     summary = sfdist.train(runs.small(*settings)).summary

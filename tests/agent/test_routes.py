@@ -74,6 +74,7 @@ def agent(tmp_path_factory):
     return train(tmp_path_factory.mktemp("row"), "learner.psi_gamma=0.7")
 
 
+@pytest.mark.slow
 def test_a_far_goal_is_weighed_by_gamma_and_not_by_the_discount_of_psi(agent):
     # From cell 3, 0.95^2 = 0.90 is less than 2 * 0.95^11 = 1.14, and more than 1.2 * 0.95^11.
     assert (agent.gamma, agent.psi_gamma) == (GAMMA, 0.7)
@@ -102,6 +103,7 @@ def one_way(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_what_is_out_of_reach_neither_lures_nor_is_forecast(one_way):
     assert one_way.act_batch(range(5, 15), task(one_way, {15: 1})).tolist() == [2] * 10
     assert one_way.act(7, task(one_way, {0: 5, 9: 1})) == 2

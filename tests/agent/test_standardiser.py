@@ -53,7 +53,8 @@ def test_a_constant_is_zero_and_not_its_rounding_blown_up():
 
 
 @pytest.mark.parametrize(
-    "reading", ["spikes", "largest", "sentinel", "sentinels", "byte", "offset", "stamp", "tiny"]
+    "reading",
+    ["sentinel", *runs.slow("spikes", "largest", "sentinels", "byte", "offset", "stamp", "tiny")],
 )
 def test_a_disguised_lamp_is_read(tmp_path, reading):
     lamp = "env.id=hidden:Lamp-v0", f"env.kwargs.reading={reading}", "tasks.kind=simplex"

@@ -33,6 +33,7 @@ def test_points_by_hand():
     assert (keen["undiscounted_returns"], keen["undiscounted_stderr"]) == ([12, 0], [2, 2])
 
 
+@pytest.mark.slow
 def test_drawn_tasks_get_more_in_the_gaps_which_change_no_metric(tmp_path):
     dial = "env.id=toys:Dial-v0", "tasks.kind=simplex", "evaluation.num_tasks=12"
     summary = sfdist.train(runs.small(*dial, "total_steps=3000", f"run_dir={tmp_path}")).summary
@@ -44,6 +45,7 @@ def test_drawn_tasks_get_more_in_the_gaps_which_change_no_metric(tmp_path):
     assert gaps[0] < gaps[1]
 
 
+@pytest.mark.slow
 def test_names_reach_the_tables_the_csv_and_the_page(tmp_path, capsys):
     tasks = "evaluation.tasks={west: [3, 1], <b>east: [0, 1]}"
     assert main(["train", *runs.SMALL, NAMES, tasks, f"run_dir={tmp_path}"]) == 0

@@ -12,6 +12,7 @@ from sfdist.evaluation.suite import Suite
 from sfdist.training.plan import Plan
 
 
+@pytest.mark.slow
 def test_it_is_kept_through_worse_agents_and_a_resume(tmp_path, monkeypatch):
     found = iter([1.0, 5.0, 2.0, 3.0, 4.0])
     monkeypatch.setattr(Evaluator, "_validation_return", lambda *_: next(found))

@@ -26,6 +26,7 @@ def start(out, steps, **more):
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_one_line_and_leaves_nothing(tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))

@@ -73,9 +73,7 @@ def mixes():
         mix = max(allowed, key=lambda mix: len(held[mix] & left))
         assert held[mix] & left, left
         left -= held[mix]
-        yield pytest.param(
-            mix, id=", ".join(mix), marks=[] if "Resuming" in mix else pytest.mark.slow
-        )
+        yield pytest.param(mix, id=", ".join(mix))
 
 
 def settings_of(mix):
@@ -104,6 +102,7 @@ def test_a_refused_pair_writes_nothing(pair, tmp_path):
     assert not list(tmp_path.glob("run/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mix", list(mixes()))
 def test_a_mix(mix, tmp_path, request, monkeypatch):
     run_dir, settings = tmp_path / "run", settings_of(mix)

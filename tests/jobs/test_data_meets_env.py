@@ -134,6 +134,7 @@ def settings(path, *more):
     return sfdist.load_config(None, *shared, *own, *more)
 
 
+@pytest.mark.slow
 def test_it_plays_under_a_mask_and_says_when_the_environment_is_another(tmp_path):
     sfdist.train(settings(stall_data(tmp_path / "a.npz", by_name), f"run_dir={tmp_path}/run"))
     same = "env.id=Stall-v0", "evaluation.episodes=2", "evaluation.labelled_steps=200"

@@ -29,6 +29,7 @@ class Lock(gym.Env):
 LOCK = f"env.id={__name__}:Lock", "env.max_episode_steps=20", "collectors.explore=rnd"
 
 
+@pytest.mark.slow
 def test_collect_finds_the_last_cell_and_writes_whole_episodes(tmp_path):
     collect(None, [*LOCK, "collectors.envs=8", f"out={tmp_path}/a", "steps=10_003"])
     episodes = list(minari.MinariDataset(tmp_path / "a/data"))

@@ -130,6 +130,7 @@ def test_a_signal_that_float32_would_lose_keeps_its_digits(dtype, suffix, memory
     assert (exported(run_dir, suffix)(inputs)[0] == best).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_a_file_is_checked_on_what_the_run_has_seen(tmp_path, monkeypatch, capsys):
     run_dir, *_ = clock_run(tmp_path, np.float64)
     monkeypatch.setattr("sfdist.agent.graph._needs_64_bits", lambda *_: False)

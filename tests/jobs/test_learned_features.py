@@ -157,6 +157,7 @@ def test_a_source_that_does_not_fit_is_refused(trained, setting, message):
         runs.plan(f"features.source={trained('reward').run_dir}", setting)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["MountainCar-v0", "FrozenLake-v1"])
 def test_a_scalar_reward_is_the_test_task(env_id, tmp_path):
     settings = (f"env.id={env_id}", "env.max_episode_steps=10", "total_steps=300")
@@ -164,6 +165,7 @@ def test_a_scalar_reward_is_the_test_task(env_id, tmp_path):
     assert [row["task"] for row in result.summary["tasks"]] == 2 * [[1]]
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_weights(trained, tmp_path):
     first = trained("model").run_dir
     sfdist.train(sfdist.load_config(first / "config.yaml", f"run_dir={tmp_path}"))
@@ -185,6 +187,7 @@ def test_a_broken_reward_function_is_met_before_training():
         runs.plan("evaluation.reward=toys:movement")
 
 
+@pytest.mark.slow
 def test_features_that_never_see_a_reward_are_warned_of(tmp_path, capsys):
     settings = ("env.id=toys:Ring-v0", "features.kind=reward", "total_steps=300")
     sfdist.train(runs.small(*settings, f"run_dir={tmp_path}"))
@@ -193,6 +196,7 @@ def test_features_that_never_see_a_reward_are_warned_of(tmp_path, capsys):
     assert "no step has been rewarded" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_scalar_reward_is_learned_in_its_own_units(tmp_path):
     settings = ("env.id=toys:Wage-v0", f"run_dir={tmp_path}")
     with pytest.raises(sfdist.SfdistError, match=r"features\.kind=reward"):

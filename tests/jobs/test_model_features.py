@@ -16,6 +16,7 @@ def run(run_dir, *settings):
     return json.loads((run_dir / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_column_world_end_to_end(tmp_path):
     launch = (runs.ROOT / "launch/model_features.py", "wandb.mode=offline", f"run_dir={tmp_path}")
     code, output = runs.python(*launch, "transfer.count=3")

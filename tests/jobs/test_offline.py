@@ -145,6 +145,7 @@ def test_a_stopped_run_ends_as_an_undisturbed_one_though_its_data_moved(
     assert a.read_bytes() == b.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_run_may_grow_but_keeps_its_data(fork_data, tmp_path):
     train(fork_data, run_dir := tmp_path / "run", FORK, "total_updates=40")
     collect(None, [f"out={tmp_path}/other", "steps=600", FORK, "seed=1"])
@@ -201,11 +202,12 @@ def one_step_episodes(path, actions, rewards):
     return stored.write_flat(path, arrays)
 
 
+@pytest.mark.slow
 def test_a_rare_action_is_left_out_unless_the_key_allows_it(tmp_path):
     actions = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [700, 297, 3]))
     path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])
     for support, best in ((0, 2), (0.3, 1), (0.9, 0)):
-        train(path, tmp_path / str(support), f"data.support={support}", "total_updates=300")
+        train(path, tmp_path / str(support), f"data.support={support}", "total_updates=600")
         assert sfdist.load(tmp_path / str(support)).act([0], [1, 0]) == best
 
 
@@ -216,6 +218,7 @@ def test_an_action_that_was_tried_often_is_allowed_however_likely_another_was(tm
     assert sfdist.load(tmp_path / "run").act([0], [1, 0]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entries", [1, 2])
 def test_the_gap_between_two_ways_of_acting_is_not_supported(tmp_path, entries):
     """All entries of an action have one sign and a size of 0.6 to 1, and the smallest pay most."""
@@ -233,6 +236,7 @@ def test_the_gap_between_two_ways_of_acting_is_not_supported(tmp_path, entries):
     assert largest[0] > 0.75
 
 
+@pytest.mark.slow
 def test_continuous_actions_stay_within_the_likelihood_that_the_key_names(tmp_path):
     actions = np.append([-2, 2], np.random.default_rng(0).normal(0.5, 0.2, 4000))
     path = one_step_episodes(tmp_path / "a.npz", actions, np.c_[actions, -actions])

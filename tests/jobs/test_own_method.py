@@ -39,6 +39,7 @@ def digests(run_dir):
     return json.loads(max(run_dir.glob("checkpoints/*/manifest.json")).read_text())["sha256"]
 
 
+@pytest.mark.slow
 def test_it_learns_the_exact_psi_and_logs_its_own_metrics(tmp_path):
     summary = train(tmp_path, "total_steps=4000", "method.kwargs.huber=5").summary
     assert summary["eval/score"] == pytest.approx(1)
@@ -63,6 +64,7 @@ def test_it_may_be_captured_with_any_actions_features_or_memory(case, tmp_path):
     np.testing.assert_equal(*weights)
 
 
+@pytest.mark.slow
 def test_it_resumes_bit_for_bit_and_keeps_its_settings(tmp_path, monkeypatch):
     collected, settings = Recorder.collected, ("total_steps=600", "method.kwargs.huber=0.01")
 
@@ -133,7 +135,7 @@ def test_the_zero_shot_example_trains_its_features_under_the_keys_of_fb(tmp_path
     monkeypatch.chdir(tmp_path)
     collect("four-rooms-grid", ["out=data/grid", "steps=600"])
     keys = yaml.safe_load(re.findall("```yaml\n(.*?)```", PAGE, re.S)[1])["overrides"]
-    given = [f"{key}={json.dumps(value)}" for key, value in keys.items()]
+    given = [f"{key}={value}" for key, value in keys.items()]
     ours, fb = (
         runs.Plan.check(sfdist.load_config(None, *given, kind, "network.hidden=[16]"))
         for kind in ("method.kind=slowness:Slowness", "features.kind=fb")

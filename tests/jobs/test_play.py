@@ -35,6 +35,7 @@ def test_a_run_films_its_most_unlike_tasks_for_its_report(tmp_path, pictures):
     assert cells_shown(tmp_path / "a.gif", 1)[-1] == [2]
 
 
+@pytest.mark.slow
 def test_a_longer_run_does_not_show_the_shorter_ones_film(tmp_path, pictures):
     sfdist.train(runs.small(DRAWN, "total_steps=600", f"run_dir={tmp_path}"))
     assert (video := tmp_path / "figures/rollout.gif").exists()
@@ -56,8 +57,9 @@ def test_an_episode_that_is_cut_is_said_to_be(fork_run, tmp_path, monkeypatch, c
     assert "Only the first 1 steps" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_reward_free_agent_plays_a_goal(tmp_path):
-    free = "features.kind=laplacian", "features.dim=4", "total_steps=800", "gamma=0.8"
+    free = "features.kind=laplacian", "features.dim=4", "total_steps=4000", "gamma=0.8"
     sfdist.train(runs.small(DRAWN, *free, f"run_dir={tmp_path}"))
     for goal in (-2, 2):
         assert main(["play", str(tmp_path), f"goal={goal}", f"out={tmp_path}/a.gif"]) == 0

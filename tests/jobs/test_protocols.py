@@ -50,6 +50,7 @@ def test_the_preset_names_the_domains_tasks(tmp_path, capsys, domain, names):
     assert f"\n  {names[-1]} " in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_exorls_physics_gives_the_rewards_of_every_task(tmp_path):
     env, paid, rng = ControlSuite(), {}, np.random.default_rng(0)
     (tmp_path / "data").mkdir()
@@ -88,6 +89,7 @@ class Posed(gym.Env):
         return self._cell, float(arrived), arrived, False, {"success": float(arrived)}
 
 
+@pytest.mark.slow
 def test_an_environments_own_goals_give_a_success_rate(tmp_path):
     own = f"env.id={__name__}:Posed", "env.max_episode_steps=3", "features.kind=random"
     summary = sfdist.train(runs.small(*own, "features.dim=16", f"run_dir={tmp_path}")).summary

@@ -48,21 +48,21 @@ def final_state(run_dir):
 @pytest.mark.parametrize(
     "settings",
     [
-        ("env.id=four-room-v0", "replay.capacity=600", "env.max_episode_steps=20"),
-        pytest.param(
-            ("env.id=toys:Nested-v0", "env.kwargs.global_noise=1", "features.kind=model"),
-            marks=pytest.mark.slow,
-        ),
         (
-            *("env.id=sfdist/FourRoomsGrid-v0", "features.kind=hilp", "features.dim=4"),
-            *(
-                "features.freeze_after_steps=600",
-                "env.max_episode_steps=10",
-                "evaluation.goals=[3]",
-            ),
+            "env.id=four-room-v0",
+            "replay.capacity=1000",
+            "total_steps=1500",
+            "env.max_episode_steps=20",
         ),
-        ("network.encoder=toys:Lookup", "network.encoder_kwargs.size=6"),
-        ("env.id=sfdist/LinearQuadratic-v0", "env.max_episode_steps=20"),
+        *runs.slow(
+            ("env.id=toys:Nested-v0", "env.kwargs.global_noise=1", "features.kind=model"),
+            (
+                *("env.id=sfdist/FourRoomsGrid-v0", "evaluation.goals=[3]", "features.kind=hilp"),
+                *("features.dim=4", "features.freeze_after_steps=600", "env.max_episode_steps=10"),
+            ),
+            ("network.encoder=toys:Lookup", "network.encoder_kwargs.size=6"),
+            ("env.id=sfdist/LinearQuadratic-v0", "env.max_episode_steps=20"),
+        ),
     ],
 )
 def test_a_stopped_run_ends_bit_for_bit_as_an_undisturbed_one(tmp_path, stop_at, settings):
@@ -197,6 +197,7 @@ def test_episodes_that_do_not_repeat_begin_anew_and_say_so(tmp_path, stop_at, ca
     assert "4 episodes in progress did not repeat" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_key_that_is_not_given_keeps_the_runs_value(tmp_path, stop_at):
     own = "learner.learning_rate=0.001", "env.id=toys:OneState-v0", "env.kwargs.pay=[2, 3]"
     whole = train(tmp_path / "whole", *own)
@@ -257,6 +258,7 @@ def test_a_file_is_the_same_by_its_content_and_not_by_its_name(tmp_path):
             train(first.run_dir, "total_steps=100", saved(name, [0, 1]))
 
 
+@pytest.mark.slow
 def test_another_source_of_the_same_name_is_refused(tmp_path):
     sources = [tmp_path / f"{seed}/source" for seed in (0, 1)]
     for seed, source in enumerate(sources):

@@ -28,6 +28,7 @@ def true_returns(run_dir, w):
     return -np.square(sfdist.load(run_dir).act(0, w).item() - np.array([10, 14]))
 
 
+@pytest.mark.slow
 def test_it_finds_the_edge_of_a_limit_and_prints_the_command_that_exports_it(
     dial, capsys, tmp_path
 ):
@@ -60,6 +61,7 @@ def test_an_onnx_file_of_one_task_takes_only_the_observation(fork_run, tmp_path)
     assert json.loads(about["action_space"])["low"] == 7
 
 
+@pytest.mark.slow
 def test_limits_that_no_policy_meets_show_the_nearest(dial):
     with pytest.raises(
         sfdist.SfdistError, match=r"(?s)nearest.*low: -[345].*should be at least -1"
@@ -67,6 +69,7 @@ def test_limits_that_no_policy_meets_show_the_nearest(dial):
         sfdist.search(dial, FIRST, "at_least=[-1, -1]", "episodes=20")
 
 
+@pytest.mark.slow
 def test_the_result_is_of_episodes_that_chose_nothing(dial, monkeypatch):
     seeds, reset_seed = [], Suite.reset_seed
     monkeypatch.setattr(Suite, "reset_seed", lambda *a: seeds.append(reset_seed(*a)) or seeds[-1])

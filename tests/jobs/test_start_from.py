@@ -51,6 +51,7 @@ def test_its_collectors_follow_the_agent_from_their_first_step(fork_run):
     assert not plan.collector(0).collect(64)[0].transitions.action.any()  # always to the left
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["env.id=toys:MirroredFork-v0", "its code"])
 def test_the_replay_of_another_environment_is_left(how, fork_run, tmp_path, monkeypatch, capsys):
     if how == "its code":
@@ -62,6 +63,7 @@ def test_the_replay_of_another_environment_is_left(how, fork_run, tmp_path, monk
     assert sfdist.load(tmp_path).act(0, [1, 0]) == 8
 
 
+@pytest.mark.slow
 def test_it_goes_on_bit_for_bit_once_its_source_is_gone(fork_run, tmp_path, monkeypatch):
     source = shutil.copytree(fork_run.run_dir, tmp_path / "source")
     child(source, tmp_path / "whole", *ONE, "total_steps=1000")
@@ -116,7 +118,7 @@ def test_a_sweep_goes_on_once_its_source_is_gone(fork_run, tmp_path):
     assert (again.folder, again.total_steps, again.config.gamma) == (trial.folder, 300, 0.5)
 
 
-_QUICK = "actor with gru", "frozen model", "td_jepa with actor", "per_task", "support"
+_QUICK = "frozen model", "support"
 
 
 @pytest.mark.parametrize(

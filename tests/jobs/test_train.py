@@ -46,7 +46,7 @@ def test_a_run_learns_and_leaves_a_whole_folder(fork_run):
 
 
 @pytest.mark.parametrize(
-    "settings", [("env.id=toys:Nested-v0", "env.kwargs.global_noise=1"), PLUG_INS]
+    "settings", [("env.id=toys:Nested-v0", "env.kwargs.global_noise=1"), *runs.slow(PLUG_INS)]
 )
 def test_a_seed_repeats_bit_for_bit_however_often_it_is_evaluated(tmp_path, settings):
     first = weights(tmp_path / "a", *settings)
@@ -108,6 +108,7 @@ def test_a_run_folder_of_each_format_opens(name):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("front", "is_beaten"), [(1, False), (0.8, True)])
 def test_a_front_that_the_agent_beats_is_named(tmp_path, capsys, front, is_beaten):
     lamp = (

@@ -44,6 +44,7 @@ def train(run_dir, *settings):
     return sfdist.train(runs.small(*KIOSK, f"run_dir={run_dir}", *settings)).summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("given", "limit"), [(None, 20), (3, 3), (7, 7)])
 def test_another_environment_has_its_own_time_limit_unless_the_user_gave_one(
     given, limit, tmp_path
@@ -96,6 +97,7 @@ def test_rounding_that_chaos_blows_up_is_no_change():
         fingerprint_and_change(factory, earlier)
 
 
+@pytest.mark.slow
 def test_a_curves_points_are_of_the_same_episodes_and_have_errors(tmp_path):
     noisy = "env.kwargs.noise=1", "tasks.kind=simplex", "evaluation.every_steps=200"
     summary = train(tmp_path, *noisy, "evaluation.episodes=20")

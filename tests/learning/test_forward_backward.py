@@ -142,6 +142,7 @@ def agent(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", range(CELLS))
 def test_forward_times_backward_is_the_successor_measure(agent, goal):
     backward = np.array([agent.features(cell, 1, cell) for cell in range(CELLS)])
@@ -156,11 +157,13 @@ def moves_for(agent, reward):
     return agent.act_batch(range(CELLS), w, "task").tolist()
 
 
+@pytest.mark.slow
 def test_it_walks_to_the_best_cell_and_stays(agent):
     assert moves_for(agent, [0, 0, 0, 1, 0]) == [2, 2, 2, 1, 0]
     assert moves_for(agent, [-3, -1, -2, -3, -4]) == [2, 1, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_task_is_the_mean_of_the_rewards_times_b_over_the_data(agent):
     """However the labelled states are spread. The data has each cell about as often."""
     backward, reward = agent.features(next_obs=range(CELLS)), np.array([2, 0, 1, 1, -4])
@@ -170,6 +173,7 @@ def test_a_task_is_the_mean_of_the_rewards_times_b_over_the_data(agent):
     np.testing.assert_allclose(agent.goal_task(3), backward[3] / CELLS**0.5, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_features_that_are_frozen_early_are_white(tmp_path):
     frozen = "total_updates=800", "features.freeze_after_steps=400", "features.warmup_steps=200"
     usfa = "method.kind=sfdist.methods.usfa:Usfa"

@@ -129,6 +129,7 @@ def test_fbs_value_loss_is_the_td_error_of_the_reward_that_z_stands_for(tmp_path
     torch.testing.assert_close(method.fb_loss(batch)[1]["value_loss"], errors.square().mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", learners.ZERO_SHOT)
 def test_each_methods_own_policy_reaches_the_paid_end_of_a_row(kind, tmp_path):
     rng = np.random.default_rng(0)
@@ -140,7 +141,7 @@ def test_each_methods_own_policy_reaches_the_paid_end_of_a_row(kind, tmp_path):
     arrays = {name: each.reshape(-1, 1) for name, each in zip(names, columns, strict=True)}
     ends = {"terminals": np.zeros(4000), "timeouts": np.arange(4000) % 20 == 19}
     own = f"data.path={stored.write_flat(tmp_path / 'a.npz', arrays | ends)}", "env.id=null"
-    own += f"features.kind={kind}", "features.dim=6", "total_updates=400", "gamma=0.8"
+    own += f"features.kind={kind}", "features.dim=6", "total_updates=600", "gamma=0.8"
     agent = learners.trained(*own, *["method.kwargs.state_dim=8"] * (kind == "td_jepa"))
     places = place[:, 0]
     w = agent.infer_task(next_obs=places, reward=places[:, 0])

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import sfdist
 from sfdist.agent.model import build_model
@@ -29,6 +30,10 @@ SMALL = (
     "evaluation.episodes=2",
     "wandb.mode=disabled",
 )
+
+
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def small(*overrides):

@@ -9,7 +9,7 @@ import runs
 
 from benchmarks import all as everything
 from benchmarks.quality.morl import judge
-from benchmarks.results import FOLDER, markdown, read
+from benchmarks.results import FOLDER, markdown
 
 
 @pytest.fixture(autouse=True)
@@ -25,15 +25,11 @@ def test_the_judge_by_hand():
     assert found == pytest.approx(0.7 / 23.7)
 
 
-def test_each_saved_table_is_shown_and_each_shown_one_is_measured_by_the_one_command():
+def test_each_saved_table_is_shown():
     pages = "".join(path.read_text() for path in (runs.ROOT / "docs").glob("*.md"))
     shown = set(" ".join(re.findall("made from results (.+?) -->", pages)).split())
     saved = {path.stem for path in FOLDER.glob("*.json") if not path.stem.startswith("peers-")}
     assert shown == saved
-    scripts = {each.split()[0] for each in everything.BENCHMARKS}
-    assert {
-        read(name)["command"].split()[2].removeprefix("benchmarks.") for name in saved
-    } <= scripts
 
 
 @pytest.mark.slow

@@ -134,12 +134,10 @@ def test_it_trains_on_two_learners_resumes_exports_and_is_swept(tmp_path):
 def test_the_zero_shot_example_trains_its_features_under_the_keys_of_fb(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     collect("four-rooms-grid", ["out=data/grid", "steps=600"])
-    keys = yaml.safe_load(re.findall("```yaml\n(.*?)```", PAGE, re.S)[1])["overrides"]
-    given = [f"{key}={value}" for key, value in keys.items()]
-    ours, fb = (
-        runs.Plan.check(sfdist.load_config(None, *given, kind, "network.hidden=[16]"))
-        for kind in ("method.kind=slowness:Slowness", "features.kind=fb")
-    )
+    sweep = yaml.safe_load(re.findall("```yaml\n(.*?)```", PAGE, re.S)[1])
+    variants = (sweep["overrides"] | keys for keys in sweep["variants"].values())
+    given = ([f"{key}={value}" for key, value in keys.items()] for keys in variants)
+    fb, ours = (runs.Plan.check(sfdist.load_config(None, *g, "network.hidden=[16]")) for g in given)
     for section in "data", "learner":
         assert (
             getattr(ours.config, section).model_dump() == getattr(fb.config, section).model_dump()

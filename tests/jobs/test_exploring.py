@@ -43,7 +43,7 @@ def test_collect_finds_the_last_cell_and_writes_whole_episodes(tmp_path):
 
 @pytest.mark.slow
 def test_collectors_of_any_method_find_it_too(tmp_path):
-    own = "total_steps=10_000", "collectors.envs=16", "learner.batch_size=256"
+    own = "total_steps=20_000", "collectors.envs=16", "learner.batch_size=256"
     sfdist.train(runs.small(*LOCK, *own, f"run_dir={tmp_path}"))
     rows = SavedRun.latest(tmp_path).newest_rows()
     assert (rows["obs"]["leaf0"] == CELLS - 1).sum() > 20

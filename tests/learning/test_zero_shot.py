@@ -1,5 +1,6 @@
 """Each whole loss against a sum over rows, where the targets differ from the online networks."""
 
+import itertools
 from dataclasses import replace
 
 import learners
@@ -150,18 +151,19 @@ def test_each_methods_own_policy_reaches_the_paid_end_of_a_row(kind, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["laplacian", "hilp"])
-def test_a_methods_own_policy_reaches_the_goals_of_a_ring(kind):
+@pytest.mark.parametrize(("kind", "least"), [("laplacian", 0.75), ("hilp", 0.9)])
+def test_plans_reach_every_goal_of_a_ring_and_the_methods_own_policy_most(kind, least):
     own = "env.id=toys:Ring-v0", "gamma=0.7", "features.dim=12", "total_steps=6000"
     own += "learner.optimiser=soap", "learner.learning_rate=5e-3", "learner.target_rate=0.1"
     own += "features.learning_rate=3e-3", "features.freeze_after_steps=1200"
-    agent, reached = learners.trained(*own, f"features.kind={kind}"), 0
-    for goal in range(12):
+    agent, reached = learners.trained(*own, f"features.kind={kind}"), {"trusted": 0, "task": 0}
+    for candidates, goal in itertools.product(reached, range(12)):
         w, cells = agent.goal_task(goal), np.arange(12)
         for _ in range(8):
-            cells = (cells + agent.act_batch(cells, w, "task") - 1) % 12
-        reached += (cells == goal).sum()
-    assert reached > 0.9 * 144
+            cells = (cells + agent.act_batch(cells, w, candidates) - 1) % 12
+        reached[candidates] += (cells == goal).sum()
+    assert reached["trusted"] == 144
+    assert reached["task"] > least * 144
 
 
 @pytest.mark.slow

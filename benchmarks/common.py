@@ -28,10 +28,10 @@ def parser(doc, *parts, has_tiny=False):
     return found
 
 
-def run(command, run_dir, *settings, cwd=ROOT):
+def run(command, run_dir, *settings):
     """Returns the run's summary and its wall-clock seconds."""
     started = time.monotonic()
-    _command(command, run_dir, *settings, cwd=cwd)
+    _command(command, run_dir, *settings)
     return json.loads((Path(run_dir) / "summary.json").read_text()), time.monotonic() - started
 
 
@@ -39,11 +39,11 @@ def sweep(path, run_dir, *settings):
     _command("sweep", run_dir, path, *settings)
 
 
-def _command(command, run_dir, *settings, cwd=ROOT):
+def _command(command, run_dir, *settings):
     """As a user would type it."""
     program = Path(sys.executable).with_name("sfdist")
     words = [program, command, *settings, "wandb.mode=disabled", f"run_dir={run_dir}"]
-    done = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit {done.returncode}")
 

@@ -123,7 +123,7 @@ def test_with_no_environment_psi_is_exact_and_errors_are_held_out(fork_data, tmp
     [
         [],
         ["features.kind=fb", "features.dim=4"],
-        pytest.param(["network.memory=gru"], marks=pytest.mark.slow),
+        *runs.slow(["network.memory=gru"]),
     ],
 )
 def test_a_stopped_run_ends_as_an_undisturbed_one_though_its_data_moved(

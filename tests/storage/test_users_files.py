@@ -208,7 +208,7 @@ def test_a_report_replaces_its_own_files_only(tmp_path, capsys):
     "words",
     [
         ("export", "a.pt2"),
-        pytest.param(("export", "a.onnx"), marks=pytest.mark.slow),
+        *runs.slow(("export", "a.onnx")),
         ("play", "a.gif", "env.id=toys:DrawnFork-v0", "task=[1, 0]"),
     ],
     ids=lambda words: words[1],

@@ -61,8 +61,9 @@ def product_commit():
 def _origin():
     cpu = dict(re.findall(r"^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     gpu = f", with an {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    command = shlex.join(["python", *sys.orig_argv[1:]])
     return {
-        "command": shlex.join(["python", *sys.orig_argv[1:]]),
+        "command": re.sub(r" --folder \S+", "", command),  # which changes no result
         "commit": product_commit(),
         "cpu": f"{cpu.get('model name', platform.machine())}, family {cpu.get('cpu family')}{gpu}",
         "cores": psutil.cpu_count(),

@@ -81,7 +81,7 @@ def search(asked):
 
 if __name__ == "__main__":
     words = parser(__doc__, one_task, changed, search)
-    words.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    words.add_argument("--seeds", nargs="+", type=int, default=[4, 5, 6])
     words.add_argument("--folder", type=Path, help="keeps the runs")
     words.add_argument("--set", nargs="+", default=[], metavar="key=value", help="with start_from")
     asked = words.parse_args()

@@ -53,12 +53,11 @@ def data_set(asked, folder):
 
 def methods(asked, folder):
     """The sweep of methods, on one data set of the first seed."""
-    table = Table("walker-methods", "Method", "Seed", *TASKS, "Minutes", seeds=asked.seeds)
+    table = Table("walker-methods", "Method", "Seed", *TASKS, seeds=asked.seeds)
     settings = f"data.path={data_set(asked, folder)}", f"seeds={asked.seeds}", *asked.set
     sweep(ROOT / "configs/sweeps/walker.yaml", folder / "sweep", *settings)
     for run in Study.of_folder(folder / "sweep").runs:
-        minutes = f"{run.latest['wall_s'] / 60:.1f}"
-        table.row(f"`{run.config['features.kind']}`", run.seed, *returns(run.own_tasks()), minutes)
+        table.row(f"`{run.config['features.kind']}`", run.seed, *returns(run.own_tasks()))
 
 
 if __name__ == "__main__":

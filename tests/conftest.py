@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 import runs
@@ -12,6 +13,7 @@ from sfdist.base.s3_path import S3Path
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["PYTHONPATH"] = runs.python_path(*os.environ.get("PYTHONPATH", "").split(os.pathsep))
 
 
 def pytest_collection_finish():

@@ -23,15 +23,9 @@ def address():
         yield ray.get_runtime_context().gcs_address
 
 
-def test_a_run_goes_on_with_another_count(tmp_path):
-    for steps, more in (1500, []), (3000, ["learner.count=1", "collectors.count=0"]), (4000, []):
-        settings = *TWO, *more, f"total_steps={steps}", f"run_dir={tmp_path}"
-        summary = sfdist.train(runs.small(*settings)).summary
-    assert (summary["updates"], summary["eval/score"]) == (1000, pytest.approx(1))
-    runs.assert_one_history(tmp_path, 4000)
-
-
-def test_two_learners_hold_the_same_replay_and_weights(tmp_path, monkeypatch):
+def test_two_learners_hold_the_same_replay_and_weights_and_one_process_goes_on(
+    tmp_path, monkeypatch
+):
     def state_of(actor):
         replay, model = actor._trainer.replay, actor._trainer.learner.model
         state = replay.state_dict()
@@ -45,12 +39,17 @@ def test_two_learners_hold_the_same_replay_and_weights(tmp_path, monkeypatch):
 
     run, states = Driver.run, []
     monkeypatch.setattr(Driver, "run", run_and_look)
-    settings = "collectors.count=2", "collectors.cpus=0.25", "replay.capacity=2000"
-    sfdist.train(runs.small(*TWO, *settings, "total_steps=5000", f"run_dir={tmp_path}"))
+    settings = *TWO, "collectors.cpus=0.25", "replay.capacity=2000", f"run_dir={tmp_path}"
+    sfdist.train(runs.small(*settings, "collectors.count=2", "total_steps=4000"))
     first, second = states
     assert (len(first["rows"]), first["waiting"]) == (2000, 0)
     assert len(first["newest_position"]) == 8  # both collectors took part
     np.testing.assert_equal(first, second)
+
+    alone = "learner.count=1", "collectors.count=0", "total_steps=5000"
+    summary = sfdist.train(runs.small(*settings, *alone)).summary
+    assert (summary["updates"], summary["eval/score"]) == (1250, pytest.approx(1))
+    runs.assert_one_history(tmp_path, 5000)
 
 
 def test_the_group_restarts_if_one_is_lost_or_hangs_or_meets_a_nan(address, tmp_path):

@@ -32,10 +32,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("holder", "shards"), [("Learner", 1), ("Shard", 2)])
-def test_a_lost_replay_restarts_the_run_and_a_lost_collector_does_not(
-    cluster, tmp_path, holder, shards
-):
+def test_a_lost_learner_restarts_the_run_and_a_lost_collector_does_not(cluster, tmp_path):
     def once_it_says(text, times=1):
         run.wait_until(lambda: run.output.count(text) >= times)
         run.wait_until(lambda: len(actor_pids("Collector")) == 2)
@@ -43,28 +40,26 @@ def test_a_lost_replay_restarts_the_run_and_a_lost_collector_does_not(
 
     settings = (
         *(*runs.SMALL, "total_steps=1e6", "timeout_s=10", "checkpoint.every_s=0.5"),
-        *("collectors.count=2", "collectors.cpus=0.5", f"replay.shards={shards}"),
+        *("collectors.count=2", "collectors.cpus=0.5"),
     )
     with Running(tmp_path / "run", *settings, RAY_ADDRESS=cluster.address) as run:
         once_it_says("Training on")
-        assert len(actor_pids("Shard")) == shards * (holder == "Shard")
-        holders = actor_pids(holder)
+        assert not actor_pids("Shard")
+        learners = actor_pids("Learner")
         os.kill(min(actor_pids("Collector")), signal.SIGKILL)
         once_it_says("Replacing it")
         assert "Going back" not in run.output
-        assert actor_pids(holder) == holders
+        assert actor_pids("Learner") == learners
 
         for times, number in enumerate((signal.SIGKILL, signal.SIGSTOP), start=1):
-            os.kill(pid := min(actor_pids(holder)), number)
+            os.kill(pid := min(actor_pids("Learner")), number)
             once_it_says("Going back to step", times)
             wait_until(lambda pid=pid: is_gone(pid))
         run.signal(signal.SIGTERM)
         output = run.finish(code=143)
     assert (output.count("Going back to step"), "Saved and stopped" in output) == (2, True)
     runs.assert_one_history(run.run_dir, runs.rows(run.run_dir)[-1]["env_steps"])
-    # A shard may also hold rollouts that were under way, of which the driver had yet to hear.
-    extra = runs.steps_in_replay(run.run_dir) - run.saved_steps
-    assert extra == 0 if holder == "Learner" else extra >= 0
+    assert runs.steps_in_replay(run.run_dir) == run.saved_steps
 
 
 @pytest.mark.slow
@@ -92,8 +87,10 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
         once_it_says(" hung: ")  # in an evaluation, or in the steps that it takes as it starts
         (tmp_path / "trap").write_text(str(pid_of("Collector")))
         once_it_says("a rollout of collector")
-        os.kill(pid_of("Shard"), signal.SIGKILL)
-        once_it_says("Going back to step")
+        for times, number in enumerate((signal.SIGKILL, signal.SIGSTOP), start=1):
+            os.kill(shard := pid_of("Shard"), number)
+            once_it_says("Going back to step", times)
+            wait_until(lambda shard=shard: is_gone(shard))
 
         run.wait_until(lambda: len(actor_pids("Collector")) == 2)
         run.wait_for_progress()
@@ -110,6 +107,8 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
     runs.assert_one_history(run.run_dir, rows[-1]["env_steps"])
     progress = json.loads(max(run.run_dir.glob("checkpoints/*/progress.json")).read_text())
     assert progress["env_steps"] >= rows[-1]["env_steps"]
+    # A shard may also hold rollouts that were under way, of which the driver had yet to hear.
+    assert runs.steps_in_replay(run.run_dir) >= run.saved_steps
 
 
 @pytest.mark.slow

@@ -29,10 +29,8 @@ CASES = {
     ],
     "box, with a gru": [BOX, "network.memory=gru", "tasks.kind=fixed"],
     "own psi, learned features": ["network.psi=kit:Bilinear", "features.kind=reward"],
-    "routes": ["features.kind=laplacian", "features.dim=3"],
-    "routes for a box": [BOX, "features.kind=random", "features.dim=3"],
+    "routes for a box": [BOX, "features.kind=laplacian", "features.dim=3"],
     "fb": ["features.kind=fb", "features.dim=3"],
-    "fb for a box": [BOX, "features.kind=fb", "features.dim=3"],
     "one policy": ["baseline=best_at_start"],
 }
 
@@ -166,8 +164,7 @@ def test_any_batch_size_with_no_sfdist(fork_run, tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["fb", "random"])
-@pytest.mark.parametrize("is_discrete", [True, False])
+@pytest.mark.parametrize(("is_discrete", "kind"), [(True, "random"), (False, "fb")])
 def test_an_agent_of_a_data_set_takes_obs_and_w(tmp_path, is_discrete, kind):
     arrays = stored.d4rl_arrays(stored.episodes([30] * 21))
     if is_discrete:

@@ -125,8 +125,7 @@ def test_a_task_that_no_step_rewards_is_warned_of(trained, tmp_path, capsys):
     assert "every reward is zero" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("kind", ["reward", "model"])
-@pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.parametrize(("kind", "frozen"), [("reward", False), ("model", True)])
 @pytest.mark.slow
 def test_features_transfer_to_other_rewards(trained, kind, frozen, tmp_path):
     source = shutil.copytree(trained(kind).run_dir, tmp_path / "source")

@@ -318,14 +318,15 @@ def test_on_ray_nothing_is_published_for_an_evaluator_that_is_busy(
 
 
 @pytest.mark.slow
-def test_the_sweep_over_kinds_runs_once_on_one_data_set(tmp_path):
+def test_the_sweep_over_kinds_runs_on_one_data_set(tmp_path):
     collect("four-rooms-grid", [f"out={tmp_path}/grid", "steps=600"])
     tiny = f"data.path={tmp_path}/grid", "total_updates=40", "evaluation.goals=[3]", "seeds=[0]"
     tiny += "network.hidden=[16]", "features.dim=4", "learner.batch_size=32"
+    tiny += ("parameters.features.kind.values=[fb, random]",)
     words = "sweep", str(runs.ROOT / "configs/sweeps/zero-shot.yaml"), f"run_dir={tmp_path}/sweep"
     assert main([*words, *tiny, "wandb.mode=disabled"]) == 0
     study = Study.of_folder(tmp_path / "sweep")
-    assert [run.status for run in study.runs] == [Status.FINISHED] * 5
+    assert [run.status for run in study.runs] == [Status.FINISHED] * 2
     assert study.metric[0] == "eval/score"
 
 

@@ -118,6 +118,7 @@ def test_it_trains_on_two_learners_resumes_exports_and_is_swept(tmp_path):
         train(tmp_path / "run", "collectors.count=0", "total_steps=1500")
         summary = train(tmp_path / "run", *two, "total_steps=4000").summary
         brief = "total_steps=600", "collectors.count=0", "wandb.mode=disabled"
+        brief += "evaluation.tasks=simplex", "evaluation.num_tasks=2"
         main(["sweep", str(sweep), f"run_dir={tmp_path}/sweep", *brief])
     assert (summary["updates"], summary["eval/score"]) == (1000, pytest.approx(1))
     runs.assert_one_history(tmp_path / "run", 4000)

@@ -18,11 +18,14 @@ ROOT = Path(__file__).parents[2]
 
 
 def wait_until(condition, timeout_s=180, every_s=0.02):
+    """A costly condition is tried less often, as it takes a core from what it waits for."""
     deadline = time.monotonic() + timeout_s
-    while not (found := condition()):
+    while True:
+        began = time.thread_time()
+        if found := condition():
+            return found
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(every_s)
-    return found
+        time.sleep(max(every_s, 10 * (time.thread_time() - began)))
 
 
 def is_gone(pid):

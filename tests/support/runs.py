@@ -2,6 +2,7 @@
 
 import collections
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -85,6 +86,10 @@ def offline_records(folder):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def python_path(*folders):
+    return os.pathsep.join(map(str, [ROOT / "tests/support/startup", *filter(None, folders)]))
 
 
 def python(*arguments, cwd=ROOT / "tests/support", env=None):

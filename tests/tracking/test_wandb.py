@@ -86,7 +86,7 @@ def launch(tmp_path, stub, *settings):
     """A process whose mode and project are left to W&B's own settings."""
     variables = {k: v for k, v in stub.variables.items() if k != "WANDB_MODE"}
     words = (*runs.SMALL, "wandb.mode=auto", "wandb.video=false", *settings)
-    places = {"HOME": str(tmp_path), "PYTHONPATH": str(runs.ROOT / "tests/support")}
+    places = {"HOME": str(tmp_path), "PYTHONPATH": runs.python_path(runs.ROOT / "tests/support")}
     return Running(tmp_path / "run", *words, cwd=tmp_path, **variables, **places)
 
 

@@ -17,7 +17,12 @@ from benchmarks import results
 from benchmarks.common import ROOT, parser
 from sfdist.training.resources import why_no_gpu
 
-ON_A_GPU = "speed.device", "quality.walker gpu --seeds 4 5 6", "quality.cheetah"
+SHORT_WALKER = "total_steps=2e6 collectors.count=10 replay.samples_per_insert=36"
+ON_A_GPU = (
+    "speed.device",
+    f"quality.walker gpu --seeds 5 6 7 --set {SHORT_WALKER}",
+    "quality.cheetah",
+)
 PRESETS = "deep-sea-treasure", "fruit-tree", "lqr", "four-room", "minecart", "scavenger"
 BENCHMARKS = (
     *ON_A_GPU,

@@ -63,7 +63,7 @@ def _origin():
     gpu = f", with an {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     command = shlex.join(["python", *sys.orig_argv[1:]])
     return {
-        "command": re.sub(r" --folder \S+", "", command),  # which changes no result
+        "command": re.sub(r" --folder[ =]\S+", "", command),  # a path means nothing elsewhere
         "commit": product_commit(),
         "cpu": f"{cpu.get('model name', platform.machine())}, family {cpu.get('cpu family')}{gpu}",
         "cores": psutil.cpu_count(),

@@ -87,6 +87,7 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
         once_it_says(" hung: ")  # in an evaluation, or in the steps that it takes as it starts
         (tmp_path / "trap").write_text(str(pid_of("Collector")))
         once_it_says("a rollout of collector")
+        assert "Going back" not in run.output
         for times, number in enumerate((signal.SIGKILL, signal.SIGSTOP), start=1):
             os.kill(shard := pid_of("Shard"), number)
             once_it_says("Going back to step", times)
@@ -94,8 +95,9 @@ def test_a_run_survives_each_fault_and_no_actor_outlives_it(cluster, tmp_path):
 
         run.wait_until(lambda: len(actor_pids("Collector")) == 2)
         run.wait_for_progress()
+        replaced = run.output.count("Replacing it")
         cluster.remove_node(spare, allow_graceful=False)
-        once_it_says("Replacing it", times=3)
+        once_it_says("Replacing it", times=replaced + 1)
         late = cluster.add_node(num_cpus=1, object_store_memory=10**8)
         run.wait_until(lambda: late.node_id in actor_pids("Collector").values())
 

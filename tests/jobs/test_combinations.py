@@ -43,7 +43,7 @@ AXES = (
         name: [f"baseline={name}"]
         for name in ("uvfa", "printed", "per_task", "best_at_start", "test_task")
     },
-    {"Ray": ["collectors.count=1", "replay.shards=2"], "Resuming": []},
+    {"Ray": ["collectors.count=2", "collectors.cpus=0.25", "replay.shards=2"], "Resuming": []},
 )
 SETTINGS = {name: settings for axis in AXES for name, settings in axis.items()}
 REFUSALS = {"Box actions": "are continuous", "model": "too many joint"}

@@ -29,7 +29,7 @@ CASES = {
     ],
     "box, with a gru": [BOX, "network.memory=gru", "tasks.kind=fixed"],
     "own psi, learned features": ["network.psi=kit:Bilinear", "features.kind=reward"],
-    "routes for a box": [BOX, "features.kind=laplacian", "features.dim=3"],
+    "routes for a box": [BOX, "features.kind=laplacian", "features.dim=3", "gpi.candidates=routes"],
     "fb": ["features.kind=fb", "features.dim=3"],
     "one policy": ["baseline=best_at_start"],
 }

@@ -82,14 +82,17 @@ def test_data_in_the_bucket_trains_as_it_does_from_a_disk(prefix, tmp_path, name
 
 
 def test_a_sweep_runs_and_resumes_with_no_local_folder(prefix, tmp_path):
-    (sweep := tmp_path / "sweep.yaml").write_text("seeds: [0]")
+    (sweep := tmp_path / "sweep.yaml").write_text("parameters: {gamma: {values: [0.5, 0.6]}}")
+    settings = [each for each in runs.SMALL if not each.startswith("gamma")]
     for _ in range(2):
-        with Running(prefix, sweep, *runs.SMALL, "total_steps=500", script="sweep") as run:
+        with Running(prefix, sweep, *settings, "total_steps=500", script="sweep") as run:
             run.finish()
     copy = copy_of(prefix, tmp_path / "copy")
     assert (copy / "report.html").exists()
-    (trial,) = copy.glob("*/summary.json")
-    assert trial.with_name("log.txt").read_text().count("Training on") == 1
+    trials = list(copy.glob("*/summary.json"))
+    assert len(trials) == 2
+    for trial in trials:
+        assert trial.with_name("log.txt").read_text().count("Training on") == 1
 
 
 def test_two_nodes_share_only_the_bucket_and_a_kill_loses_nothing(prefix, tmp_path, monkeypatch):
@@ -102,20 +105,20 @@ def test_two_nodes_share_only_the_bucket_and_a_kill_loses_nothing(prefix, tmp_pa
         cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory=10**8)
         cluster.add_node(num_cpus=2, object_store_memory=10**8)
 
-    def start(name, collectors):
+    def start(name):
         (home := tmp_path / name).mkdir()
         places = {"XDG_CACHE_HOME": f"{home}/cache"}
         places["PYTHONPATH"] = runs.python_path(runs.ROOT / "tests/support")
-        settings = f"collectors.count={collectors}", "total_steps=6000", "checkpoint.every_s=0.5"
+        settings = "collectors.count=1", "total_steps=6000", "checkpoint.every_s=0.5"
         words = *runs.SMALL, *settings, "wandb.mode=offline", "tasks.kind=simplex"
         return Running(prefix, *words, cwd=home, RAY_ADDRESS=cluster.address, **places | known)
 
     try:
-        with start("first", collectors=0) as run:
+        with start("first") as run:
             run.wait_for_progress()
             run.signal(signal.SIGKILL)
             logs = run.output
-        with start("second", collectors=1) as run:
+        with start("second") as run:
             wait_until(lambda: "Resuming from" in run.output)
             with pytest.raises(sfdist.SfdistError, match="another process is running"):
                 run_folder.hold(prefix).__enter__()
